@@ -1,0 +1,27 @@
+"""Settings for the tests and the doctests. float32 is the default; float64 is asked for."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import radojax as rj
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(jax=jax, jnp=jnp, np=np, rj=rj)
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])
+def dtype(request):
+    with jax.enable_x64(request.param is np.float64):
+        yield request.param

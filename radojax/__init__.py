@@ -1,0 +1,104 @@
+"""Learning from Rademacher observations, in JAX.
+
+A rado is the sum of the label-signed examples y·x over a random subset. Four familiar losses on
+examples each equal a loss on rados, so a linear classifier can be trained from aggregates alone.
+
+`radojax.estimators` and `radojax.plot` load scikit-learn and matplotlib on first use.
+"""
+
+import importlib
+from types import ModuleType
+
+from radojax import datasets, margins, verify
+from radojax.boosting import BoostResult, boost
+from radojax.objectives import example_objective, rado_objective, regularize_rados
+from radojax.pairs import HINGE_MAX, LINEAR_MEAN, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE, LossPair
+from radojax.rados import (
+    Rados,
+    TiltedRados,
+    all_rados,
+    edges,
+    load_rados,
+    merge_rados,
+    rados_from_signs,
+    sample_rados,
+    save_rados,
+    shard_examples,
+    stream_rados,
+)
+from radojax.regularizers import (
+    ElasticNet,
+    FreeIntercept,
+    Lasso,
+    LInf,
+    Lq,
+    Regularizer,
+    Ridge,
+    Slope,
+)
+from radojax.solvers import (
+    Proposal,
+    Solution,
+    Status,
+    fit_examples,
+    fit_rados,
+    fit_tilted,
+    sample_tilted_rados,
+    tilted_accept,
+    tilted_proposal,
+    trial_losses,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "HINGE_MAX",
+    "LINEAR_MEAN",
+    "LOG_EXP",
+    "PAIRS",
+    "SQUARE_MEAN_VARIANCE",
+    "BoostResult",
+    "ElasticNet",
+    "FreeIntercept",
+    "LInf",
+    "Lasso",
+    "LossPair",
+    "Lq",
+    "Proposal",
+    "Rados",
+    "Regularizer",
+    "Ridge",
+    "Slope",
+    "Solution",
+    "Status",
+    "TiltedRados",
+    "all_rados",
+    "boost",
+    "datasets",
+    "edges",
+    "example_objective",
+    "fit_examples",
+    "fit_rados",
+    "fit_tilted",
+    "load_rados",
+    "margins",
+    "merge_rados",
+    "rado_objective",
+    "rados_from_signs",
+    "regularize_rados",
+    "sample_rados",
+    "sample_tilted_rados",
+    "save_rados",
+    "shard_examples",
+    "stream_rados",
+    "tilted_accept",
+    "tilted_proposal",
+    "trial_losses",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("estimators", "plot"):
+        return importlib.import_module(f"radojax.{name}")
+    raise AttributeError(f"module 'radojax' has no attribute {name!r}")

@@ -1,0 +1,234 @@
+"""Checks on options, keys and arrays.
+
+Shapes and options are always checked. A bad value raises when it is concrete, and becomes NaN
+when it is traced.
+"""
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+# What users pass for an array: a list, or a NumPy, JAX or pandas object.
+Data = Any
+
+MAX_EXAMPLES = 2**31 - 1
+"""Examples are counted and numbered in int32, the widest integer that JAX always has."""
+
+
+def is_traced(x: Any) -> bool:
+    """Whether `x` is a JAX tracer, whose value cannot be read."""
+    return isinstance(x, jax.core.Tracer)
+
+
+def on_host(x: Any) -> np.ndarray:
+    """A concrete array as NumPy; of one spread over several processes, the part held here."""
+    if isinstance(x, Array) and not (x.is_fully_addressable or x.is_fully_replicated):
+        return np.concatenate([np.asarray(shard.data) for shard in x.addressable_shards])
+    return np.asarray(x)
+
+
+def is_clean(x: Any) -> bool:
+    """Whether `x` is known to be finite: False for a tracer."""
+    return not is_traced(x) and bool(np.isfinite(on_host(x)).all())
+
+
+def count(name: str, value: Any, *, least: int = 1) -> int:
+    """A static integer of at least `least`."""
+    if is_traced(value):
+        raise TypeError(f"{name} sets a shape, so it cannot be traced; mark it static under jit.")
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, got {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}.")
+    return operator.index(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """One of some named options."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
+    return value
+
+
+def exponent(name: str, value: Any) -> float:
+    """A static norm exponent in [1, ∞]."""
+    if is_traced(value):
+        raise TypeError(f"{name} selects the norm, so it cannot be traced; mark it static.")
+    return float(scalar(name, value, "in [1, inf]", lambda p: p >= 1))
+
+
+def require_scalar(name: str, value: Any) -> None:
+    """Refuses a vector where one number belongs."""
+    if np.ndim(value) != 0:
+        raise ValueError(
+            f"{name} must be a scalar, got shape {np.shape(value)}. To try several values, map "
+            f"over them: jax.vmap(lambda {name}: ...)(values)."
+        )
+
+
+def scalar(name: str, value: Any, meaning: str, valid: Callable[[Any], Any]) -> Any:
+    """A number that satisfies `valid`: a Python float, or a tracer that is NaN if it does not."""
+    require_scalar(name, value)
+    if is_traced(value):
+        return jnp.where(valid(value), value, jnp.nan)
+    if not isinstance(value, numbers.Real | np.ndarray | np.bool_ | Array):
+        raise TypeError(f"{name} must be a number, got {value!r}.")
+    if not valid(float(value)):
+        raise ValueError(f"{name} must be {meaning}, got {value}.")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> Any:
+    """A finite number above 0."""
+    return scalar(name, value, "positive and finite", lambda x: (x > 0) & (x < math.inf))
+
+
+def non_negative(name: str, value: Any) -> Any:
+    """A finite number of at least 0."""
+    return scalar(name, value, "non-negative and finite", lambda x: (x >= 0) & (x < math.inf))
+
+
+def fraction(name: str, value: Any) -> Any:
+    """A number strictly between 0 and 1."""
+    return scalar(name, value, "strictly between 0 and 1", lambda x: (x > 0) & (x < 1))
+
+
+def cast(value: Any, dtype: Any) -> Any:
+    """`value` with a strong dtype, so that `1`, `1.0` and a NumPy float share one compilation."""
+    return jnp.asarray(value, dtype) if isinstance(value, Array) else np.asarray(value, dtype)
+
+
+def key(value: Any) -> Array:
+    """One typed key, from either kind of JAX key."""
+    dtype = getattr(value, "dtype", None)
+    if dtype is not None and np.ndim(value) == 1 and dtype == np.uint32:
+        return jax.random.wrap_key_data(value)
+    if dtype is None or not jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        seed = value if isinstance(value, numbers.Integral) else "seed"
+        raise TypeError(f"key must be a JAX key, got {value!r}. Pass jax.random.key({seed}).")
+    if value.shape != ():
+        raise ValueError(f"key must be one key, got shape {value.shape}. Use jax.vmap for several.")
+    return value
+
+
+def column_name(source: Any, index: int) -> str:
+    """How an error refers to a column: by position, and by name if it has one."""
+    names = getattr(source, "columns", None)
+    return f"column {index}" + ("" if names is None else f" ({names[index]!r})")
+
+
+def numeric(name: str, value: Data) -> Any:
+    """A NumPy or JAX array of real numbers, left on the host if it is there."""
+    if isinstance(value, Array):
+        array: Any = value
+    elif hasattr(value, "toarray") or hasattr(value, "todense"):
+        raise TypeError(f"{name} is a sparse matrix; radojax needs it dense: {name}.toarray().")
+    elif isinstance(value, np.ma.MaskedArray) and value.mask.any():
+        raise ValueError(f"{name} has masked entries; fill them, or drop their rows.")
+    else:
+        try:
+            array = np.asarray(value)
+        except jax.errors.TracerArrayConversionError:
+            array = jnp.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    if array.dtype.kind in "OUSTMm":
+        return _unbox(name, array, value)
+    if array.dtype.kind == "c":
+        raise TypeError(f"{name} must be real, got dtype {array.dtype}.")
+    return array
+
+
+def _unbox(name: str, array: np.ndarray, source: Any) -> np.ndarray:
+    """Numbers out of an object array, which is what a mixed DataFrame converts to."""
+    # Text makes NumPy turn a whole list into text, so look at the original objects.
+    boxed = np.asarray(source, dtype=object) if array.dtype.kind in "US" else array
+    for position, item in np.ndenumerate(boxed):
+        if not isinstance(item, numbers.Real | np.bool_) or isinstance(item, np.timedelta64):
+            where = f" in {column_name(source, position[1])}" if array.ndim == 2 else ""
+            raise ValueError(
+                f"{name} must hold numbers, got {item!r}{where}. Encode text and dates as "
+                "numbers, and fill or drop missing values."
+            )
+    return boxed.astype(np.float64)
+
+
+def _float_dtype(array: Any) -> Any:
+    wide = array.dtype.kind == "f" and array.dtype.itemsize >= 8
+    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+
+
+def host_floats(array: np.ndarray) -> np.ndarray:
+    """`floats` for an array that stays on the host."""
+    # What overflows here is reported as infinite by `require_finite`.
+    with np.errstate(over="ignore"):
+        return array.astype(_float_dtype(array), copy=False)
+
+
+def floats(name: str, value: Data) -> Array:
+    """A float64 array if given one while x64 is on; float32 for everything else."""
+    array = numeric(name, value)
+    if isinstance(array, Array):
+        dtype = _float_dtype(array)
+        return array if array.dtype == dtype and not array.weak_type else array.astype(dtype)
+    return to_device(host_floats(array))
+
+
+def to_device(array: np.ndarray) -> Array:
+    """A JAX array that stays concrete under `jit`, so that its values can still be checked."""
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(array)
+
+
+def matrix(name: str, value: Data) -> Array:
+    """A float matrix with at least one row and one column."""
+    return check_matrix(name, floats(name, value))
+
+
+def check_matrix(name: str, array: Any) -> Any:
+    """Refuses an array that is not a matrix, or is empty."""
+    if array.ndim != 2:
+        raise ValueError(
+            f"{name} must have shape (rows, features), got {array.shape}. For a single feature, "
+            f"pass {name}.reshape(-1, 1); for a batch of matrices, use jax.vmap."
+        )
+    if 0 in array.shape:
+        missing = "rows" if array.shape[0] == 0 else "columns"
+        raise ValueError(f"{name} has no {missing} (shape {array.shape}); pass at least one.")
+    return array
+
+
+def vector(name: str, value: Data, *, size: int | None = None) -> Array:
+    """A non-empty float vector, finite if it is concrete."""
+    array = floats(name, value)
+    if array.ndim != 1 or array.size == 0 or size not in (None, array.size):
+        wanted = "a non-empty vector" if size is None else f"of shape ({size},), one per feature"
+        raise ValueError(
+            f"{name} must be {wanted}, got shape {array.shape}. For a batch, use jax.vmap."
+        )
+    require_finite(name, array)
+    return array
+
+
+def require_finite(name: str, array: Any, *, source: Any = None, rows: Any = True) -> None:
+    """Raises if a concrete array has NaN or inf in the given rows, naming the first one."""
+    if is_traced(array):
+        return
+    values = on_host(array)
+    bad = ~np.isfinite(values) & np.reshape(rows, (-1,) + (1,) * (values.ndim - 1))
+    if bad.any():
+        position = np.argwhere(bad)[0]
+        where = f"position {position[-1]}"
+        if values.ndim == 2:
+            where = f"{column_name(source, position[1])}, row {position[0]}"
+        raise ValueError(
+            f"{name} must be finite in {values.dtype}, got {values[tuple(position)]} in {where}. "
+            "Fill or drop missing values (NaN), and rescale infinite ones."
+        )

@@ -1,0 +1,141 @@
+"""Generated data. Each returns X (m, d), labels y (m,) of ±1, and the target separator (d,)."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from radojax import _checks
+from radojax._linalg import dot
+
+__all__ = ["correlated_logistic", "majority", "two_sided_disjunction"]
+
+
+def two_sided_disjunction(
+    key: Array, m: int, d: int, k: int, *, density: float = 0.25
+) -> tuple[Array, Array, Array]:
+    """Boolean examples that set at least one indicator of their own class, and none of the other.
+
+    The target is +1 on the positive indicators, −1 on the negative ones and 0 on the last k
+    features. Its margin at p = 1 is at least 1/(k + 1) (Balcan and Berlind, 2014).
+
+    Args:
+        key: a JAX key.
+        m: the number of examples.
+        d: the number of features, at least k + 2.
+        k: the number of non-indicators.
+        density: the chance that any other feature that may be set is set.
+
+    Example:
+        >>> X, y, w = rj.datasets.two_sided_disjunction(jax.random.key(0), 100, 8, 3)
+        >>> print(rj.margins.margin(w, X, y, 1) >= 1 / 4)
+        True
+    """
+    m, k = _checks.count("m", m), _checks.count("k", k, least=0)
+    d, density = _checks.count("d", d, least=k + 2), _checks.fraction("density", density)
+    return _disjunction(_checks.key(key), m, d, k, density)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _disjunction(key: Array, m: int, d: int, k: int, density: Array) -> tuple[Array, Array, Array]:
+    w, y, order, noise_key = _ranked_votes(key, m, d, d - k)
+    own = y[:, None] * w[None] > 0
+    X = (own | (w == 0)[None]) & jax.random.bernoulli(noise_key, density, (m, d))
+    return (X | own & (order == 0)).astype(w.dtype), y, w
+
+
+def majority(
+    key: Array, m: int, d: int, alpha: float, *, num_active: int | None = None
+) -> tuple[Array, Array, Array]:
+    """Boolean examples in which a fraction α or more of the set features agree with the label.
+
+    The target is +1 on half the features and −1 on the rest. Its margin at p = 1 is at least
+    2α − 1 (Balcan and Berlind, 2014).
+
+    Args:
+        key: a JAX key.
+        m: the number of examples.
+        d: the number of features, at least 2.
+        alpha: α, in (½, 1].
+        num_active: the features set in each example, at most d/2; about d/4 by default.
+
+    Example:
+        >>> X, y, w = rj.datasets.majority(jax.random.key(0), 100, 16, 0.75)
+        >>> print(rj.margins.margin(w, X, y, 1))
+        0.5
+    """
+    m, d = _checks.count("m", m), _checks.count("d", d, least=2)
+    alpha = _checks.scalar("alpha", alpha, "in (0.5, 1]", lambda a: (a > 0.5) & (a <= 1))
+    active = max(d // 4, 1) if num_active is None else _checks.count("num_active", num_active)
+    if active > d // 2:
+        raise ValueError(f"num_active must be at most d // 2 = {d // 2}, got {active}.")
+    agreeing = max(math.ceil(alpha * active - 1e-9), active // 2 + 1)
+    return _majority(_checks.key(key), m, d, agreeing, active - agreeing)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _majority(key: Array, m: int, d: int, yes: Array, no: Array) -> tuple[Array, Array, Array]:
+    w, y, order, _ = _ranked_votes(key, m, d, d)
+    return (order < jnp.where(y[:, None] * w[None] > 0, yes, no)).astype(w.dtype), y, w
+
+
+def _ranked_votes(key: Array, m: int, d: int, indicators: int) -> tuple[Array, Array, Array, Array]:
+    """A target, labels, each example's random ranking of each class's indicators, and a key."""
+    keys = jax.random.split(key, 4)
+    sizes = (indicators // 2, indicators - indicators // 2)
+    w = jnp.concatenate([jnp.ones(sizes[0]), -jnp.ones(sizes[1]), jnp.zeros(d - indicators)])
+    ranks = [
+        jax.random.permutation(key, jnp.tile(jnp.arange(size), (m, 1)), axis=1, independent=True)
+        for key, size in zip(keys[:2], sizes, strict=True)
+    ]
+    order = jnp.pad(jnp.hstack(ranks), ((0, 0), (0, d - indicators)))
+    return w, jax.random.rademacher(keys[2], (m,), w.dtype), order, keys[3]
+
+
+def correlated_logistic(
+    key: Array, m: int, d: int, *, correlation: float = 0.9, num_informative: int | None = None
+) -> tuple[Array, Array, Array]:
+    """Unit Gaussian features with correlation ρ^|j − k|, and labels from a logistic model.
+
+    The target is scaled so that its scores have standard deviation 3.
+
+    Args:
+        key: a JAX key.
+        m: the number of examples.
+        d: the number of features.
+        correlation: ρ, in [0, 1).
+        num_informative: the target's non-zero weights; min(d, 20) by default.
+
+    Example:
+        >>> X, y, w = rj.datasets.correlated_logistic(jax.random.key(0), 50, 30)
+        >>> print(X.shape, jnp.count_nonzero(w))
+        (50, 30) 20
+    """
+    m, d = _checks.count("m", m), _checks.count("d", d)
+    rho = _checks.scalar("correlation", correlation, "in [0, 1)", lambda r: (r >= 0) & (r < 1))
+    k = min(d, 20) if num_informative is None else _checks.count("num_informative", num_informative)
+    if k > d:
+        raise ValueError(f"num_informative must be at most d = {d}, got {k}.")
+    return _correlated_logistic(_checks.key(key), m, d, rho, k)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _correlated_logistic(
+    key: Array, m: int, d: int, rho: Array, informative: Array
+) -> tuple[Array, Array, Array]:
+    keys = jax.random.split(key, 5)
+    w = jax.random.normal(keys[0], (d,)) * (jax.random.permutation(keys[1], d) < informative)
+
+    def next_feature(last: Array, noise: Array) -> tuple[Array, Array]:
+        feature = rho * last + jnp.sqrt(1 - rho**2) * noise
+        return feature, feature
+
+    noise = jax.random.normal(keys[3], (d, m))
+    X = jax.lax.scan(next_feature, jax.random.normal(keys[2], (m,)), noise)[1].T
+    # wᵀΣw in O(d): Σ is the sum of a decaying lower triangle and its transpose, less the identity.
+    decayed = jax.lax.scan(lambda last, x: (rho * last + x,) * 2, jnp.zeros(()), w)[1]
+    w *= 3 / jnp.sqrt(dot(w, 2 * decayed - w))
+    positive = jax.random.bernoulli(keys[4], jax.nn.sigmoid(dot(X, w)))
+    return X, jnp.where(positive, 1, -1).astype(X.dtype), w

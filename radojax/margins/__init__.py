@@ -1,0 +1,45 @@
+"""Large-margin separators in the LqLp sense of Balcan and Berlind (2014), and their bounds.
+
+Throughout, 1/p + 1/q = 1: p measures the examples and q the weights. p is static under `jit`.
+"""
+
+from radojax.margins._bounds import (
+    error_bound,
+    fat_shattering_bound,
+    growth_fit,
+    non_realizable_rate,
+)
+from radojax.margins._complexity import (
+    complexity_from_rados,
+    kernel_learning_bound,
+    khintchine_bound,
+    khintchine_constant,
+    massart_bound,
+    rademacher_bound,
+    rademacher_complexity,
+)
+from radojax.margins._kernels import kernel_weights, q_from_r, r_from_q
+from radojax.margins._norms import l2p_norm, margin
+from radojax.margins._programs import MarginSolution, hard_margin, soft_margin
+
+__all__ = [
+    "MarginSolution",
+    "complexity_from_rados",
+    "error_bound",
+    "fat_shattering_bound",
+    "growth_fit",
+    "hard_margin",
+    "kernel_learning_bound",
+    "kernel_weights",
+    "khintchine_bound",
+    "khintchine_constant",
+    "l2p_norm",
+    "margin",
+    "massart_bound",
+    "non_realizable_rate",
+    "q_from_r",
+    "r_from_q",
+    "rademacher_bound",
+    "rademacher_complexity",
+    "soft_margin",
+]

@@ -1,0 +1,161 @@
+"""Figures, which need the `plot` extra. Each draws on `ax`, or a new one, and returns it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from radojax import _checks
+from radojax._checks import Data
+from radojax.boosting import BoostResult
+from radojax.margins._norms import example_margins
+from radojax.objectives import example_objective, rado_objective
+from radojax.pairs import LossPair
+from radojax.rados import Rados, all_rados
+from radojax.solvers import Solution
+
+try:
+    import matplotlib.pyplot as plt
+    from matplotlib.axes import Axes
+except ImportError as error:
+    raise ImportError("radojax.plot needs matplotlib: install the 'plot' extra.") from error
+
+__all__ = ["coefficient_paths", "convergence", "loss_curve", "margin_histogram"]
+
+Run = BoostResult | Solution
+
+
+def _axes(ax: Axes | None, **labels: str) -> Axes:
+    ax = plt.subplots(layout="constrained")[1] if ax is None else ax
+    ax.set(**labels)
+    return ax
+
+
+def _num_steps(run: Any) -> int:
+    if not isinstance(run, Run):
+        raise TypeError(f"A run must be a BoostResult or a Solution, got {type(run).__name__}.")
+    if run.theta.ndim != 1:
+        raise ValueError("This run is a batch; take one: jax.tree.map(lambda x: x[i], run).")
+    return len(run.steps) if isinstance(run, BoostResult) else int(run.num_steps)
+
+
+def convergence(
+    runs: Mapping[str, Run],
+    *,
+    num_examples: int | None = None,
+    optimum: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The objective after each step of several boosting runs and solvers, on one scale.
+
+    Args:
+        runs: each run, by the label to give it.
+        num_examples: m, which puts boosting's log risk on the solvers' scale by adding m·log 2.
+            It is needed only when both kinds are drawn.
+        optimum: if given, draws the excess over it on a logarithmic axis.
+        ax: where to draw.
+    """
+    if not isinstance(runs, Mapping) or not runs:
+        raise TypeError("runs must map labels to runs, as in {'lasso': result}.")
+    steps = {label: _num_steps(run) for label, run in runs.items()}
+    boosted = [isinstance(run, BoostResult) for run in runs.values()]
+    if num_examples is None and any(boosted) and not all(boosted):
+        raise ValueError("To draw boosting beside solvers, pass num_examples=rados.num_examples.")
+    name = "log risk" if num_examples is None and all(boosted) else "objective"
+    shift = 0 if num_examples is None else int(num_examples) * np.log(2)
+    ax = _axes(ax, xlabel="step", ylabel=name if optimum is None else f"{name} − optimum")
+    for label, run in runs.items():
+        values = run.log_risk + shift if isinstance(run, BoostResult) else run.history
+        excess = np.asarray(values, float)[: steps[label]] - float(optimum or 0)
+        marker = "." if steps[label] < 30 else ""
+        ax.plot(np.arange(1, steps[label] + 1), excess, marker=marker, label=label)
+    ax.set_xscale("log")
+    if optimum is not None:
+        ax.set_yscale("log", nonpositive="mask")
+    ax.legend()
+    return ax
+
+
+def coefficient_paths(
+    run: Run | Data,
+    *,
+    omegas: Data | None = None,
+    feature_names: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each weight along a run or a sweep, with the five that end up largest named.
+
+    Args:
+        run: a boosting run, a solution with its path, or a (k, d) array of weights.
+        omegas: (k,), the ω of each row of the array, for the horizontal axis.
+        feature_names: (d,).
+        ax: where to draw.
+    """
+    path = run.path()[: _num_steps(run)] if isinstance(run, Run) else _checks.matrix("run", run)
+    weights = np.asarray(path)
+    k, d = weights.shape
+    names = [f"feature {j}" for j in range(d)] if feature_names is None else list(feature_names)
+    positions = np.arange(1, k + 1) if omegas is None else np.asarray(omegas)
+    if len(names) != d or positions.shape != (k,):
+        raise ValueError(f"There must be {d} feature_names and {k} omegas, to match the weights.")
+    ax = _axes(ax, xlabel="step" if omegas is None else "ω", ylabel="weight")
+    for rank, j in enumerate(np.argsort(-np.abs(weights).max(0, initial=0))):
+        if rank < 5 and weights[:, j].any():
+            ax.plot(positions, weights[:, j], label=names[j], zorder=3)
+        else:
+            ax.plot(positions, weights[:, j], color="0.75", linewidth=0.8)
+    if omegas is not None:
+        ax.set_xscale("log")
+    if weights.any():
+        ax.legend()
+    return ax
+
+
+def loss_curve(
+    theta: Data,
+    X: Data,
+    y: Data,
+    pair: LossPair,
+    *,
+    rados: Rados | None = None,
+    scales: Data | None = None,
+    mu: float = 1.0,
+    ax: Axes | None = None,
+) -> Axes:
+    """The example loss against the rado loss along t·θ.
+
+    Args:
+        theta: (d,), the direction.
+        X: (m, d) features.
+        y: (m,) labels.
+        pair: the two losses.
+        rados: sampled rados, to see how far they stray; by default all 2^m.
+        scales: the values of t; from −2 to 2 by default.
+        mu: the scale μ.
+        ax: where to draw.
+    """
+    rados = all_rados(X, y) if rados is None else rados
+    scales = _checks.vector("scales", np.linspace(-2, 2, 41) if scales is None else scales)
+    thetas = scales[:, None] * _checks.vector("theta", theta)[None]
+    on_examples = jax.vmap(lambda t: example_objective(t, X, y, pair, mu=mu))(thetas)
+    on_rados = jax.vmap(lambda t: rado_objective(t, rados, pair, mu=mu))(thetas)
+    ax = _axes(ax, xlabel="t", ylabel="loss at t·θ", title=pair.name)
+    ax.plot(scales, on_examples, label=f"{len(X):,} examples")
+    ax.plot(scales, on_rados, "o", markersize=3, label=f"{len(rados.offsets):,} rados")
+    ax.legend()
+    return ax
+
+
+def margin_histogram(
+    w: Data, X: Data, y: Data, p: float, *, bins: int = 40, ax: Axes | None = None
+) -> Axes:
+    """The examples' LqLp margins by class, with the least one marked."""
+    margins, positive = np.asarray(example_margins(w, X, y, p)), np.asarray(y) > 0
+    ax = _axes(ax, xlabel=f"margin at p = {p:g}", ylabel="examples")
+    span = np.histogram_bin_edges(np.append(margins, 0), bins).tolist()
+    ax.hist([margins[positive], margins[~positive]], span, stacked=True, label=["y = +1", "y = −1"])
+    ax.axvline(0, color="0.5", linewidth=0.8)
+    ax.axvline(margins.min(), color="black", linestyle="--", label=f"least: {margins.min():.3g}")
+    ax.legend()
+    return ax

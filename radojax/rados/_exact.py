@@ -1,0 +1,104 @@
+"""Edges, and the rados of given signs."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from radojax import _checks, _examples
+from radojax._checks import Data
+from radojax._examples import Examples
+from radojax._linalg import dot
+from radojax.rados._types import Rados, build
+
+_MAX_BYTES = 2**31
+
+_edges = jax.jit(Examples.edges)
+
+
+def edges(X: Data, y: Data) -> Array:
+    """The edges y_i·x_i, of shape (m, d).
+
+    Args:
+        X: (m, d) features.
+        y: (m,) labels: ±1, 0/1 or booleans.
+
+    Example:
+        >>> print(rj.edges([[1.0, 2.0], [3.0, 4.0]], [1, 0]))
+        [[ 1.  2.]
+         [-3. -4.]]
+    """
+    examples = _examples.read(X, y)
+    result = _edges(examples)
+    examples.explain(result, X)
+    return result
+
+
+def rados_from_signs(signs: Data, X: Data, y: Data) -> Rados:
+    """The rados π_σ = ½ Σ_i (σ_i + y_i)·x_i: example i is included when σ_i = y_i.
+
+    Args:
+        signs: (n, m), each −1 or +1.
+        X: (m, d) features.
+        y: (m,) labels.
+
+    Example:
+        >>> print(rj.rados_from_signs([[1, 1], [1, -1]], [[1.0], [10.0]], [1, -1]).values)
+        [[ 1.]
+         [-9.]]
+    """
+    examples = _examples.read(X, y)
+    signs = _checks.numeric("signs", signs)
+    if signs.ndim != 2 or signs.shape[1] != len(examples.X) or not len(signs):
+        raise ValueError(f"signs must have shape (n, {len(examples.X)}), got {signs.shape}.")
+    known = np.ones(1) if _checks.is_traced(signs) else _checks.on_host(signs)
+    if signs.dtype == bool or not (np.abs(known) == 1).all():
+        seen = "booleans" if signs.dtype == bool else np.unique(known)[:10].tolist()
+        raise ValueError(
+            f"signs must be -1 or +1, got {seen}. σ = +1 does not mean 'included': example i is "
+            "included when σ_i = y_i. From membership, pass where(included, y, -y) with y = ±1."
+        )
+    rados = _from_signs(signs, examples)
+    examples.explain(rados.center, X)
+    return rados
+
+
+@jax.jit
+def _from_signs(signs: Array, examples: Examples) -> Rados:
+    signs = jnp.where(jnp.abs(signs) == 1, signs.astype(examples.X.dtype), jnp.nan)
+    offsets = dot(signs, examples.X) / 2
+    center = examples.edges().sum(0) / 2
+    return build(Rados, center=center, offsets=offsets, num_examples=examples.size())
+
+
+def all_rados(X: Data, y: Data) -> Rados:
+    """All 2^m rados. Row j sums the examples i for which bit i of j is set.
+
+    A request for more than 2 GiB is refused.
+
+    Example:
+        >>> print(rj.all_rados([[1.0], [10.0]], [1, -1]).values.ravel())
+        [  0.   1. -10.  -9.]
+    """
+    examples = _examples.read(X, y)
+    m, d = examples.X.shape
+    row_bytes = d * examples.X.dtype.itemsize
+    if row_bytes << m > _MAX_BYTES:
+        size = f"{row_bytes * 2.0 ** (m - 30):,.0f}" if m <= 60 else f"more than 2^{m - 30}"
+        raise ValueError(
+            f"X has {m} examples, whose 2^{m} rados would take {size} GiB; the limit is 2 GiB. "
+            "Use sample_rados, or verify.equivalence, which streams them."
+        )
+    rados = _enumerate(examples)
+    examples.explain(rados.center, X)
+    return rados
+
+
+@jax.jit
+def _enumerate(examples: Examples) -> Rados:
+    halves = examples.edges() / 2
+    offsets = jnp.zeros_like(halves[:1])
+    for half in halves[:, None]:
+        offsets = jnp.concatenate([offsets - half, offsets + half])
+    # The last offset is the center; taking it from there makes the empty rado exactly zero.
+    return build(Rados, center=offsets[-1], offsets=offsets, num_examples=examples.size())

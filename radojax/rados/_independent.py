@@ -1,0 +1,121 @@
+"""Sums of the edges under independent fair signs, without ever holding the n×m signs."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from radojax._linalg import dot
+from radojax.rados import _bits
+from radojax.rados._bits import RUN
+
+
+class Plan(NamedTuple):
+    """How to compute the sums. Every plan gives the same result, to rounding."""
+
+    kernel: str
+    block: int
+
+
+def choose_plan(n: int, d: int, dtype: jnp.dtype, backend: str) -> Plan:
+    """The kernel and the number of rows in a block, for a back end."""
+    if backend != "cpu":
+        kernel = "limbs" if dtype == jnp.float32 else "dense"
+        # An int32 sum of 2^16 limbs converts to float32 exactly.
+        return Plan(kernel, min(max(2**28 // (n * (1 if kernel == "limbs" else 8)), RUN), 2**16))
+    if n >= 512 and d > 4:
+        return Plan("tables", 4096)
+    return Plan("dense", min(max(2**21 // n, 256), 4096))
+
+
+def signed_sums(
+    key: Array, edges: Array, n: int, *, first: Array | int = 0, plan: Plan | None = None
+) -> Array:
+    """(n, d): Σ_i τ_ji·edges_i, where `edges` holds the examples numbered from `first`."""
+    m, d = edges.shape
+    plan = plan or choose_plan(n, d, edges.dtype, jax.default_backend())
+    # Rows sit at their place within a run of signs, with zeros around them.
+    span = m + (first % RUN if isinstance(first, int) else RUN)
+    num_blocks = -(-span // plan.block)
+    block = -(-span // (num_blocks * RUN)) * RUN
+    padded = jnp.zeros((num_blocks * block, d), edges.dtype)
+    padded = jax.lax.dynamic_update_slice_in_dim(padded, edges, first % RUN, 0)
+    blocks = padded.reshape(num_blocks, block, d)
+    return _linear_sums(plan.kernel, n, key, jnp.asarray(first // RUN, jnp.int32), blocks)
+
+
+def _sums(kernel: str, n: int, key: Array, first_run: Array, blocks: Array) -> Array:
+    num_blocks, block, d = blocks.shape
+    runs = block // RUN
+
+    # The checkpoint makes reverse mode draw each block's signs again, not store them all.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def add(total: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
+        run, rows = item
+        return total + _KERNELS[kernel](_bits.words(key, run, runs, n), rows), None
+
+    starts = first_run + runs * jnp.arange(num_blocks, dtype=jnp.int32)
+    return jax.lax.scan(add, jnp.zeros((d, n), blocks.dtype), (starts, blocks))[0].T
+
+
+_linear_sums = jax.custom_jvp(_sums, nondiff_argnums=(0, 1))
+
+
+@_linear_sums.defjvp
+def _linear_sums_jvp(kernel: str, n: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    key, first_run, _ = primals
+    # The sums are linear in the edges, but rounding to limbs has no derivative.
+    return _linear_sums(kernel, n, *primals), _sums("dense", n, key, first_run, tangents[2])
+
+
+def _dense(words: Array, rows: Array) -> Array:
+    # In this orientation XLA does not transpose the signs, which costs more than the product.
+    return dot(rows.T, _bits.unpack(words, rows.dtype))
+
+
+def _tables(words: Array, rows: Array) -> Array:
+    """Tabulates the 16 signed sums of each four rows, so that one look-up adds four examples."""
+    width = rows.shape[1]
+    # The look-ups vectorise only over whole registers.
+    rows = jnp.pad(rows, ((0, 0), (0, -width % 16)))
+    d = rows.shape[1]
+    patterns = (2 * (np.arange(16)[:, None] >> np.arange(4) & 1) - 1).astype(rows.dtype)
+    fours = rows.reshape(-1, 4, 1, d)
+    tables = functools.reduce(
+        jnp.add, (fours[:, bit] * patterns[None, :, bit, None] for bit in range(4))
+    )
+
+    def add(total: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
+        table, word = item
+        for four in range(8):
+            entry = ((word >> (4 * four)) & 15) + 16 * four
+            total += table.at[entry].get(mode="promise_in_bounds")
+        return total, None
+
+    start = jnp.zeros((words.shape[1], d), rows.dtype)
+    return jax.lax.scan(add, start, (tables.reshape(len(words), 8 * 16, d), words))[0].T[:width]
+
+
+def _limbs(words: Array, rows: Array) -> Array:
+    """An int8 product, which tensor cores sum exactly, of the edges in 30-bit fixed point."""
+    d = rows.shape[1]
+    top = jnp.abs(rows).max(0)
+    exponent = jnp.frexp(top)[1] - 30
+    fixed = jnp.round(jnp.ldexp(rows, -exponent[None])).astype(jnp.int32)
+    limbs = []
+    for _ in range(4):
+        limb = ((fixed + 128) & 255) - 128
+        limbs.append(limb.astype(jnp.int8))
+        fixed = (fixed - limb) >> 8
+    sums = dot(jnp.concatenate(limbs, axis=1).T, _bits.unpack(words, jnp.dtype(jnp.int8)))
+    parts = sums.reshape(4, d, -1).astype(rows.dtype)
+    total = ((parts[3] * 256 + parts[2]) * 256 + parts[1]) * 256 + parts[0]
+    # Converting NaN or inf to an integer gives a plausible number.
+    finite = jnp.isfinite(rows).all(0)[:, None]
+    return jnp.where(finite, jnp.ldexp(total, exponent[:, None]), jnp.nan)
+
+
+_KERNELS = {"dense": _dense, "tables": _tables, "limbs": _limbs}

@@ -1,0 +1,125 @@
+"""The containers for uniform and tilted rados."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from radojax import _checks
+from radojax._checks import Data
+from radojax._pytree import assign, pytree
+
+
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class _RadoSet:
+    center: Array
+    offsets: Array
+    num_examples: Array
+
+    def __init__(self, center: Data, offsets: Data, num_examples: Data) -> None:
+        center, offsets = _checks.floats("center", center), _checks.floats("offsets", offsets)
+        matching = offsets.shape[:-2] + offsets.shape[-1:]
+        if offsets.ndim < 2 or offsets.size == 0 or center.shape != matching:
+            raise ValueError(
+                "center and offsets must have shapes (d,) and (n, d), with n and d at least 1; "
+                f"got {center.shape} and {offsets.shape}."
+            )
+        m = _checks.numeric("num_examples", num_examples)
+        if m.dtype.kind not in "iu" or m.shape not in ((), center.shape[:-1]):
+            raise ValueError(f"num_examples must be an integer, got {num_examples!r}.")
+        if not _checks.is_traced(m):
+            known = _checks.on_host(m)
+            if not 1 <= int(known.min()) <= int(known.max()) <= _checks.MAX_EXAMPLES:
+                raise ValueError(f"num_examples must be from 1 to {_checks.MAX_EXAMPLES}, got {m}.")
+        dtype = jnp.result_type(center, offsets)
+        m = jnp.broadcast_to(jnp.asarray(m, jnp.int32), center.shape[:-1])
+        assign(self, center=center.astype(dtype), offsets=offsets.astype(dtype), num_examples=m)
+
+    @property
+    def values(self) -> Array:
+        """The rados themselves, `center + offsets`, of shape (..., n, d)."""
+        return self.center[..., None, :] + self.offsets
+
+    def explain(self, result: Any) -> None:
+        """Raises on concrete NaN or inf in these rados, unless `result` is finite."""
+        if not _checks.is_clean(result):
+            _checks.require_finite("rados.center", self.center)
+            _checks.require_finite("rados.offsets", self.offsets)
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class Rados(_RadoSet):
+    """n rados of m examples: sums of the edges y·x over subsets.
+
+    The center grows like m and the offsets like √m, so they are kept apart: their sum would round
+    away the offsets' digits.
+
+    Attributes:
+        center: (d,), half the sum of all the edges, which is the mean of a uniform rado.
+        offsets: (n, d), each rado less the center.
+        num_examples: m, an int32 array.
+
+    Example:
+        >>> print(rj.Rados([1.0, 2.0], [[0.5, -0.5]], 3).values)
+        [[1.5 1.5]]
+    """
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class TiltedRados(_RadoSet):
+    """Rados in which example i is included with probability sigmoid(−θ·y_i·x_i).
+
+    Their mean is minus the gradient of the logistic loss at θ, and their covariance its Hessian.
+    They are not uniform, so the uniform objectives refuse them.
+
+    Attributes:
+        center: (d,), their exact mean.
+        offsets: (n, d), each rado less the center.
+        num_examples: m, an int32 array.
+        theta: (d,), the point they were drawn for.
+        loss: the logistic loss there.
+    """
+
+    theta: Array
+    loss: Array
+
+    def __init__(
+        self, center: Data, offsets: Data, num_examples: Data, theta: Data, loss: Data
+    ) -> None:
+        super().__init__(center, offsets, num_examples)
+        theta = _checks.floats("theta", theta).astype(self.center.dtype)
+        loss = _checks.floats("loss", loss).astype(self.center.dtype)
+        if theta.shape != self.center.shape or loss.shape != theta.shape[:-1]:
+            raise ValueError(
+                f"theta must have the shape of center, {self.center.shape}, and loss must be a "
+                f"scalar; got shapes {theta.shape} and {loss.shape}."
+            )
+        assign(self, theta=theta, loss=loss)
+
+
+def build(cls: type[_RadoSet], **fields: Array) -> Any:
+    """Rados from fields that this package computed, and which need no validation."""
+    return assign(object.__new__(cls), **fields)
+
+
+def check_rados(rados: Any, *, name: str = "rados") -> Rados:
+    """Refuses anything but one set of uniform rados."""
+    if isinstance(rados, TiltedRados):
+        raise TypeError(
+            f"{name} must be uniform Rados, got TiltedRados, which describe the logistic loss at "
+            "one θ only. Pass them to tilted_proposal, or draw uniform ones with sample_rados."
+        )
+    if not isinstance(rados, Rados):
+        raise TypeError(
+            f"{name} must be Rados, got {type(rados).__name__}. Use sample_rados, or build "
+            "Rados(center, offsets, num_examples)."
+        )
+    if np.ndim(rados.offsets) != 2:
+        raise ValueError(
+            f"{name} is a batch, with offsets of shape {rados.offsets.shape}; use jax.vmap."
+        )
+    return rados

@@ -1,0 +1,169 @@
+"""Ridge, the lasso and their mixture."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from radojax import _checks
+from radojax._linalg import dot, magnitude, solve
+from radojax._pytree import assign
+from radojax.regularizers._base import Regularizer
+
+
+class Ridge(Regularizer):
+    """Ω(θ) = θᵀΓθ.
+
+    Args:
+        omega: the strength ω ≥ 0.
+        gamma: None for the identity, a positive diagonal (d,), or a symmetric positive definite
+            matrix (d, d).
+
+    Example:
+        >>> print(rj.Ridge(0.5, gamma=[1.0, 2.0])([2.0, 1.0]))
+        3.0
+    """
+
+    gamma: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.gamma is not None:
+            assign(self, gamma=_positive_definite(self.gamma))
+
+    def bind(self, num_features: int, dtype: Any) -> Self:
+        shapes = [(num_features,), (num_features, num_features)]
+        if self.gamma is not None and self.gamma.shape not in shapes:
+            raise ValueError(
+                f"gamma must have shape {shapes[0]} or {shapes[1]} to match the penalised "
+                f"features, got {self.gamma.shape}."
+            )
+        return super().bind(num_features, dtype)
+
+    def _gamma(self, theta: Array) -> Array:
+        return jnp.ones_like(theta) if self.gamma is None else self.gamma
+
+    def _apply(self, theta: Array) -> Array:
+        gamma = self._gamma(theta)
+        return gamma * theta if gamma.ndim == 1 else dot(gamma, theta)
+
+    def penalty(self, theta: Array) -> Array:
+        return (theta * self._apply(theta)).sum()
+
+    def penalty_prox(self, theta: Array, weight: Array) -> Array:
+        gamma = self._gamma(theta)
+        if gamma.ndim == 1:
+            return theta / (1 + 2 * weight * gamma)
+        identity = jnp.eye(len(theta), dtype=theta.dtype)
+        return solve(jnp.linalg.cholesky(identity + 2 * weight * gamma), theta)
+
+    def coordinate_costs(self, theta: Array, steps: Array) -> Array:
+        gamma = self._gamma(theta)
+        diagonal = gamma if gamma.ndim == 1 else jnp.diagonal(gamma)
+        return steps * (2 * self._apply(theta) + steps * diagonal)
+
+    def split(self, theta: Array) -> tuple[Array, None]:
+        return 2 * self.omega * self._gamma(theta), None
+
+
+def _positive_definite(value: Any) -> Any:
+    gamma = _checks.numeric("gamma", value)
+    if (
+        gamma.size == 0
+        or gamma.shape not in (gamma.shape[:1], gamma.shape[:1] * 2)
+        or not gamma.ndim
+    ):
+        raise ValueError(f"gamma must have shape (d,) or (d, d), got {gamma.shape}.")
+    traced = _checks.is_traced(gamma)
+    xp: Any = jnp if traced else np
+    gamma = 1.0 * gamma if traced else np.array(gamma, np.float64)
+    valid = xp.isfinite(gamma).all()
+    if gamma.ndim == 1:
+        lowest = gamma.min()
+    else:
+        # Wide enough for a matrix that was computed in float32.
+        valid &= xp.abs(gamma - gamma.T).max() <= 1e-5 * xp.abs(gamma).max()
+        gamma = (gamma + gamma.T) / 2
+        # With a unit diagonal, the sign of the lowest eigenvalue survives bad scaling.
+        root = xp.sqrt(xp.abs(xp.diagonal(gamma))) + (xp.diagonal(gamma) == 0)
+        lowest = xp.linalg.eigvalsh(xp.nan_to_num(gamma / xp.outer(root, root)))[0]
+    if traced:
+        return gamma * jnp.where(valid & (lowest > 0), 1, jnp.nan)
+    if not valid:
+        raise ValueError(f"gamma must be finite, symmetric and positive definite, got {gamma}.")
+    if lowest <= 0:
+        raise ValueError(
+            f"gamma must be positive definite, got an eigenvalue of {lowest:.3g} (after scaling). "
+            "Add a multiple of the identity, or use FreeIntercept to exempt a coordinate."
+        )
+    return gamma
+
+
+class Lasso(Regularizer):
+    """Ω(θ) = ‖θ‖₁.
+
+    Example:
+        >>> print(rj.Lasso(1.0).prox([3.0, -0.5], 1.0))
+        [2. 0.]
+    """
+
+    is_norm = True
+
+    def penalty(self, theta: Array) -> Array:
+        return magnitude(theta).sum()
+
+    def penalty_prox(self, theta: Array, weight: Array) -> Array:
+        return _soft_threshold(theta, weight)
+
+    def coordinate_costs(self, theta: Array, steps: Array) -> Array:
+        return jnp.abs(theta + steps) - jnp.abs(theta)
+
+    def metric(self, curvature: Array) -> Array:
+        return curvature
+
+    def scaled_prox(self, theta: Array, metric: Array) -> Array:
+        return _soft_threshold(theta, self.omega / metric)
+
+
+def _soft_threshold(theta: Array, threshold: Array) -> Array:
+    return theta - jnp.clip(theta, -threshold, threshold)
+
+
+class ElasticNet(Regularizer):
+    """Ω(θ) = ρ‖θ‖₁ + (1 − ρ)‖θ‖₂², with ρ = `l1_ratio` in [0, 1].
+
+    Example:
+        >>> print(rj.ElasticNet(1.0, l1_ratio=0.5)([2.0, 0.0]))
+        3.0
+    """
+
+    l1_ratio: Any = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        rho = _checks.scalar("l1_ratio", self.l1_ratio, "in [0, 1]", lambda x: (x >= 0) & (x <= 1))
+        assign(self, l1_ratio=rho)
+
+    def bind(self, num_features: int, dtype: Any) -> Self:
+        _checks.require_scalar("l1_ratio", self.l1_ratio)
+        return super().bind(num_features, dtype)
+
+    def penalty(self, theta: Array) -> Array:
+        return (self.l1_ratio * magnitude(theta) + (1 - self.l1_ratio) * theta * theta).sum()
+
+    def penalty_prox(self, theta: Array, weight: Array) -> Array:
+        shrink = 1 + 2 * weight * (1 - self.l1_ratio)
+        return _soft_threshold(theta, weight * self.l1_ratio) / shrink
+
+    def coordinate_costs(self, theta: Array, steps: Array) -> Array:
+        absolute = jnp.abs(theta + steps) - jnp.abs(theta)
+        return self.l1_ratio * absolute + (1 - self.l1_ratio) * steps * (2 * theta + steps)
+
+    def growth(self, direction: Array) -> Array:
+        linear = self.omega * self.penalty(direction)
+        return jnp.where(self.l1_ratio == 1, linear, super().growth(direction))
+
+    def split(self, theta: Array) -> tuple[Array, Regularizer]:
+        quadratic = jnp.full_like(theta, 2 * self.omega * (1 - self.l1_ratio))
+        return quadratic, Lasso(self.omega * self.l1_ratio)

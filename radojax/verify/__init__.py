@@ -1,0 +1,24 @@
+"""Numerical checks of the loss equivalences and of the boosting guarantees.
+
+Everything here runs on the host, in float64 whatever JAX's setting, and leaves that setting alone.
+"""
+
+from radojax.verify._boosting import boosting_bound, largest_omega
+from radojax.verify._equivalence import equivalence
+from radojax.verify._games import Game, example_game, game_constant, rado_game, rado_mu
+from radojax.verify._proportionate import proportionate
+from radojax.verify._report import Check, Report
+
+__all__ = [
+    "Check",
+    "Game",
+    "Report",
+    "boosting_bound",
+    "equivalence",
+    "example_game",
+    "game_constant",
+    "largest_omega",
+    "proportionate",
+    "rado_game",
+    "rado_mu",
+]

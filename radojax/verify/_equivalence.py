@@ -1,0 +1,154 @@
+"""Compares a pair's example loss with its rado loss over all 2^m rados."""
+
+import functools
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from radojax import _checks
+from radojax._linalg import dot
+from radojax.objectives import penalty, regularize_rados
+from radojax.pairs import HINGE_MAX, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE, LossPair, check_pair
+from radojax.rados import Rados
+from radojax.regularizers import FreeIntercept, Lq, Regularizer
+from radojax.regularizers._base import bind
+from radojax.verify._draws import draw_margins, generator_from, limited_examples, subset_sums
+from radojax.verify._report import Report, worst
+
+_BLOCK_BITS = 16
+_RELATIVE = 2.0**-42  # About a thousand rounding units, since 2^m terms are summed.
+
+
+def equivalence(
+    key: Array,
+    pair: LossPair,
+    *,
+    num_examples: int = 12,
+    mu: chex.Numeric = 1.0,
+    regularizer: Regularizer | None = None,
+    num_features: int | None = None,
+) -> Report:
+    """Checks that a pair's two losses agree in value and gradient, by enumerating every rado.
+
+    Margins are drawn ordinary, small, large, zero and tied: 100 draws up to m = 20, falling to 5
+    from m = 25. At a kink, equal functions may return different subgradients, so for a pair that is
+    not `smooth` the zero and tied draws compare gradients just beside the point.
+
+    Args:
+        key: a JAX key.
+        pair: the pair to test.
+        num_examples: m. At most 30 for the four pairs, whose rados are streamed, and 22 for others.
+        mu: the scale μ > 0.
+        regularizer: if given, checks Theorem 7 of Nock (2016): the example loss plus ω·Ω(θ) against
+            the rado loss of the rados that `regularize_rados` moves.
+        num_features: the length of θ; by default 5, or what the regularizer's arrays imply.
+
+    Example:
+        >>> rj.verify.equivalence(jax.random.key(0), rj.LOG_EXP, regularizer=rj.Lasso(0.3)).ok
+        True
+    """
+    rng, built_in = generator_from(key), check_pair(pair) in PAIRS
+    limit = (30, "for the four pairs") if built_in else (22, "for a pair that cannot be streamed")
+    m, mu = limited_examples(num_examples, *limit), _checks.positive("mu", mu)
+    d = _width(regularizer) if num_features is None else _checks.count("num_features", num_features)
+    draws = draw_margins(rng, m, mu, rounds=int(np.clip(2.0 ** (25 - m), 1, 20)))
+    values, gradients = [], []
+    with jax.enable_x64(True):
+        bound = bind(regularizer, d, np.float64)
+        for draw in draws:
+            z, theta = draw["z"], rng.normal(size=d) * draw["z"].any()
+            if regularizer is not None:
+                draw["theta"] = theta
+            value, gradient = _gaps(z, theta, pair, bound, mu)
+            if not pair.smooth and draw["kind"] in ("zero", "tied"):
+                gradient = _gaps(z + 1e-6 * mu * rng.normal(size=m), theta, pair, bound, mu)[1]
+            values.append(np.asarray(value))
+            gradients.append(np.asarray(gradient))
+    sides = {"value": np.transpose(values), "gradient": np.transpose(gradients)}
+    checks = tuple(worst(name, gaps, limits, draws) for name, (gaps, limits) in sides.items())
+    moved = "" if regularizer is None else f", moved for {type(regularizer).__name__}"
+    return Report(f"{pair.name} on all 2^{m} rados{moved}, mu = {mu:g}, {len(draws)} draws", checks)
+
+
+def _width(regularizer: Any) -> int:
+    if isinstance(regularizer, FreeIntercept):
+        return _width(regularizer.regularizer) + 1
+    if isinstance(regularizer, Lq) and regularizer.groups is not None:
+        return len(regularizer.groups)
+    return next((len(leaf) for leaf in jax.tree.leaves(regularizer) if np.ndim(leaf)), 5)
+
+
+@jax.jit
+def _gaps(
+    z: Array, theta: Array, pair: LossPair, regularizer: Regularizer | None, mu: Array
+) -> tuple[Array, Array]:
+    """(gap, tolerance) for the value, and for the gradient in z and θ."""
+    m = len(z)
+
+    def example_side(z: Array, theta: Array) -> Array:
+        return pair.example_loss(z, mu) + penalty(regularizer, theta)
+
+    def moved_margin(theta: Array) -> Array:
+        """What moving a rado adds to its margin: the margin of the moved empty rado."""
+        if regularizer is None:
+            return jnp.zeros(())
+        empty = Rados(jnp.zeros_like(theta), jnp.zeros_like(theta)[None], m)
+        return dot(regularize_rados(theta, empty, pair, regularizer, mu=mu).values[0], theta)
+
+    def rado_side(z: Array, theta: Array) -> Array:
+        return pair.to_example_scale(_rado_loss(pair, z, moved_margin(theta), mu), m)
+
+    (left, left_slopes), (right, right_slopes) = (
+        jax.value_and_grad(side, (0, 1))(z, theta) for side in (example_side, rado_side)
+    )
+    # Rounding in a rado's margin, which is as large as `reach`, moves the loss and its weights.
+    reach = (jnp.abs(z).sum() + jnp.abs(moved_margin(theta))) / mu
+    steepest = mu * jnp.abs(left_slopes[0]).max()
+    at_zero = jnp.abs(pair.example_loss(jnp.zeros_like(z), mu))
+    size = jnp.abs(left) + at_zero + reach * (1 + steepest)
+    slope_size = (1 + reach) * (1 + steepest) * (1 / mu + jnp.abs(left_slopes[1]).max())
+    slope_gap = jnp.abs(jnp.concatenate(left_slopes) - jnp.concatenate(right_slopes)).max()
+    return (
+        jnp.stack([jnp.abs(left - right), _RELATIVE * size]),
+        jnp.stack([slope_gap, _RELATIVE * slope_size]),
+    )
+
+
+def _rado_loss(pair: LossPair, z: Array, common: Array, mu: Array) -> Array:
+    """The rado loss of the margins `common + s_J`, each formed and handed to the pair."""
+    if pair not in PAIRS or len(z) <= _BLOCK_BITS:
+        return pair.rado_loss(common + subset_sums(z), mu)
+    low, high = z[:_BLOCK_BITS], common + subset_sums(z[_BLOCK_BITS:])
+    losses = _block_losses(pair, low, high, mu)
+    # These rules hold for any numbers cut into equal blocks; none knows that they are subset sums.
+    if pair == LOG_EXP:
+        return jax.nn.logsumexp(losses) - np.log(len(losses))
+    if pair == HINGE_MAX:
+        return losses.max()
+    if pair == SQUARE_MEAN_VARIANCE:
+        return losses.mean() + jnp.var((subset_sums(low).mean() + high) / mu)
+    return losses.mean()
+
+
+def _block_loss(pair: LossPair, low: Array, start: Array, mu: Array) -> Array:
+    half = len(low) // 2
+    margins = (start + subset_sums(low[half:]))[:, None] + subset_sums(low[:half])[None]
+    return pair.rado_loss(margins.ravel(), mu)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _block_losses(pair: LossPair, low: Array, high: Array, mu: Array) -> Array:
+    return jax.lax.map(lambda start: _block_loss(pair, low, start, mu), high)
+
+
+@_block_losses.defjvp
+def _block_losses_jvp(pair: LossPair, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # Each block is differentiated while it is in the cache, so the rados are formed once.
+    low, high, mu = primals
+    differentiate = jax.value_and_grad(functools.partial(_block_loss, pair), (0, 1))
+    losses, slopes = jax.lax.map(lambda start: differentiate(low, start, mu), high)
+    return losses, dot(slopes[0], tangents[0]) + slopes[1] * tangents[1]
