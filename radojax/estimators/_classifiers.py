@@ -253,7 +253,7 @@ class LqMarginClassifier(LinearClassifier):
     Args:
         p: the examples' norm, in [1, ∞].
         C: the price of a unit of slack.
-        tol: the relative duality gap at which to stop.
+        tol: the relative duality gap that counts as converged; by default `soft_margin`'s.
         random_state: accepted so that the classifiers can be swapped; the fit draws nothing.
 
     Example:
@@ -269,7 +269,7 @@ class LqMarginClassifier(LinearClassifier):
         C: float = 1.0,
         fit_intercept: bool = True,
         standardize: bool = True,
-        tol: float = 1e-4,
+        tol: float | None = None,
         max_steps: int = 100,
         random_state: Any = None,
     ) -> None:

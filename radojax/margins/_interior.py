@@ -10,7 +10,10 @@ Aᵀα = λ⁺ − λ⁻ and λ_k = (u_k/t)^(q−1). The last is linearised in l
     log λ_k / q = log(u_k/t) / p,   with t = Σ λ_k·u_k,
 
 which is nearly linear for any exponent, and at p = ∞ and p = 1 becomes the linear programs'
-λ_k = 1 and u_k = t. The hard program drops ξ and β.
+λ_k = 1 and u_k = t.
+
+The hard program is solved as max γ with Aw − γ = s ≥ 0 and ‖u‖_q = 1, which has a solution whether
+or not the data can be separated. There, Σ α = 1, and t = Σ λ_k·u_k divides λ in place of u.
 """
 
 from typing import NamedTuple
@@ -19,15 +22,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._linalg import cholesky, dot, eps, ratio, solve
+from radojax._linalg import cholesky, dot, eps, solve
 
 
 class Program(NamedTuple):
-    """The constraints `rows @ w + bias * b + ξ ≥ 1`. `cost` is C, or None for the hard program."""
+    """The rows of A, the intercept's column (m, 0 or 1), and C, or None for the hard program."""
 
     rows: Array
-    bias: Array | None
+    bias: Array
     cost: Array | None
+
+    def border(self) -> Array:
+        """The columns of the variables that the norm leaves free: the intercept, then γ."""
+        return jnp.pad(self.bias, ((0, 0), (0, int(self.cost is None))), constant_values=-1)
 
 
 class Point(NamedTuple):
@@ -38,7 +45,7 @@ class Point(NamedTuple):
     gaps: Array  # u − w and u + w.
     lambdas: Array  # λ⁺ and λ⁻.
     w: Array
-    intercept: Array
+    free: Array  # One for each column of the border.
 
     def products(self) -> tuple[Array, Array]:
         return self.slacks * self.prices, self.gaps * self.lambdas
@@ -50,17 +57,16 @@ class Point(NamedTuple):
 def starting_point(program: Program, p: float) -> Point:
     """A point whose products are all equal, with w = 0."""
     (m, d), dtype = program.rows.shape, program.rows.dtype
-    sides = 1 if program.cost is None else 2
-    price = jnp.ones((), dtype) if program.cost is None else program.cost / 2
-    share = d ** (-1 / p) / 2
-    return Point(
-        jnp.full((sides, m), 2, dtype),
-        jnp.full((sides, m), price),
-        jnp.full((2, d), 2 * price / share),
-        jnp.full((2, d), share, dtype),
-        jnp.zeros(d, dtype),
-        jnp.zeros((), dtype),
-    )
+    one, share = jnp.ones((), dtype), d ** (-1 / p) / 2
+    free = jnp.zeros(program.border().shape[1], dtype)
+    if program.cost is None:
+        u = d ** (1 / p - 1)
+        values, free = (one, one / m, u * one, one / (m * u)), free.at[-1].set(-1)
+    else:
+        values = (2 * one, program.cost / 2, program.cost / share, share * one)
+    shapes = [(1 if program.cost is None else 2, m)] * 2 + [(2, d)] * 2
+    slacks, prices, gaps, lambdas = map(jnp.full, shapes, values)
+    return Point(slacks, prices, gaps, lambdas, jnp.zeros(d, dtype), free)
 
 
 def advance(program: Program, p: float, point: Point) -> Point:
@@ -90,20 +96,44 @@ def _longest(point: Point, direction: Point) -> Array:
     return 1 / jnp.maximum(jnp.stack(rates).max(), 1e-3)
 
 
+def _gram_factor(wide: Array, diagonal: Array) -> Array:
+    """The Cholesky factor of `wide @ wide.T + diag(diagonal)`.
+
+    Forming that product squares the condition number, which float32 cannot afford near the optimum.
+    So when a pivot shows that digits were lost, the first factor whitens `wide` and the product is
+    factored again (Cholesky QR, twice).
+    """
+
+    def factor_of(wide: Array, rest: Array) -> tuple[Array, Array]:
+        matrix = dot(wide, wide.T) + rest
+        factor = cholesky(matrix, eps(wide) * jnp.diagonal(matrix))
+        return factor, (jnp.diagonal(factor) ** 2 / jnp.diagonal(matrix)).min()
+
+    def again(factor: Array) -> Array:
+        identity = jnp.eye(len(factor), dtype=factor.dtype)
+        inverse = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+        rest = dot(inverse * diagonal[None], inverse.T)
+        return dot(factor, factor_of(dot(inverse, wide), rest)[0])
+
+    factor, least_pivot = factor_of(wide, jnp.diag(diagonal))
+    return jax.lax.cond(least_pivot < 1e4 * eps(wide), again, lambda factor: factor, factor)
+
+
 class _System:
     """The Newton equations at a point, reduced to the smaller of d×d and m×m.
 
-    Two scalars border that matrix: τ = Δt/t, and the intercept's change.
+    A few scalars border that matrix: τ = Δt/t, and the changes in the free variables.
     """
 
     def __init__(self, program: Program, p: float, point: Point) -> None:
         self.program, self.point = program, point
         rows, (m, d) = program.rows, program.rows.shape
+        self.hard, self.border = program.cost is None, program.border()
         self.inv_p, self.inv_q = 1 / p, 1 - 1 / p
-        self.bias = jnp.zeros(m, rows.dtype) if program.bias is None else program.bias
         self.u, self.lam = point.gaps.mean(0), point.lambdas.sum(0)
         self.t = dot(self.lam, self.u)
-        self.link = self.inv_q * jnp.log(self.lam) - self.inv_p * jnp.log(self.u / self.t)
+        lam, u = (self.lam / self.t, self.u) if self.hard else (self.lam, self.u / self.t)
+        self.link = self.inv_q * jnp.log(lam) - self.inv_p * jnp.log(u)
 
         self.stiff = stiff = point.lambdas / point.gaps
         self.skew = stiff[0] - stiff[1]
@@ -114,17 +144,15 @@ class _System:
 
         self.tall = d <= m
         if self.tall:
-            matrix, extra = dot(rows.T * self.weights[None], rows), self.spring
+            self.factor = _gram_factor(rows.T * jnp.sqrt(self.weights)[None], self.spring)
         else:
-            matrix, extra = dot(rows / self.spring[None], rows.T), 1 / self.weights
-        matrix += jnp.diag(extra)
-        self.factor = cholesky(matrix, eps(rows) / 4 * jnp.diagonal(matrix))
+            self.factor = _gram_factor(rows * jax.lax.rsqrt(self.spring)[None], 1 / self.weights)
 
-        # The response of (Δw, Δα) to a unit of τ, and to a unit of intercept.
-        self.tau_force = self.skew * self.inv_p * self.lam / self.pivot
-        loads = jnp.stack([jnp.zeros_like(self.bias), -self.bias], axis=1)
-        forces = jnp.stack([self.tau_force, jnp.zeros_like(self.u)], axis=1)
-        self.responses = self._solve(loads, forces)
+        # The response of (Δw, Δα) to a unit of each scalar.
+        du = (-self.inv_q if self.hard else self.inv_p) * self.lam / self.pivot
+        self.direct = jnp.pad(du[:, None], ((0, 0), (0, self.border.shape[1])))
+        loads = jnp.pad(-self.border, ((0, 0), (1, 0)))
+        self.responses = self._solve(loads, self.skew[:, None] * self.direct)
 
     def _solve(self, loads: Array, forces: Array) -> tuple[Array, Array]:
         """Columns Δw and Δα with AΔw + Δα/weights = loads and spring·Δw − AᵀΔα = forces."""
@@ -151,7 +179,7 @@ class _System:
         point, rows, lam, u = self.point, self.program.rows, self.lam, self.u
         signs = jnp.array([[1], [-1]], rows.dtype)
         sides = signs[: len(point.slacks)]
-        shortfall = 1 - dot(rows, point.w) - self.bias * point.intercept
+        shortfall = (not self.hard) - dot(rows, point.w) - dot(self.border, point.free)
         loads = shortfall + (sides * (point.slacks + slack_targets / point.prices)).sum(0)
 
         # Rounding lets w drift from the gaps, which the step puts right.
@@ -161,18 +189,22 @@ class _System:
         imbalance = dot(point.prices[0], rows) - (signs * (point.lambdas + pushes)).sum(0)
         dw, dalpha = self._solve(loads[:, None], (imbalance + self.skew * du)[:, None])
 
-        # Columns: the step with both scalars at 0, then the response to each scalar.
+        # Columns: the step with the scalars at 0, then the response to each scalar.
         dw, dalpha = (jnp.hstack(pair) for pair in zip((dw, dalpha), self.responses, strict=True))
-        zeros = jnp.zeros_like(u)
-        du = jnp.stack([du, self.inv_p * lam / self.pivot, zeros], axis=1)
+        du = jnp.hstack([du[:, None], self.direct])
         du += (self.inv_q * self.skew / self.pivot)[:, None] * dw
         dlam = self.skew[:, None] * dw - self.stiff.sum(0)[:, None] * du
         dlam = dlam.at[:, 0].add(pushes.sum(0))
         norm_row = (dot(u, dlam) + dot(lam, du)).at[1].add(-self.t)
-        bias_row = dot(self.bias, dalpha).at[0].add(dot(self.bias, point.prices[0]))
-        per_tau = ratio(bias_row, bias_row[2])
-        tau = -(norm_row[0] - norm_row[2] * per_tau[0]) / (norm_row[1] - norm_row[2] * per_tau[1])
-        mix = jnp.stack([jnp.ones_like(tau), tau, -(per_tau[0] + tau * per_tau[1])])
+        if self.hard and not self.inv_q:  # At q = ∞, u is fixed and τ drops out.
+            norm_row = jnp.zeros_like(norm_row).at[1].set(1)
+        unmet = dot(point.prices[0], self.border)
+        unmet = unmet.at[-1].add(1) if self.hard else unmet
+        equations = jnp.vstack([norm_row, dot(self.border.T, dalpha).at[:, 0].add(unmet)])
+        # An intercept whose column is all zero has an empty equation.
+        empty = jnp.diag(~equations[:, 1:].any(1)).astype(u.dtype)
+        mix = jnp.pad(jnp.linalg.solve(equations[:, 1:] + empty, -equations[:, 0]), (1, 0))
+        mix = mix.at[0].set(1)
 
         dw, dalpha, du = (dot(columns, mix) for columns in (dw, dalpha, du))
         dprices, dgaps = sides * dalpha[None], du[None] - signs * dw[None] - drift
@@ -182,5 +214,5 @@ class _System:
             dgaps,
             gap_targets / point.gaps - self.stiff * dgaps,
             dw,
-            mix[2],
+            mix[2:],
         )

@@ -57,8 +57,8 @@ def soft_margin(
         C: the price of a unit of slack.
         free_intercept: whether the last weight is left out of ‖w‖_q. Its column should be ones.
         mask: (m,) booleans; rows where it is False are left out.
-        tol: the relative duality gap at which to stop: by default 1e-4 in float32 and 1e-7 in
-            float64.
+        tol: the relative duality gap that counts as converged: by default 1e-3 in float32 and 1e-7
+            in float64. The solver goes on to a tenth of it if it can.
         max_steps: the most interior-point steps; static.
         keep_path: whether to keep the best w after each step, for `path`.
 
@@ -84,7 +84,7 @@ def hard_margin(
     """Minimises ‖w‖_q subject to a_i·w ≥ 1, with the options of `soft_margin`.
 
     The objective is the reciprocal of the largest margin. The status is `INFEASIBLE` when the dual
-    proves that no margin exceeds a few rounding units (2e-6 in float32, 4e-15 in float64), which is
+    proves that no margin exceeds 200 rounding units (2e-5 in float32, 4e-14 in float64), which is
     always so with an all-zero row.
 
     Example:
@@ -112,7 +112,7 @@ def _run(
     if free_intercept and examples.X.shape[1] < 2:
         raise ValueError("free_intercept needs a feature beside the intercept, got 1 column.")
     if tol is None:
-        tol = 1e-4 if dtype == np.float32 else 1e-7
+        tol = 1e-3 if dtype == np.float32 else 1e-7
     solution = _solve(
         examples,
         None if cost is None else _checks.cast(cost, dtype),
@@ -145,12 +145,13 @@ def _solve(
     keep_path: bool,
 ) -> MarginSolution:
     a, counts = unit_rows(examples.edges(), p), jnp.abs(examples.signs())
-    program = Program(a[:, :-1], a[:, -1], cost) if free_intercept else Program(a, None, cost)
+    d = a.shape[1] - free_intercept
+    program = Program(a[:, :d], a[:, d:], cost)
     finite = jnp.isfinite(a.sum() + tol + (0 if cost is None else cost))
 
     def primal(point: Point) -> tuple[Array, Array]:
         """A feasible w from an iterate, and its objective."""
-        theta = jnp.append(point.w, point.intercept) if free_intercept else point.w
+        theta = jnp.concatenate([point.w, point.free[: int(free_intercept)]])
         margins, size = dot(a, theta), norm(point.w, conjugate(p))
         if cost is not None:
             return size + cost * (counts * jnp.maximum(0, 1 - margins)).sum(), theta
@@ -161,11 +162,12 @@ def _solve(
         """A feasible α from any non-negative one, and its objective."""
         if cost is not None:
             alpha = counts * jnp.minimum(alpha, cost)
-        if program.bias is not None:
+        if free_intercept:
+            bias = a[:, -1]
             # A free intercept needs Σ α_i·bias_i = 0, so the heavier side is scaled down.
-            up, down = (dot(alpha, jnp.maximum(side * program.bias, 0)) for side in (1, -1))
-            side = jnp.where(program.bias > 0, up, down)
-            alpha *= jnp.where(program.bias == 0, 1, ratio(jnp.minimum(up, down), side))
+            up, down = (dot(alpha, jnp.maximum(side * bias, 0)) for side in (1, -1))
+            side = jnp.where(bias > 0, up, down)
+            alpha *= jnp.where(bias == 0, 1, ratio(jnp.minimum(up, down), side))
         size = norm(dot(alpha, program.rows), p)
         alpha = ratio(alpha, jnp.maximum(size, eps(a) * alpha.sum() if cost is None else 1))
         return alpha.sum(), alpha
@@ -174,14 +176,14 @@ def _solve(
         upper, lower = state.primal[0], state.dual[0]
         return jnp.where(upper == jnp.inf, jnp.inf, jnp.abs(ratio(upper - lower, upper)))
 
-    def status(state: _State) -> Array:
-        inseparable = (state.primal[0] == jnp.inf) & (16 * eps(a) * state.dual[0] >= 1)
+    def status(state: _State, strictness: float) -> Array:
+        inseparable = (state.primal[0] == jnp.inf) & (200 * eps(a) * state.dual[0] >= strictness)
         return verdict(
             finite=finite,
-            converged=gap(state) <= tol,
+            converged=gap(state) <= tol / strictness,
             hopeless=inseparable,
             reason=Status.INFEASIBLE,
-            exhausted=state.log.full | (state.idle >= 10),
+            exhausted=state.log.full | (state.idle >= 6),
         )
 
     def step(state: _State) -> _State:
@@ -190,7 +192,8 @@ def _solve(
         upper, lower = primal(point), dual(point.prices[0])
         lowered, raised = upper[0] < state.primal[0], lower[0] > state.dual[0]
         best = select(lowered, upper, state.primal)
-        closing = point.products()[0].sum() > tol * jnp.minimum(best[0], 1 / eps(a))
+        optimum = 1 / state.dual[0] if cost is None else best[0]
+        closing = point.products()[0].sum() > tol * optimum
         idle = jnp.where(lowered | raised | closing, 0, state.idle + 1)
         log = state.log.append(best[1], best[0])
         return _State(point, best, select(raised, lower, state.dual), idle, log)
@@ -203,6 +206,7 @@ def _solve(
         jnp.int32(0),
         Log.empty(zero, max_steps, keep_path),
     )
-    end = jax.lax.while_loop(lambda state: status(state) == RUNNING, step, start)
+    # The last digit costs about one step, so it is taken whenever rounding allows.
+    end = jax.lax.while_loop(lambda state: status(state, 10) == RUNNING, step, start)
     result = functools.partial(MarginSolution, dual=end.dual[1])
-    return end.log.solution(end.primal[1], end.primal[0], gap(end), status(end), result)
+    return end.log.solution(end.primal[1], end.primal[0], gap(end), status(end, 1), result)
