@@ -139,10 +139,13 @@ def _checked(batches: Iterable[tuple[Data, Data]]) -> Iterator[tuple[np.ndarray,
             _examples.check_labels(y)
             negatives.add(float(y.min()))
             _examples.check_labels(np.array([*negatives]))
-            names = list(getattr(batch[0], "columns", range(X.shape[1])))
+            names = list(getattr(batch[0], "columns", [None] * X.shape[1]))
             columns = columns or names
-            if len(names) != len(columns) or (names != columns and set(names) == set(columns)):
-                raise ValueError(f"X must keep the first batch's columns {columns}, got {names}.")
+            renamed = None not in (names[0], columns[0]) and names != columns
+            if renamed or len(names) != len(columns):
+                raise ValueError(
+                    f"X must keep the first batch's {len(columns)} columns, in order; got {names if renamed else len(names)}."
+                )
         except ValueError as error:
             raise ValueError(f"In batch {number}: {error}") from None
         yield X, 2 * (y > 0).astype(np.int8) - 1

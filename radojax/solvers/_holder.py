@@ -44,19 +44,23 @@ def sample_tilted_rados(
     return rados
 
 
-def trial_losses(points: Data, X: Data, y: Data, *, mask: Data | None = None) -> Array:
-    """(k,): the logistic loss at each of the (k, d) `points`, such as those of a `Proposal`.
+def trial_losses(theta: Data, points: Data, X: Data, y: Data, *, mask: Data | None = None) -> Array:
+    """(k,): the logistic loss at each of the (k, d) `points`, less the loss at `theta`.
+
+    The differences are taken example by example. Near the optimum they are far smaller than the
+    rounding of the whole loss in float32.
 
     Example:
-        >>> print(rj.trial_losses([[0.0], [100.0]], [[2.0]], [1]).round(3))
-        [0.693 0.   ]
+        >>> print(rj.trial_losses([0.0], [[100.0], [0.0]], [[2.0]], [1]).round(3))
+        [-0.693  0.   ]
     """
     examples = _examples.read(X, y, mask)
-    points = _checks.matrix("points", points).astype(examples.X.dtype)
-    if points.shape[1] != examples.X.shape[1]:
-        raise ValueError(f"points must have shape (k, {examples.X.shape[1]}), got {points.shape}.")
+    theta = _checks.vector("theta", theta, size=examples.X.shape[1]).astype(examples.X.dtype)
+    points = _checks.matrix("points", points).astype(theta.dtype)
+    if points.shape[1] != len(theta):
+        raise ValueError(f"points must have shape (k, {len(theta)}), got {points.shape}.")
     _checks.require_finite("points", points)
-    losses = _losses(points, examples, layout_of(examples.X))
+    losses = _losses(theta, points, examples, layout_of(examples.X))
     examples.explain(losses, X)
     return losses
 
@@ -74,10 +78,12 @@ def _sample(key: Array, theta: Array, examples: Examples, n: int, layout: Layout
     return over_rows(local, layout, (key, theta), examples.rows(), examples.signs())
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _losses(points: Array, examples: Examples, layout: Layout) -> Array:
-    local = functools.partial(losses_at, layout=layout)
-    return over_rows(local, layout, points, examples.rows(), examples.signs())
+@functools.partial(jax.jit, static_argnums=3)
+def _losses(theta: Array, points: Array, examples: Examples, layout: Layout) -> Array:
+    def local(shared: tuple[Array, Array], X: Array, signs: Array) -> Array:
+        return loss_changes(*shared, X, signs, layout)
+
+    return over_rows(local, layout, (theta, points), examples.rows(), examples.signs())
 
 
 def draw(key: Array, theta: Array, X: Array, signs: Array, n: int, layout: Layout) -> TiltedRados:
@@ -88,16 +94,15 @@ def draw(key: Array, theta: Array, X: Array, signs: Array, n: int, layout: Layou
         "center": (jax.nn.sigmoid(-z)[:, None] * edges).sum(0),
         "offsets": tilted_offsets(key, edges, z, n, layout.before(len(X))),
         "num_examples": (signs != 0).sum(dtype=jnp.int32),
-        "loss": _logistic(z, signs),
+        "loss": masked_loss(LOG_EXP, z, jnp.ones((), z.dtype), signs != 0),
     }
     return build(TiltedRados, theta=theta, **layout.total(fields))
 
 
-def losses_at(points: Array, X: Array, signs: Array, layout: Layout) -> Array:
-    """The logistic loss of one device's rows at each point, summed over the devices."""
-    margins = signs[None] * dot(points, X.T)
-    return layout.total(jax.vmap(_logistic, (0, None))(margins, signs))
-
-
-def _logistic(z: Array, signs: Array) -> Array:
-    return masked_loss(LOG_EXP, z, jnp.ones((), z.dtype), signs != 0)
+def loss_changes(theta: Array, points: Array, X: Array, signs: Array, layout: Layout) -> Array:
+    """`trial_losses` of one device's rows, summed over the devices."""
+    z = (signs * dot(X, theta))[None]
+    moves = signs[None] * dot(points - theta[None], X.T)
+    near = jnp.log1p(jax.nn.sigmoid(-z) * jnp.expm1(-moves))
+    far = jax.nn.softplus(-z - moves) - jax.nn.softplus(-z)
+    return layout.total(jnp.where(jnp.abs(moves) < 1, near, far).sum(1))

@@ -49,11 +49,6 @@ def objective_scale(objective: Array, at_zero: Array) -> Array:
     return jnp.abs(objective) + eps(objective) ** 0.5 * jnp.abs(at_zero)
 
 
-def objective_noise(objective: Array, theta: Array, reference: Array) -> Array:
-    """How far rounding, in the margins and in their sum, can move the objective."""
-    return 4 * eps(theta) * (jnp.abs(objective) + jnp.sqrt((reference * theta * theta).sum()))
-
-
 def positive_curvature(diagonal: Array, reference: Array) -> Array:
     """The Hessian's diagonal, kept above 0 in a way that rescales with each feature."""
     curvature = jnp.maximum(diagonal, 0) + eps(diagonal) * reference
@@ -76,11 +71,15 @@ class Problem:
         return self.loss.value(z) + self.penalty(theta)
 
     def scale(self, objective: Array) -> Array:
-        return objective_scale(objective, self.at_zero)
+        return objective_scale(self._size(objective), self.at_zero)
+
+    def _size(self, objective: Array) -> Array:
+        return jnp.abs(objective) + self.loss.cancels * jnp.abs(self.at_zero)
 
     def noise(self, theta: Array, objective: Array) -> Array:
-        size = jnp.abs(objective) + self.loss.cancels * jnp.abs(self.at_zero)
-        return objective_noise(size, theta, self.loss.reference)
+        """How far rounding, in the margins and in their sum, can move the objective."""
+        margins = jnp.sqrt((self.loss.reference * theta * theta).sum())
+        return 4 * eps(theta) * (self._size(objective) + margins)
 
     def curvature(self, z: Array) -> Array:
         """A positive diagonal close to that of the smooth part's Hessian."""

@@ -12,7 +12,7 @@ from jax import Array
 from radojax import _checks, _examples
 from radojax._checks import Data
 from radojax._examples import Examples
-from radojax._linalg import eps
+from radojax._pytree import select
 from radojax._sharding import Layout, layout_of, over_rows
 from radojax.pairs import LOG_EXP
 from radojax.regularizers import Regularizer
@@ -77,8 +77,7 @@ def fit_tilted(
 
 class _State(NamedTuple):
     theta: Array
-    step: Array
-    memory: tuple[Array, Array]
+    flattest: tuple[Array, Array]  # The step that went furthest for its gain, and that ratio.
     objective: Array
     residual: Array
     progress: Progress
@@ -99,12 +98,13 @@ def _fit(
     def local(shared: tuple[Array, Inputs], X: Array, signs: Array) -> Solution:
         key, (regularizer, init, tol) = shared
         penalty = Penalty(regularizer, init)
+        loss = ExampleLoss(X, signs, LOG_EXP, jnp.ones_like(tol), True, layout)
 
         def one_round(state: _State) -> _State:
             round_key = jax.random.fold_in(key, state.log.steps)
             rados = _holder.draw(round_key, state.theta, X, signs, n, layout)
-            proposal = _learner.propose(rados, state.memory, regularizer, tol)
-            losses = _holder.losses_at(proposal.points, X, signs, layout)
+            proposal = _learner.propose(rados, regularizer, tol)
+            losses = _holder.loss_changes(state.theta, proposal.points, X, signs, layout)
             status = verdict(
                 finite=jnp.isfinite(proposal.objective + proposal.residual),
                 # A loss under log 2 leaves no example on the wrong side, so θ separates them.
@@ -113,23 +113,21 @@ def _fit(
                 exhausted=state.log.full | state.progress.stalled,
             )
             running = status == RUNNING
-            choice = jnp.where(running, _learner.accepted(proposal, losses), -1)
-            theta = jnp.where(running, proposal.points[choice], state.theta)
-            value = losses[choice] + penalty(theta)
-            fell = value < proposal.objective * (1 - 8 * eps(value))
+            stay = (state.theta, jnp.zeros_like(tol))
+            theta, change = select(running, _learner.choose(proposal, losses), stay)
+            value = proposal.objective + change
+            fell = change < -(tol**2) * proposal.objective / 8
             progress = state.progress.after(proposal.residual, fell)
             log = state.log.append(theta, value, when=running)
             step = proposal.points[0] - state.theta
-            memory = proposal.thetas, proposal.centers
-            return _State(theta, step, memory, value, proposal.residual, progress, status, log)
+            flatness = jnp.sqrt((loss.reference * step * step).sum()) / proposal.residual
+            flattest = select(flatness > state.flattest[1], (step, flatness), state.flattest)
+            return _State(theta, flattest, value, proposal.residual, progress, status, log)
 
         log, progress = Log.empty(init, max_steps, keep_path), Progress.start(init.dtype)
-        start = _State(
-            init, init, _learner.no_memory(init), tol, tol, progress, jnp.int32(RUNNING), log
-        )
+        start = _State(init, (init, 0 * tol), tol, tol, progress, jnp.int32(RUNNING), log)
         end = jax.lax.while_loop(lambda state: state.status == RUNNING, one_round, start)
-        loss = ExampleLoss(X, signs, LOG_EXP, jnp.ones_like(tol), True, layout)
-        endless = recedes(loss, penalty, end.theta, end.step)
+        endless = recedes(loss, penalty, end.theta, end.flattest[0])
         return conclude(end.log, end.theta, end.objective, end.residual, end.status, endless)
 
     return over_rows(local, layout, (key, inputs), examples.rows(), examples.signs())
