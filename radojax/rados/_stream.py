@@ -144,7 +144,8 @@ def _checked(batches: Iterable[tuple[Data, Data]]) -> Iterator[tuple[np.ndarray,
             renamed = None not in (names[0], columns[0]) and names != columns
             if renamed or len(names) != len(columns):
                 raise ValueError(
-                    f"X must keep the first batch's {len(columns)} columns, in order; got {names if renamed else len(names)}."
+                    f"X must keep the first batch's {len(columns)} columns, in order; got "
+                    f"{names if renamed else len(names)}."
                 )
         except ValueError as error:
             raise ValueError(f"In batch {number}: {error}") from None

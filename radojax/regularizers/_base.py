@@ -76,7 +76,7 @@ class Regularizer(_Node, abc.ABC):
 
     def coordinate_costs(self, theta: Array, steps: Array) -> Array:
         """Ω(θ + steps[k]·1_k) − Ω(θ) for every k, which the booster needs each round."""
-        return jax.vmap(self.penalty)(theta + jnp.diag(steps)) - self.penalty(theta)
+        return jax.vmap(self.penalty)(theta[None] + jnp.diag(steps)) - self.penalty(theta)
 
     def growth(self, direction: Array) -> Array:
         """The slope of ω·Ω far along a direction, or an upper bound on it."""

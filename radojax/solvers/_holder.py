@@ -51,8 +51,8 @@ def trial_losses(theta: Data, points: Data, X: Data, y: Data, *, mask: Data | No
     rounding of the whole loss in float32.
 
     Example:
-        >>> print(rj.trial_losses([0.0], [[100.0], [0.0]], [[2.0]], [1]).round(3))
-        [-0.693  0.   ]
+        >>> print(rj.trial_losses([0.0], [[100.0], [-1.0]], [[2.0]], [1]).round(3))
+        [-0.693  1.434]
     """
     examples = _examples.read(X, y, mask)
     theta = _checks.vector("theta", theta, size=examples.X.shape[1]).astype(examples.X.dtype)

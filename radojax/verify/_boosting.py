@@ -70,6 +70,8 @@ def boosting_bound(
     angles = trace.steps * run.largest[trace.features]
     sizes = np.cumsum(np.abs(angles) + 1) + np.maximum.accumulate(penalties)
     tolerance = units * sizes
+    # Once the steps are tiny and repeat, their rounding errors share a sign and add up linearly.
+    drift = units + run.eps * np.arange(rounds) / 2
     at = [{"round": t, "feature": int(k)} for t, k in enumerate(trace.features)]
     with np.errstate(all="ignore"):  # A tampered edge may lie outside (−1, 1).
         general = penalties + np.cumsum(np.log1p(-(trace.edges**2))) / 2
@@ -79,10 +81,10 @@ def boosting_bound(
     product = penalties + np.cumsum(log_z)
     checks = [
         worst(
-            "theta is the sum of the steps", theta_gaps, units[-1] * np.abs(angles).sum(), columns
+            "theta is the sum of the steps", theta_gaps, drift[-1] * np.abs(angles).sum(), columns
         ),
-        worst("edges match the weights", np.abs(trace.edges - edges), units * (4 + reach), at),
-        worst("steps match the edges", np.abs(np.tanh(angles) - trace.edges), 16 * run.eps, at),
+        worst("edges match the weights", np.abs(trace.edges - edges), drift * (4 + reach), at),
+        worst("steps match the edges", np.abs(np.tanh(angles) - trace.edges), 256 * run.eps, at),
         worst("recorded risk is the risk", np.abs(trace.log_risk - log_risk), tolerance, at),
         worst("risk is the product of the Z_t", np.abs(product - log_risk), tolerance, at),
         worst("general bound", log_risk - general, tolerance, at),

@@ -1,0 +1,97 @@
+"""Reference implementations in float64 NumPy, SciPy and CVXPY. Nothing here imports radojax."""
+
+import itertools
+from typing import NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from scipy.stats import norm
+
+EXAMPLE_LOSSES = {
+    "log/exp": lambda u: np.logaddexp(0, -u).sum(),
+    "square/mean-variance": lambda u: ((1 - u) ** 2).sum(),
+    "hinge/max": lambda u: np.maximum(0, -u).sum(),
+    "linear/mean": lambda u: -u.sum(),
+}
+
+
+def subsets(m):
+    """(2^m, m) of 0/1; row j holds the bits of j."""
+    return np.array(list(itertools.product([0, 1], repeat=m)))[:, ::-1]
+
+
+def slope_weights(d, q):
+    return norm.ppf(1 - np.arange(1, d + 1) * q / (2 * d))
+
+
+def sorted_l1(x, weights):
+    gaps = -np.diff(np.append(weights, 0))
+    return sum(gap * cp.sum_largest(cp.abs(x), k + 1) for k, gap in enumerate(gaps) if gap > 0)
+
+
+def p_norm(x, p):
+    return cp.norm(x, p) if p in (1, 2, np.inf) else cp.pnorm(x, p)
+
+
+def group_norm(x, q, labels):
+    parts = [cp.norm(x[np.flatnonzero(labels == g)], 2) for g in np.unique(labels)]
+    return p_norm(cp.hstack(parts), q)
+
+
+class Penalty(NamedTuple):
+    """Ω as a CVXPY expression, with the class name and arguments that should give the same."""
+
+    kind: str
+    arguments: dict
+    expression: object
+
+    def __call__(self, theta):
+        return float(self.expression(cp.Constant(np.asarray(theta, float))).value)
+
+
+def penalties(d):
+    rng = np.random.default_rng(d)
+    diagonal, root = rng.uniform(0.5, 2, d), rng.normal(size=(d, d)) / d**0.5
+    full, labels = root @ root.T + np.eye(d) / 2, np.arange(d) * 7 % 3
+    return {
+        "ridge": Penalty("Ridge", {}, cp.sum_squares),
+        "ridge-diagonal": Penalty("Ridge", {"gamma": diagonal}, lambda x: diagonal @ cp.square(x)),
+        "ridge-full": Penalty("Ridge", {"gamma": full}, lambda x: cp.quad_form(x, full)),
+        "lasso": Penalty("Lasso", {}, cp.norm1),
+        "linf": Penalty("LInf", {}, cp.norm_inf),
+        "slope": Penalty("Slope", {"q": 0.3}, lambda x: sorted_l1(x, slope_weights(d, 0.3))),
+        "elastic-net": Penalty(
+            "ElasticNet", {"l1_ratio": 0.7}, lambda x: 0.7 * cp.norm1(x) + 0.3 * cp.sum_squares(x)
+        ),
+        "lq": Penalty("Lq", {"q": 1.5}, lambda x: p_norm(x, 1.5)),
+        "groups": Penalty("Lq", {"q": 1, "groups": labels}, lambda x: group_norm(x, 1, labels)),
+        "groups-3": Penalty("Lq", {"q": 3, "groups": labels}, lambda x: group_norm(x, 3, labels)),
+        "free-lasso": Penalty("FreeIntercept", {}, lambda x: cp.norm1(x[:-1])),
+    }
+
+
+def minimise(objective, constraints=(), tol=1e-10):
+    problem = cp.Problem(cp.Minimize(objective), list(constraints))
+    problem.solve(cp.CLARABEL, tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
+    assert problem.status.startswith("optimal")
+    return problem.value
+
+
+def boost(rados, penalty, rounds, cap=0.98, rank_capped=False):
+    """Ω-R.AdaBoost, line by line. Returns the features, θ and the log risks."""
+    n, d = rados.shape
+    largest, theta, weights = np.abs(rados).max(0), np.zeros(d), np.full(n, 1 / n)
+    features, log_risks, log_risk = [], [], 0
+    for _ in range(rounds):
+        edges = weights @ rados / largest
+        capped = np.clip(edges, -cap, cap)
+        steps = np.arctanh(capped) / largest
+        costs = np.array([penalty(theta + move) for move in np.diag(steps)]) - penalty(theta)
+        k = np.argmax(np.abs(capped if rank_capped else edges) - costs)
+        theta[k] += steps[k]
+        weights = weights * np.exp(-steps[k] * rados[:, k] + costs[k])
+        log_risk += np.log(weights.sum())
+        weights /= weights.sum()
+        features.append(k)
+        log_risks.append(log_risk)
+    return features, theta, log_risks

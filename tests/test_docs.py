@@ -1,0 +1,57 @@
+"""The manual's code and the notebooks run, and the manual covers every public name."""
+
+import importlib
+import re
+
+import nbclient
+import nbformat
+import pytest
+
+from tests.helpers import ROOT, run_python
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+
+
+def text(path):
+    return path.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in text(p)], ids=lambda p: p.name)
+def test_code_runs_and_prints_what_its_comments_say(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for block in re.findall(r"```python\n(.*?)```", text(page), re.DOTALL):
+        exec(compile(block, page.name, "exec"), namespace)
+        assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", block)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_resolve(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", text(page))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["", ".verify", ".margins", ".datasets", ".estimators", ".plot"])
+def test_every_public_name_is_documented(name):
+    module, reference = importlib.import_module(f"radojax{name}"), text(ROOT / "docs/interface.md")
+    for public in module.__all__:
+        assert re.search(rf"`(radojax\.)?{public}\b", reference), public
+        assert getattr(module, public).__doc__, public
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebooks_hold_figures_and_run(path):
+    def figures(notebook):
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+        return sum("image/png" in output.get("data", {}) for output in outputs)
+
+    notebook = nbformat.read(path, 4)
+    committed = figures(notebook)
+    assert figures(nbclient.NotebookClient(notebook, timeout=600).execute()) == committed > 0
+
+
+def test_the_paper_table_falls_back_on_bundled_data():
+    output = run_python(ROOT / "benchmarks/paper_table.py", "--table", "paper")
+    errors = re.search(r"\| breast cancer \| (.*) \|", output)[1].split(" | ")
+    assert "bundled" in output and len(errors) == 6 and max(map(float, errors)) < 10

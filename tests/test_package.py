@@ -1,0 +1,69 @@
+"""The package as a whole: its layers, its imports, and the built wheel."""
+
+import ast
+import os
+import zipfile
+
+import pytest
+
+from tests.helpers import ROOT, run_python
+
+LAYERS = [
+    ["_checks", "_examples", "_linalg", "_pytree", "_sharding"],
+    ["pairs", "regularizers", "rados"],
+    ["objectives"],
+    ["boosting", "solvers"],
+    ["verify", "margins"],
+    ["__init__", "__main__", "estimators", "plot", "datasets"],
+]
+LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}
+SOURCES = sorted(path.relative_to(ROOT) for path in (ROOT / "radojax").rglob("*.py"))
+
+
+def imports(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("path", SOURCES, ids=str)
+def test_imports_point_down_the_layers(path):
+    home = path.parts[1].removesuffix(".py")
+    at_top = home in LAYERS[-1]
+    for package, *rest in imports(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
+        assert package not in ("cvxpy", "glum", "skglm", "sortedl1", "jaxopt")
+        assert not (package == "jax" and "_src" in rest)
+        assert at_top or package not in ("sklearn", "matplotlib")
+        if package == "radojax" and not at_top:
+            assert rest[0] == home or LAYER[rest[0]] < max(LAYER[home], 1)
+
+
+def test_importing_loads_no_heavy_library_and_changes_no_setting():
+    code = """
+import sys, jax
+before = dict(jax.config.values)
+import radojax
+from jax._src import xla_bridge
+print("sklearn" in sys.modules, "matplotlib" in sys.modules, xla_bridge.backends_are_initialized())
+print([name for name in before if before[name] != jax.config.values[name]])
+"""
+    assert run_python("-c", code).split() == ["False", "False", "False", "[]"]
+
+
+def test_the_demo_runs_from_the_built_wheel(tmp_path):
+    run_python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    assert (tmp_path / "site/radojax/py.typed").exists()
+    options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(tmp_path / "site")}}
+    assert str(tmp_path) in run_python("-c", "import radojax; print(radojax.__file__)", **options)
+    assert "--seed" in run_python("-m", "radojax", "--help", **options)
+    lines = run_python("-m", "radojax", "--seed", "3", **options).splitlines()
+    assert sum(line.endswith("equal") for line in lines) == 4
+    errors = {line[:34].strip(): float(line[34:43]) for line in lines if "%" in line}
+    assert len(errors) == 10 and max(errors.values()) < 20
+    assert errors["tilted rados, ridge"] == errors["logistic regression on examples"]

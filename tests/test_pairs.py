@@ -1,0 +1,60 @@
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import radojax as rj
+from tests import oracles
+from tests.helpers import each_pair, tolerance
+
+
+@each_pair
+def test_both_losses_match_brute_force(pair, dtype):
+    rng = np.random.default_rng(0)
+    for mu in (1, 0.3, 2.5):
+        z = rng.normal(size=7).astype(dtype)
+        s = (oracles.subsets(7) @ z).astype(dtype)
+        expected = oracles.EXAMPLE_LOSSES[pair.name](z.astype(float) / mu)
+        for value in (pair.example_loss(z, mu), pair.to_example_scale(pair.rado_loss(s, mu), 7)):
+            assert value.dtype == dtype
+            assert value == pytest.approx(expected, rel=tolerance(dtype, 2e-5, 1e-13))
+
+
+def test_logistic_derivatives_at_zero(dtype):
+    slope = jax.grad(lambda z: rj.LOG_EXP.example_loss(z[None]))
+    assert slope(jnp.zeros((), dtype)) == -0.5
+    assert jax.grad(slope)(jnp.zeros((), dtype)) == 0.25
+
+
+@each_pair
+def test_huge_margins_are_finite_in_float32(pair):
+    for loss in (pair.example_loss, pair.rado_loss):
+        value, gradient = jax.value_and_grad(loss)(jnp.array([1e4, -1e4]))
+        assert np.isfinite(value) and np.isfinite(gradient).all()
+
+
+@each_pair
+def test_pairs_are_static_and_pickle(pair):
+    assert jax.tree.leaves(pair) == []
+    assert pickle.loads(pickle.dumps(pair)) == pair
+
+
+@pytest.mark.parametrize("mu", [0, -1.0, np.nan, np.inf])
+def test_bad_mu_raises_or_gives_nan(mu):
+    with pytest.raises(ValueError, match="mu must be positive"):
+        rj.HINGE_MAX.example_loss([1.0], mu)
+    for pair in rj.PAIRS:
+        assert np.isnan(jax.jit(pair.example_loss)(jnp.ones(2), mu))
+        assert np.isnan(jax.jit(pair.rado_loss)(jnp.ones(2), mu))
+
+
+def test_malformed_pairs_and_margins_are_refused():
+    with pytest.raises(TypeError, match="rado_loss must be a function"):
+        rj.LossPair("bad", lambda z, mu: z, None, lambda v, m: v)
+    unsummed = rj.LossPair("bad", lambda z, mu: z, lambda s, mu: s, lambda v, m: v)
+    with pytest.raises(ValueError, match="must return a scalar"):
+        unsummed.example_loss([1.0, 2.0])
+    with pytest.raises(ValueError, match="z must be a non-empty vector"):
+        rj.LOG_EXP.example_loss([[1.0]])
