@@ -75,7 +75,8 @@ class Row:
         return self
 
     def above(self, floor, seconds):
-        self.floor = f"{self.seconds / seconds:.2g}× {floor}".replace("e+0", "e")
+        ratio = self.seconds / seconds
+        self.floor = f"{ratio:.{2 if ratio < 1 else 1 if ratio < 10 else 0}f}× {floor}"
         return self
 
     def __str__(self):

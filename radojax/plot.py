@@ -84,7 +84,7 @@ def coefficient_paths(
     feature_names: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each weight along a run or a sweep, with the five that end up largest named.
+    """Each weight along a run or a sweep, with names for the five that grow largest.
 
     Args:
         run: a boosting run, a solution with its path, or a (k, d) array of weights.

@@ -18,9 +18,10 @@ def rados_of(dtype, seed=0):
 @uses_cvxpy
 @pytest.mark.parametrize("name", PENALTIES)
 def test_picks_the_features_of_the_numpy_version(name, dtype):
-    rados, (reg, oracle) = rados_of(dtype), regularizer(name, 0.4, 5)
+    omega = 2.0 if name == "ridge" else 0.4  # Large enough to change the picks.
+    rados, (reg, oracle) = rados_of(dtype), regularizer(name, omega, 5)
     values = np.asarray(rados.values, float)
-    features, theta, log_risks = oracles.boost(values, lambda t: 0.4 * oracle(t), 15)
+    features, theta, log_risks = oracles.boost(values, lambda t: omega * oracle(t), 15)
     assert features != oracles.boost(values, lambda t: 0, 15)[0]
     result, tol = rj.boost(rados, regularizer=reg, num_rounds=15), tolerance(dtype, 1e-4, 1e-9)
     assert result.features.tolist() == features

@@ -94,15 +94,12 @@ class Problem:
         return self.loss.falls_along(theta, z, self.penalty.growth(theta))
 
 
-def recedes(
-    loss: Loss, penalty: Penalty, theta: Array, step: Array, *, step_error: float = 0.0
-) -> Array:
+def recedes(loss: Loss, penalty: Penalty, theta: Array, step: Array) -> Array:
     """Whether a log or exp loss that looks converged is only nearing an infimum.
 
     That happens when a direction separates some examples and leaves the others at margin 0. The
     Newton step then keeps moving margins by about μ however little it gains, or θ has already run
     far along that direction. Coordinates that are merely converging are dropped from both.
-    `step_error` is the step's relative error, if that is more than rounding.
     """
     if loss.pair != LOG_EXP:
         return jnp.array(False)
@@ -116,7 +113,7 @@ def recedes(
         def test() -> Array:
             z = loss.margins(direction)
             moves = loss.layout.largest(jnp.abs(z).max()) > 0.1 * loss.mu
-            slack = jnp.where(is_step & moves, max(eps(z) ** 0.5, step_error), 8 * eps(z))
+            slack = jnp.where(is_step & moves, eps(z) ** 0.5, 8 * eps(z))
             return loss.falls_along(direction, z, growth, slack)
 
         return found | jax.lax.cond(growth == 0, test, lambda: jnp.array(False)), None

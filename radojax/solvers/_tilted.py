@@ -127,7 +127,7 @@ def _fit(
         log, progress = Log.empty(init, max_steps, keep_path), Progress.start(init.dtype)
         start = _State(init, (init, 0 * tol), tol, tol, progress, jnp.int32(RUNNING), log)
         end = jax.lax.while_loop(lambda state: state.status == RUNNING, one_round, start)
-        endless = recedes(loss, penalty, end.theta, end.flattest[0], step_error=3e-4)
+        endless = recedes(loss, penalty, end.theta, end.flattest[0])
         return conclude(end.log, end.theta, end.objective, end.residual, end.status, endless)
 
     return over_rows(local, layout, (key, inputs), examples.rows(), examples.signs())

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from radojax import _checks
-from radojax._linalg import dot
+from radojax._linalg import dot, eps
 from radojax.objectives import penalty, regularize_rados
 from radojax.pairs import HINGE_MAX, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE, LossPair, check_pair
 from radojax.rados import Rados
@@ -112,9 +112,11 @@ def _gaps(
     size = jnp.abs(left) + at_zero + reach * (1 + steepest)
     slope_size = (1 + reach) * (1 + steepest) * (1 / mu + jnp.abs(left_slopes[1]).max())
     slope_gap = jnp.abs(jnp.concatenate(left_slopes) - jnp.concatenate(right_slopes)).max()
+    # The blocks' terms are nearly equal, so their rounding errors can share a sign and add up.
+    relative = _RELATIVE + 2.0 ** (m - _BLOCK_BITS) * eps(z)
     return (
-        jnp.stack([jnp.abs(left - right), _RELATIVE * size]),
-        jnp.stack([slope_gap, _RELATIVE * slope_size]),
+        jnp.stack([jnp.abs(left - right), relative * size]),
+        jnp.stack([slope_gap, relative * slope_size]),
     )
 
 

@@ -74,7 +74,11 @@ def test_infima_that_are_not_attained(dtype):
     rare = np.column_stack([X[:, :2], (Y > 0) & (np.arange(60) < 10), np.ones(60, dtype)])
     rare[:, 2] = (rare[:, 2] - rare[:, 2].mean()) / rare[:, 2].std()
     assert rj.fit_examples(rare, Y, rj.LOG_EXP).status == rj.Status.UNBOUNDED
-    assert rj.fit_tilted(KEY, rare, Y).status == rj.Status.UNBOUNDED
+    # Tilted rounds can miss that direction, but then they must have reached the infimum.
+    tilted, rest = rj.fit_tilted(KEY, rare, Y), rare[:, 2] < 0
+    model = LogisticRegression(C=1e12, tol=1e-10).fit(rare[rest, :2].astype(float), Y[rest])
+    infimum = np.logaddexp(0, -Y[rest] * model.decision_function(rare[rest, :2])).sum()
+    assert tilted.status == rj.Status.UNBOUNDED or tilted.objective < infimum * (1 + 1e-6)
     free = rj.FreeIntercept(rj.Ridge(1.0))
     assert rj.fit_examples(rare, np.ones(60), rj.LOG_EXP, regularizer=free).status == 2
     assert rj.fit_examples(rare, Y, rj.LOG_EXP, regularizer=free).converged
