@@ -1,11 +1,20 @@
 """Settings for the tests and the doctests. float32 is the default; float64 is asked for."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import radojax as rj
+
+# Compiling takes most of the tests' time, and these flags more than halve it. Setting XLA_FLAGS,
+# even to nothing, tests the code as it is compiled for users.
+QUICK_COMPILATION = "--xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):
+    QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)

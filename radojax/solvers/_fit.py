@@ -161,15 +161,21 @@ def _plan(
             f"solver {solver!r} needs a smooth pair, got {pair.name!r}. Use solver='auto'."
         )
     regularizer = inputs.regularizer
-    if solver == "lbfgs" and regularizer and regularizer.split(inputs.init)[1] is not None:
+
+    def needs_prox() -> bool:
+        return regularizer is not None and regularizer.split(inputs.init)[1] is not None
+
+    if solver == "lbfgs" and needs_prox():
         raise ValueError(
             f"solver 'lbfgs' needs a smooth regularizer (Ridge, or none), got "
             f"{type(regularizer).__name__}. Use 'newton' or 'fista'."
         )
     if solver == "auto":
         # Newton's d³ pays while it is no larger than the cost of forming the Hessian.
-        affordable = d <= SMALL_MATRIX or d <= min(rows, 2048)
-        solver = "newton" if pair.smooth and affordable else "fista"
+        if pair.smooth and (d <= SMALL_MATRIX or d <= min(rows, 2048)):
+            solver = "newton"
+        else:
+            solver = "lbfgs" if pair.smooth and regularizer and not needs_prox() else "fista"
     if max_steps is None:
         max_steps = 200 if solver == "newton" else 10_000
     return _Plan(pair, solver, _checks.count("max_steps", max_steps), bool(keep_path))

@@ -49,6 +49,9 @@ class Loss(abc.ABC):
 
     def pull(self, slopes: Array) -> Array:
         """Aᵀ·slopes: turns a derivative in the margins into one in θ."""
+        # On narrow rows, XLA's CPU reduction is twice as fast as its vector-matrix product.
+        if self.rows.shape[1] <= 512 and jax.default_backend() == "cpu":
+            return (self.rows * slopes[:, None]).sum(0)
         return dot(slopes, self.rows)
 
     def bend(self, z: Array, change: Array) -> Array:

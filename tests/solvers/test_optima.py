@@ -99,6 +99,13 @@ def test_wide_data_needs_no_square_matrix(dtype):
     assert np.count_nonzero(solution.theta) <= 40
 
 
+def test_wide_ridge_matches_the_kernel_form(dtype):
+    X, y = examples(40, 700, dtype)
+    fit = rj.fit_examples(X, y, rj.SQUARE_MEAN_VARIANCE, regularizer=rj.Ridge(50.0))
+    best = 50 * y @ np.linalg.solve(X.astype(float) @ X.T + 50 * np.eye(40), y)
+    assert fit.converged and fit.objective == pytest.approx(best, tolerance(dtype, 1e-5, 1e-8))
+
+
 def test_a_sampled_hessian_copes_with_sorted_rows_and_a_rare_feature():
     X, y = examples(60_001, 4)
     X[:, 3] = 0
