@@ -12,15 +12,15 @@ from jax import Array
 
 import radojax as rj
 
-_NUM_RADOS = 1024
+_NUM_RADOS, _OMEGA = 1024, 5.0
 _BOOSTED = {
     "none": None,
-    "ridge": rj.Ridge(0.1),
-    "lasso": rj.Lasso(0.1),
-    "l-infinity": rj.LInf(0.1),
-    "SLOPE": rj.Slope(0.1),
-    "elastic net": rj.ElasticNet(0.1),
-    "Lq, q = 1.5": rj.Lq(0.1, 1.5),
+    "ridge": rj.Ridge(_OMEGA),
+    "lasso": rj.Lasso(_OMEGA),
+    "l-infinity": rj.LInf(_OMEGA),
+    "SLOPE": rj.Slope(_OMEGA),
+    "elastic net": rj.ElasticNet(_OMEGA),
+    "Lq, q = 1.5": rj.Lq(_OMEGA, 1.5),
 }
 
 

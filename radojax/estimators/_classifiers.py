@@ -270,7 +270,7 @@ class LqMarginClassifier(LinearClassifier):
         fit_intercept: bool = True,
         standardize: bool = True,
         tol: float | None = None,
-        max_steps: int = 100,
+        max_steps: int = 500,
         random_state: Any = None,
     ) -> None:
         self.p = p

@@ -43,7 +43,7 @@ def soft_margin(
     free_intercept: bool = False,
     mask: Data | None = None,
     tol: chex.Numeric | None = None,
-    max_steps: int = 100,
+    max_steps: int = 500,
     keep_path: bool = False,
 ) -> MarginSolution:
     """Minimises ‖w‖_q + C·Σ max(0, 1 − a_i·w), with a_i = y_i·x_i/‖x_i‖_p. Batches over C.
@@ -78,7 +78,7 @@ def hard_margin(
     *,
     free_intercept: bool = False,
     tol: chex.Numeric | None = None,
-    max_steps: int = 100,
+    max_steps: int = 500,
     keep_path: bool = False,
 ) -> MarginSolution:
     """Minimises ‖w‖_q subject to a_i·w ≥ 1, with the options of `soft_margin`.
