@@ -25,6 +25,13 @@ def _doctest_names(doctest_namespace):
     doctest_namespace.update(jax=jax, jnp=jnp, np=np, rj=rj)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _free_compiled_code():
+    # Each kernel holds memory maps, and the whole suite's would pass Linux's limit for a process.
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):
