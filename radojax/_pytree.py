@@ -1,7 +1,9 @@
-"""Frozen dataclasses as pytrees whose constructors may validate."""
+"""Frozen dataclasses as pytrees whose constructors may validate, and branching on pytrees."""
 
 import copy
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -48,3 +50,28 @@ def replace(tree: T, **values: Any) -> T:
 def select(condition: jax.Array, a: T, b: T) -> T:
     """`a` where the scalar `condition` holds and `b` otherwise, leaf by leaf."""
     return jax.tree.map(lambda x, y: jax.numpy.where(condition, x, y), a, b)
+
+
+def only_if(condition: jax.Array, compute: Callable[[], T], otherwise: T) -> T:
+    """`compute()` if the condition holds.
+
+    Under `vmap`, `lax.cond` would always compute, and on a copy of the data for every run. This
+    loop of at most one turn shares the data, and is skipped if no run needs it.
+    """
+    start = (condition, otherwise)
+    return jax.lax.while_loop(lambda s: s[0], lambda s: (~s[0], compute()), start)[1]
+
+
+def unless_batched(alone: Callable[[Any], T], batched: Callable[[Any], T], argument: Any) -> T:
+    """`alone(argument)`, except under `vmap`, which maps `batched` instead."""
+    leaves, structure = jax.tree.flatten(argument)
+    rebuild = functools.partial(jax.tree.unflatten, structure)
+    call = jax.custom_batching.custom_vmap(lambda *leaves: alone(rebuild(leaves)))
+
+    @call.def_vmap
+    def _(size: int, mapped: list[bool], *leaves: jax.Array) -> tuple[T, T]:
+        axes = [0 if is_mapped else None for is_mapped in mapped]
+        result = jax.vmap(lambda *leaves: batched(rebuild(leaves)), axes)(*leaves)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return call(*leaves)

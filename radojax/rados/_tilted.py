@@ -22,20 +22,20 @@ def tilted_offsets(key: Array, edges: Array, margins: Array, n: int, first: Arra
     block = -(-m // num_blocks)
     # Draw the rarer outcome, whose probability keeps its digits; the complement flips the sign.
     rare = jax.nn.sigmoid(-jnp.abs(margins))
-    edges = jnp.where(margins[:, None] < 0, -edges, edges)
+    flips = jnp.where(margins < 0, -1, 1).astype(edges.dtype)
     seeds = jax.random.key_data(_bits.keys_at(_bits.threefry(key), first, m))
 
     def blocks(array: Array) -> Array:
         padding = [(0, num_blocks * block - m)] + [(0, 0)] * (array.ndim - 1)
         return jnp.pad(array, padding).reshape(num_blocks, block, *array.shape[1:])
 
-    def add(total: Array, item: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        rows, p, seed = item
+    def add(total: Array, item: tuple[Array, ...]) -> tuple[Array, None]:
+        rows, p, flip, seed = item
         draws = _scramble(seed[:, :1] + (seed[:, 1:] | 1) * jnp.arange(n, dtype=jnp.uint32)[None])
         drawn = draws < jnp.round(p * 2.0**32).astype(jnp.uint32)
-        return total + dot(rows.T, jnp.where(drawn, 1 - p, -p)), None
+        return total + dot(rows.T, jnp.where(drawn, flip * (1 - p), -flip * p)), None
 
-    items = (blocks(edges), blocks(rare[:, None]), blocks(seeds))
+    items = (blocks(edges), blocks(rare[:, None]), blocks(flips[:, None]), blocks(seeds))
     return jax.lax.scan(add, jnp.zeros((d, n), edges.dtype), items)[0].T
 
 

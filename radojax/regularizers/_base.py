@@ -95,6 +95,13 @@ class Regularizer(_Node, abc.ABC):
         """The minimiser of ½ Σ metric_k (x_k − θ_k)² + ω·Ω(x), for a multiple of `metric()`."""
         return self.penalty_prox(theta, self.omega / metric[0])
 
+    def on_subset(self, size: int) -> "Regularizer | None":
+        """ω·Ω on any `size` coordinates that include the last, the others being 0; or None.
+
+        If Ω makes θ sparse, this lets wide problems be solved on a few columns at a time.
+        """
+        return None
+
 
 @jax.jit
 def _value(regularizer: Regularizer, theta: Array) -> Array:
@@ -161,3 +168,7 @@ class FreeIntercept(Regularizer):
 
     def scaled_prox(self, theta: Array, metric: Array) -> Array:
         return jnp.append(self.regularizer.scaled_prox(theta[:-1], metric[:-1]), theta[-1])
+
+    def on_subset(self, size: int) -> Regularizer | None:
+        inner = self.regularizer.on_subset(size - 1)
+        return None if inner is None else FreeIntercept(inner)

@@ -125,6 +125,9 @@ class Lasso(Regularizer):
     def scaled_prox(self, theta: Array, metric: Array) -> Array:
         return _soft_threshold(theta, self.omega / metric)
 
+    def on_subset(self, size: int) -> Self:
+        return self
+
 
 def _soft_threshold(theta: Array, threshold: Array) -> Array:
     return theta - jnp.clip(theta, -threshold, threshold)
@@ -167,3 +170,6 @@ class ElasticNet(Regularizer):
     def split(self, theta: Array) -> tuple[Array, Regularizer]:
         quadratic = jnp.full_like(theta, 2 * self.omega * (1 - self.l1_ratio))
         return quadratic, Lasso(self.omega * self.l1_ratio)
+
+    def on_subset(self, size: int) -> Self:
+        return self

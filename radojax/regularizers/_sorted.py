@@ -105,6 +105,9 @@ class Slope(Regularizer):
         area, partial = areas[up, j], rates[up, j] * (ends - knots[j])
         return (area[1] - area[0]) + (partial[1] - partial[0])
 
+    def on_subset(self, size: int) -> Self:
+        return replace(self, weights=self.weights[:size])
+
 
 @functools.partial(jax.jit, static_argnums=1)
 def _normal_quantiles(q: Array, d: int) -> Array:

@@ -42,7 +42,7 @@ def descend(problem: Problem, method: Method, tol: Array, log: Log) -> Solution:
     has to, or when it has doubled the step count. Nested loops, unlike a `cond`, keep the costly
     check out of each step under `vmap` too.
     """
-    loss = problem.loss
+    loss, earlier_steps = problem.loss, log.steps
     start, update = method
 
     def examine(iterate: Iterate) -> tuple[Step, Array]:
@@ -64,8 +64,9 @@ def descend(problem: Problem, method: Method, tol: Array, log: Log) -> Solution:
             converged=step.residual <= tol,
             exhausted=log.full,
         )
-        goal = jnp.where(log.steps == 0, problem.scale(iterate.objective), iterate.gain)
-        goal *= jnp.where(log.steps == 0, tol**2, jnp.square(tol / step.residual) / 2)
+        fresh = log.steps == earlier_steps
+        goal = jnp.where(fresh, problem.scale(iterate.objective), iterate.gain)
+        goal *= jnp.where(fresh, tol**2, jnp.square(tol / step.residual) / 2)
         least, most = log.steps + 1 + log.steps // 16, 2 * log.steps + 32
 
         def continues(carry: tuple[Iterate, Log]) -> Array:

@@ -1,6 +1,7 @@
 """The entry points that minimise an objective, and the choice of solver."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import chex
@@ -13,8 +14,9 @@ from jax import Array
 from radojax import _checks, _examples
 from radojax._checks import Data
 from radojax._examples import Examples
+from radojax._pytree import unless_batched
 from radojax._sharding import Layout
-from radojax.pairs import HINGE_MAX, LossPair, check_pair
+from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE, LossPair, check_pair
 from radojax.rados._types import Rados, check_rados
 from radojax.regularizers._base import Regularizer, bind
 from radojax.solvers._first_order import SMALL_MATRIX, descend
@@ -24,6 +26,7 @@ from radojax.solvers._newton import newton
 from radojax.solvers._optax import lbfgs, optimizer_method
 from radojax.solvers._problem import Problem
 from radojax.solvers._solution import Log, Solution, Status
+from radojax.solvers._working_set import head_start
 
 Solver: TypeAlias = str | optax.GradientTransformation
 
@@ -35,6 +38,7 @@ class _Plan(NamedTuple):
     solver: Any
     max_steps: int
     keep_path: bool
+    is_auto: bool
 
 
 class Inputs(NamedTuple):
@@ -170,7 +174,8 @@ def _plan(
             f"solver 'lbfgs' needs a smooth regularizer (Ridge, or none), got "
             f"{type(regularizer).__name__}. Use 'newton' or 'fista'."
         )
-    if solver == "auto":
+    is_auto = solver == "auto"
+    if is_auto:
         # Newton's d³ pays while it is no larger than the cost of forming the Hessian.
         if pair.smooth and (d <= SMALL_MATRIX or d <= min(rows, 2048)):
             solver = "newton"
@@ -178,23 +183,48 @@ def _plan(
             solver = "lbfgs" if pair.smooth and regularizer and not needs_prox() else "fista"
     if max_steps is None:
         max_steps = 200 if solver == "newton" else 10_000
-    return _Plan(pair, solver, _checks.count("max_steps", max_steps), bool(keep_path))
+    return _Plan(pair, solver, _checks.count("max_steps", max_steps), bool(keep_path), is_auto)
+
+
+def _working_size(X: Array, plan: _Plan, regularizer: Regularizer | None) -> int:
+    """How many columns a head start should take, or 0 for none. It needs a loss bounded below."""
+    m, d = X.shape
+    size = min(d // 5, 8 * m)
+    suits = plan.is_auto and plan.solver == "fista" and plan.pair in (LOG_EXP, SQUARE_MEAN_VARIANCE)
+    return size if suits and regularizer and regularizer.on_subset(size) else 0
 
 
 @functools.partial(jax.jit, static_argnums=3)
 def _fit_examples(examples: Examples, mu: Array, inputs: Inputs, plan: _Plan) -> Solution:
-    masked = examples.mask is not None
-    loss = ExampleLoss(examples.rows(), examples.signs(), plan.pair, mu, masked, Layout())
-    return _minimise(loss, inputs, plan)
+    def read(examples: Examples, mu: Array) -> Loss:
+        masked = examples.mask is not None
+        return ExampleLoss(examples.rows(), examples.signs(), plan.pair, mu, masked, Layout())
+
+    size = _working_size(examples.X, plan, inputs.regularizer)
+    return _solve(read, (examples, mu, inputs), plan, size)
 
 
 @functools.partial(jax.jit, static_argnums=3)
 def _fit_rados(rados: Rados, mu: Array, inputs: Inputs, plan: _Plan) -> Solution:
-    return _minimise(RadoLoss(rados, plan.pair, mu), inputs, plan)
+    return _solve(lambda rados, mu: RadoLoss(rados, plan.pair, mu), (rados, mu, inputs), plan, 0)
 
 
-def _minimise(loss: Loss, inputs: Inputs, plan: _Plan) -> Solution:
-    problem, theta = Problem(loss, inputs.regularizer), inputs.init
+def _solve(read: Callable[..., Loss], arguments: tuple, plan: _Plan, working_size: int) -> Solution:
+    def run(plan: _Plan, working_size: int, arguments: tuple) -> Solution:
+        data, mu, inputs = arguments
+        return _minimise(read(data, mu), inputs, plan, working_size)
+
+    alone = functools.partial(run, plan, working_size)
+    if not (working_size or (plan.is_auto and plan.solver == "lbfgs")):
+        return alone(arguments)
+    # Under vmap, working sets and optax's line search would copy the data for every run. Plain
+    # FISTA shares it, and its products become one matrix product.
+    batched = functools.partial(run, plan._replace(solver="fista"), 0)
+    return unless_batched(alone, batched, arguments)
+
+
+def _minimise(loss: Loss, inputs: Inputs, plan: _Plan, working_size: int) -> Solution:
+    problem, theta = Problem(loss, inputs.regularizer, working_size), inputs.init
     log = Log.empty(theta, plan.max_steps, plan.keep_path)
     if plan.pair == HINGE_MAX:
         # The loss and the regularizer are non-negative, and both vanish at 0.
@@ -204,6 +234,8 @@ def _minimise(loss: Loss, inputs: Inputs, plan: _Plan) -> Solution:
         return log.solution(zero, objective, jnp.zeros_like(objective), status.astype(jnp.int32))
     if plan.solver == "newton":
         return newton(problem, theta, inputs.tol, log)
+    if working_size:
+        theta, log = head_start(problem, theta, inputs.tol, log)
     if isinstance(plan.solver, str):
         method = (fista if plan.solver == "fista" else lbfgs)(problem, theta)
     else:

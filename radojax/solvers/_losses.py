@@ -1,6 +1,8 @@
 """Losses as the solvers see them: a function of the margins z = Aθ."""
 
 import abc
+import copy
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +41,12 @@ class Loss(abc.ABC):
 
     def margins(self, theta: Array) -> Array:
         return dot(self.rows, theta)
+
+    def narrowed(self, columns: Array) -> "Loss":
+        """The loss of a θ that is zero outside these columns. It copies them."""
+        narrow = copy.copy(self)
+        narrow.rows, narrow.reference = self.rows[:, columns], self.reference[columns]
+        return narrow
 
     @abc.abstractmethod
     def value(self, z: Array) -> Array: ...
@@ -120,7 +128,37 @@ class ExampleLoss(Loss):
         return total * ratio(curvatures.sum(), weight)
 
     def diagonal(self, z: Array) -> Array:
-        return (self._curvatures(z)[:, None] * self.rows * self.rows).sum(0)
+        curvatures = self._curvatures(z)
+
+        def add(total: Array, rows: Array, start: Array, new: Array) -> Array:
+            weights = jax.lax.dynamic_slice_in_dim(curvatures, start, len(rows))
+            return total + dot(jnp.where(new, weights, 0), rows * rows)
+
+        return self._over_blocks(add, jnp.zeros_like(self.reference))
+
+    def _term_sizes(self, theta: Array) -> Array:
+        """For each row, the sum of the magnitudes of the terms in its margin."""
+
+        def fill(sizes: Array, rows: Array, start: Array, new: Array) -> Array:
+            block = dot(jnp.abs(rows), jnp.abs(theta))
+            return jax.lax.dynamic_update_slice_in_dim(sizes, block, start, 0)
+
+        return self._over_blocks(fill, jnp.zeros_like(self.signs))
+
+    def _over_blocks(self, update: Callable[..., Array], total: Array) -> Array:
+        """Folds over blocks of rows, so that no array as large as X is made, even under `vmap`.
+
+        The last block overlaps the one before it; `new` marks the rows not yet seen.
+        """
+        m, d = self.rows.shape
+        size = min(m, max(2**18 // d, 16))
+
+        def visit(index: Array, total: Array) -> Array:
+            start = jnp.minimum(index * size, m - size)
+            rows = jax.lax.dynamic_slice_in_dim(self.rows, start, size)
+            return update(total, rows, start, start + jnp.arange(size) >= index * size)
+
+        return jax.lax.fori_loop(0, -(-m // size), visit, total)
 
     def falls_along(
         self, direction: Array, z: Array, growth: Array, slack: Array | None = None
@@ -132,7 +170,7 @@ class ExampleLoss(Loss):
             return jnp.array(False)
         allowed = jnp.zeros_like(z)
         if slack is not None:
-            terms = jnp.abs(self.rows * direction[None]).sum(1)
+            terms = self._term_sizes(direction)
             allowed = slack * jnp.minimum(terms, self.layout.largest(z.max()))
         wrong, right = self.layout.total(((z < -allowed).sum(), (z > allowed).sum()))
         return (growth == 0) & (wrong == 0) & (right > 0)

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from radojax._linalg import cholesky, dot, eps, ratio, solve
+from radojax._pytree import only_if
 from radojax.objectives import penalty as value_of
+from radojax.solvers._losses import Loss
 from radojax.solvers._problem import Penalty, Problem, positive_curvature
 
 _SWEEPS, _SWEEP_LENGTH = 50, 12
@@ -133,14 +135,25 @@ def matrix_free_step(problem: Problem, theta: Array, z: Array, scale: Array, tol
     rough = jnp.maximum(dot(error, error / curvature), sure)
     in_use = (theta != 0) | (target != 0)
 
-    def times_hessian(v: Array) -> Array:
-        product = loss.pull(loss.bend(z, loss.margins(v))) + penalty.apply(v)
-        return in_use * (product + eps(theta) ** 0.5 * curvature * v)
+    def weighed(error: Array, part: Loss, columns: Array | slice) -> Array:
+        def times_hessian(v: Array) -> Array:
+            product = part.pull(part.bend(z, part.margins(v[columns])))
+            rest = penalty.apply(v) + eps(theta) ** 0.5 * curvature * v
+            return in_use * rest.at[columns].add(product)
 
-    # With a zero right-hand side, conjugate gradients return at once.
+        # With a zero right-hand side, conjugate gradients return at once.
+        return jax.scipy.sparse.linalg.cg(
+            times_hessian, error, tol=0.05, maxiter=30, M=lambda v: v / curvature
+        )[0]
+
+    def weighed_on_few() -> Array:
+        columns = jnp.argsort(~in_use)[: problem.working_size]
+        return weighed(error, loss.narrowed(columns), columns)
+
     error *= in_use & (_residual(rough, scale) <= tol)
-    step = jax.scipy.sparse.linalg.cg(
-        times_hessian, error, tol=0.05, maxiter=30, M=lambda v: v / curvature
-    )[0]
+    few = error.any() & (in_use.sum() <= problem.working_size)
+    step = weighed(error * ~few, loss, slice(None))
+    if problem.working_size:
+        step = only_if(few, weighed_on_few, step)
     gain = jnp.maximum(rough, dot(error, step))
     return Step(jnp.where(error.any(), theta - step, target), slope, _residual(gain, scale))

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from radojax._linalg import dot, eps
+from radojax._pytree import only_if
 from radojax.objectives import penalty
 from radojax.pairs import LOG_EXP
 from radojax.regularizers import Regularizer
@@ -59,10 +60,10 @@ def positive_curvature(diagonal: Array, reference: Array) -> Array:
 
 
 class Problem:
-    """Minimise loss(Aθ) + penalty(θ)."""
+    """Minimise loss(Aθ) + penalty(θ). If `working_size` > 0, so many columns may be copied out."""
 
-    def __init__(self, loss: Loss, regularizer: Regularizer | None) -> None:
-        self.loss = loss
+    def __init__(self, loss: Loss, regularizer: Regularizer | None, working_size: int = 0) -> None:
+        self.loss, self.working_size = loss, working_size
         self.penalty = Penalty(regularizer, loss.reference)
         self.origin = jnp.zeros(len(loss.rows), loss.rows.dtype)
         self.at_zero = loss.value(self.origin)
@@ -116,7 +117,7 @@ def recedes(loss: Loss, penalty: Penalty, theta: Array, step: Array) -> Array:
             slack = jnp.where(is_step & moves, eps(z) ** 0.5, 8 * eps(z))
             return loss.falls_along(direction, z, growth, slack)
 
-        return found | jax.lax.cond(growth == 0, test, lambda: jnp.array(False)), None
+        return found | only_if(growth == 0, test, jnp.array(False)), None
 
     candidates = (jnp.stack([step, theta]), jnp.array([True, False]))
     return jax.lax.scan(falls, jnp.array(False), candidates)[0]

@@ -99,6 +99,54 @@ def test_wide_data_needs_no_square_matrix(dtype):
     assert np.count_nonzero(solution.theta) <= 40
 
 
+@pytest.mark.parametrize("name", ["lasso", "elastic-net", "slope"])
+def test_working_sets_reach_the_optimum_even_when_they_overflow(name):
+    X, y = examples(120, 300)
+    X[:, -1], y[:20] = 1, 1
+
+    def fit(omega, **options):
+        reg = rj.FreeIntercept(regularizer(name, omega, 299)[0])
+        return rj.fit_examples(X, y, rj.SQUARE_MEAN_VARIANCE, regularizer=reg, **options)
+
+    omegas = np.array([1.5, 40.0, 1e4])
+    fits, batch = [fit(omega, keep_path=True) for omega in omegas], jax.vmap(fit)(omegas)
+    supports = [np.count_nonzero(solution.theta) for solution in fits]
+    assert supports[0] > 300 / 5 > supports[1] > supports[2] == 1
+    assert np.count_nonzero(fits[0].path()[0]) <= 300 / 5
+    assert fits[2].theta[-1] == pytest.approx(y.mean(), abs=1e-3)
+    for i in range(2):
+        x = cp.Variable(300)
+        penalty = omegas[i] * oracles.penalties(299)[name].expression(x[:-1])
+        best = oracles.minimise(cp.sum_squares(y - X @ x) + penalty, tol=1e-8)
+        assert fits[i].converged and batch.converged[i]
+        np.testing.assert_allclose([fits[i].objective, batch.objective[i]], best, rtol=1e-5)
+
+
+def test_wide_statuses_are_honest():
+    X, y = examples(40, 700)
+    for kind in (rj.Lasso, rj.Ridge):
+        fit = functools.partial(rj.fit_examples, X, y, rj.LOG_EXP)
+        assert fit(regularizer=kind(0.0)).status == rj.Status.UNBOUNDED
+        assert fit(regularizer=kind(0.1), max_steps=2).status == rj.Status.MAX_STEPS
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind", "solve"),
+    [
+        ((100_000, 200), rj.Lasso, functools.partial(rj.fit_examples, pair=rj.LOG_EXP)),
+        ((2000, 10_000), rj.Lasso, functools.partial(rj.fit_examples, pair=rj.LOG_EXP)),
+        ((2000, 10_000), rj.Ridge, functools.partial(rj.fit_examples, pair=rj.LOG_EXP)),
+        ((100_000, 200), rj.Ridge, functools.partial(rj.fit_tilted, KEY)),
+    ],
+    ids=["tall", "wide lasso", "wide ridge", "tilted"],
+)
+def test_a_sweep_over_omega_shares_the_examples(shape, kind, solve):
+    X, y = (jax.ShapeDtypeStruct(s, np.float32) for s in (shape, shape[:1]))
+    sweep = jax.vmap(lambda omega, X, y: solve(X, y, regularizer=kind(omega)), (0, None, None))
+    memory = jax.jit(sweep).lower(np.ones(32), X, y).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 8 * 4 * np.prod(shape)
+
+
 def test_wide_ridge_matches_the_kernel_form(dtype):
     X, y = examples(40, 700, dtype)
     fit = rj.fit_examples(X, y, rj.SQUARE_MEAN_VARIANCE, regularizer=rj.Ridge(50.0))
