@@ -101,14 +101,14 @@ def test_wide_data_needs_no_square_matrix(dtype):
 
 @pytest.mark.parametrize("name", ["lasso", "elastic-net", "slope"])
 def test_working_sets_reach_the_optimum_even_when_they_overflow(name):
-    X, y = examples(120, 300)
-    X[:, -1], y[:20] = 1, 1
+    X = np.random.default_rng(0).standard_normal((120, 300), np.float32)
+    X[:, -1], y = 1, np.sign(X[:, :3].sum(1) + 0.5)
 
     def fit(omega, **options):
         reg = rj.FreeIntercept(regularizer(name, omega, 299)[0])
         return rj.fit_examples(X, y, rj.SQUARE_MEAN_VARIANCE, regularizer=reg, **options)
 
-    omegas = np.array([1.5, 40.0, 1e4])
+    omegas = np.array([0.3, 20.0, 1e4])
     fits, batch = [fit(omega, keep_path=True) for omega in omegas], jax.vmap(fit)(omegas)
     supports = [np.count_nonzero(solution.theta) for solution in fits]
     assert supports[0] > 300 / 5 > supports[1] > supports[2] == 1
