@@ -52,14 +52,19 @@ def select(condition: jax.Array, a: T, b: T) -> T:
     return jax.tree.map(lambda x, y: jax.numpy.where(condition, x, y), a, b)
 
 
-def only_if(condition: jax.Array, compute: Callable[[], T], otherwise: T) -> T:
-    """`compute()` if the condition holds.
+def only_if(condition: jax.Array, compute: Callable[[Any], T], operand: Any, otherwise: T) -> T:
+    """`compute(operand)` if the condition holds.
 
     Under `vmap`, `lax.cond` would always compute, and on a copy of the data for every run. This
     loop of at most one turn shares the data, and is skipped if no run needs it.
     """
-    start = (condition, otherwise)
-    return jax.lax.while_loop(lambda s: s[0], lambda s: (~s[0], compute()), start)[1]
+
+    def turn(state: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
+        # Tying the operand to the loop's state keeps XLA from hoisting the work out of the loop.
+        tied = select(state[0], operand, jax.tree.map(jax.numpy.zeros_like, operand))
+        return ~state[0], compute(tied)
+
+    return jax.lax.while_loop(lambda state: state[0], turn, (condition, otherwise))[1]
 
 
 def unless_batched(alone: Callable[[Any], T], batched: Callable[[Any], T], argument: Any) -> T:

@@ -23,7 +23,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from radojax._linalg import cholesky, dot, eps, solve
-from radojax._pytree import only_if
 
 
 class Program(NamedTuple):
@@ -110,14 +109,14 @@ def _gram_factor(wide: Array, diagonal: Array) -> Array:
         factor = cholesky(matrix, eps(wide) * jnp.diagonal(matrix))
         return factor, (jnp.diagonal(factor) ** 2 / jnp.diagonal(matrix)).min()
 
-    def again() -> Array:
+    def again(factor: Array) -> Array:
         identity = jnp.eye(len(factor), dtype=factor.dtype)
         inverse = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
         rest = dot(inverse * diagonal[None], inverse.T)
         return dot(factor, factor_of(dot(inverse, wide), rest)[0])
 
     factor, least_pivot = factor_of(wide, jnp.diag(diagonal))
-    return only_if(least_pivot < 1e4 * eps(wide), again, factor)
+    return jax.lax.cond(least_pivot < 1e4 * eps(wide), again, lambda factor: factor, factor)
 
 
 class _System:

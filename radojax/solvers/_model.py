@@ -146,7 +146,7 @@ def matrix_free_step(problem: Problem, theta: Array, z: Array, scale: Array, tol
             times_hessian, error, tol=0.05, maxiter=30, M=lambda v: v / curvature
         )[0]
 
-    def weighed_on_few() -> Array:
+    def weighed_on_few(in_use: Array) -> Array:
         columns = jnp.argsort(~in_use)[: problem.working_size]
         return weighed(error, loss.narrowed(columns), columns)
 
@@ -154,6 +154,6 @@ def matrix_free_step(problem: Problem, theta: Array, z: Array, scale: Array, tol
     few = error.any() & (in_use.sum() <= problem.working_size)
     step = weighed(error * ~few, loss, slice(None))
     if problem.working_size:
-        step = only_if(few, weighed_on_few, step)
+        step = only_if(few, weighed_on_few, in_use, step)
     gain = jnp.maximum(rough, dot(error, step))
     return Step(jnp.where(error.any(), theta - step, target), slope, _residual(gain, scale))

@@ -111,13 +111,13 @@ def recedes(loss: Loss, penalty: Penalty, theta: Array, step: Array) -> Array:
         direction = jnp.where(weights > 1e-2 * weights.max(), direction, 0)
         growth = penalty.growth(direction)
 
-        def test() -> Array:
+        def test(direction: Array) -> Array:
             z = loss.margins(direction)
             moves = loss.layout.largest(jnp.abs(z).max()) > 0.1 * loss.mu
             slack = jnp.where(is_step & moves, eps(z) ** 0.5, 8 * eps(z))
             return loss.falls_along(direction, z, growth, slack)
 
-        return found | only_if(growth == 0, test, jnp.array(False)), None
+        return found | only_if(growth == 0, test, direction, jnp.array(False)), None
 
     candidates = (jnp.stack([step, theta]), jnp.array([True, False]))
     return jax.lax.scan(falls, jnp.array(False), candidates)[0]
