@@ -1,7 +1,6 @@
 """The entry points that minimise an objective, and the choice of solver."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import chex
@@ -14,11 +13,11 @@ from jax import Array
 from radojax import _checks, _examples
 from radojax._checks import Data
 from radojax._examples import Examples
-from radojax._pytree import unless_batched
 from radojax._sharding import Layout
 from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE, LossPair, check_pair
 from radojax.rados._types import Rados, check_rados
 from radojax.regularizers._base import Regularizer, bind
+from radojax.solvers._batching import unless_batched
 from radojax.solvers._first_order import SMALL_MATRIX, descend
 from radojax.solvers._fista import fista
 from radojax.solvers._losses import ExampleLoss, Loss, RadoLoss
@@ -94,7 +93,7 @@ def fit_examples(
     inputs = read_inputs(examples.X, regularizer, init, tol)
     plan = _plan(examples.X, pair, inputs, solver, max_steps, keep_path)
     mu = _checks.cast(_checks.positive("mu", mu), examples.X.dtype)
-    solution = _fit_examples(examples, mu, inputs, plan)
+    solution = _solve(examples, mu, inputs, plan)
     examples.explain(solution.objective, X)
     return solution
 
@@ -128,7 +127,7 @@ def fit_rados(
     inputs = read_inputs(offsets, regularizer, init, tol)
     plan = _plan(offsets, pair, inputs, solver, max_steps, keep_path)
     mu = _checks.cast(_checks.positive("mu", mu), offsets.dtype)
-    solution = _fit_rados(rados, mu, inputs, plan)
+    solution = _solve(rados, mu, inputs, plan)
     rados.explain(solution.objective)
     return solution
 
@@ -186,44 +185,38 @@ def _plan(
     return _Plan(pair, solver, _checks.count("max_steps", max_steps), bool(keep_path), is_auto)
 
 
-def _working_size(X: Array, plan: _Plan, regularizer: Regularizer | None) -> int:
+def _working_size(data: Examples | Rados, plan: _Plan, regularizer: Regularizer | None) -> int:
     """How many columns a head start should take, or 0 for none. It needs a loss bounded below."""
-    m, d = X.shape
+    if isinstance(data, Rados) or plan.pair not in (LOG_EXP, SQUARE_MEAN_VARIANCE):
+        return 0
+    m, d = data.X.shape
     size = min(d // 5, 8 * m)
-    suits = plan.is_auto and plan.solver == "fista" and plan.pair in (LOG_EXP, SQUARE_MEAN_VARIANCE)
+    suits = plan.is_auto and plan.solver == "fista"
     return size if suits and regularizer and regularizer.on_subset(size) else 0
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _fit_examples(examples: Examples, mu: Array, inputs: Inputs, plan: _Plan) -> Solution:
-    def read(examples: Examples, mu: Array) -> Loss:
-        masked = examples.mask is not None
-        return ExampleLoss(examples.rows(), examples.signs(), plan.pair, mu, masked, Layout())
-
-    size = _working_size(examples.X, plan, inputs.regularizer)
-    return _solve(read, (examples, mu, inputs), plan, size)
-
-
-@functools.partial(jax.jit, static_argnums=3)
-def _fit_rados(rados: Rados, mu: Array, inputs: Inputs, plan: _Plan) -> Solution:
-    return _solve(lambda rados, mu: RadoLoss(rados, plan.pair, mu), (rados, mu, inputs), plan, 0)
-
-
-def _solve(read: Callable[..., Loss], arguments: tuple, plan: _Plan, working_size: int) -> Solution:
-    def run(plan: _Plan, working_size: int, arguments: tuple) -> Solution:
-        data, mu, inputs = arguments
-        return _minimise(read(data, mu), inputs, plan, working_size)
-
-    alone = functools.partial(run, plan, working_size)
-    if not (working_size or (plan.is_auto and plan.solver == "lbfgs")):
-        return alone(arguments)
+def _solve(data: Examples | Rados, mu: Array, inputs: Inputs, plan: _Plan) -> Solution:
+    size = _working_size(data, plan, inputs.regularizer)
+    if not (size or (plan.is_auto and plan.solver == "lbfgs")):
+        return _minimise(data, mu, inputs, plan, 0)
     # Under vmap, working sets and optax's line search would copy the data for every run. Plain
     # FISTA shares it, and its products become one matrix product.
-    batched = functools.partial(run, plan._replace(solver="fista"), 0)
-    return unless_batched(alone, batched, arguments)
+    alone = functools.partial(_minimise, plan=plan, working_size=size)
+    batched = functools.partial(_minimise, plan=plan._replace(solver="fista"), working_size=0)
+    return unless_batched(alone, batched, data, mu, inputs)
 
 
-def _minimise(loss: Loss, inputs: Inputs, plan: _Plan, working_size: int) -> Solution:
+def _minimise(
+    data: Examples | Rados, mu: Array, inputs: Inputs, plan: _Plan, working_size: int
+) -> Solution:
+    loss: Loss
+    if isinstance(data, Rados):
+        loss = RadoLoss(data, plan.pair, mu)
+    else:
+        loss = ExampleLoss(
+            data.rows(), data.signs(), plan.pair, mu, data.mask is not None, Layout()
+        )
     problem, theta = Problem(loss, inputs.regularizer, working_size), inputs.init
     log = Log.empty(theta, plan.max_steps, plan.keep_path)
     if plan.pair == HINGE_MAX:

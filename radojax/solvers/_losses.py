@@ -108,7 +108,7 @@ class ExampleLoss(Loss):
 
     def hessian(self, z: Array, blocks: Array | int) -> Array:
         curvatures = self._curvatures(z)
-        m, d = self.rows.shape
+        d = self.rows.shape[1]
         if self.num_blocks == 1:
             return dot(self.rows.T * curvatures[None], self.rows)
         # Golden-ratio order spreads any first few blocks evenly, in case the rows are sorted.
@@ -116,11 +116,8 @@ class ExampleLoss(Loss):
         starts = jnp.asarray(order * _BLOCK, jnp.int32)
 
         def add(index: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-            start = jnp.minimum(starts[index], m - _BLOCK)
-            rows, weights = (
-                jax.lax.dynamic_slice_in_dim(v, start, _BLOCK) for v in (self.rows, curvatures)
-            )
-            weights = jnp.where(start + jnp.arange(_BLOCK) >= starts[index], weights, 0)
+            rows, start, new = self._block(starts[index], _BLOCK)
+            weights = jnp.where(new, jax.lax.dynamic_slice_in_dim(curvatures, start, _BLOCK), 0)
             return totals[0] + dot(rows.T * weights[None], rows), totals[1] + weights.sum()
 
         zeros = (jnp.zeros((d, d), z.dtype), jnp.zeros((), z.dtype))
@@ -146,19 +143,20 @@ class ExampleLoss(Loss):
         return self._over_blocks(fill, jnp.zeros_like(self.signs))
 
     def _over_blocks(self, update: Callable[..., Array], total: Array) -> Array:
-        """Folds over blocks of rows, so that no array as large as X is made, even under `vmap`.
-
-        The last block overlaps the one before it; `new` marks the rows not yet seen.
-        """
+        """Folds over blocks of rows, so that no array as large as X is made, even under `vmap`."""
         m, d = self.rows.shape
         size = min(m, max(2**18 // d, 16))
 
         def visit(index: Array, total: Array) -> Array:
-            start = jnp.minimum(index * size, m - size)
-            rows = jax.lax.dynamic_slice_in_dim(self.rows, start, size)
-            return update(total, rows, start, start + jnp.arange(size) >= index * size)
+            return update(total, *self._block(index * size, size))
 
         return jax.lax.fori_loop(0, -(-m // size), visit, total)
+
+    def _block(self, first: Array, size: int) -> tuple[Array, Array, Array]:
+        """A block of rows, its start, and which rows are new: the last overlaps the one before."""
+        start = jnp.minimum(first, len(self.rows) - size)
+        rows = jax.lax.dynamic_slice_in_dim(self.rows, start, size)
+        return rows, start, start + jnp.arange(size) >= first
 
     def falls_along(
         self, direction: Array, z: Array, growth: Array, slack: Array | None = None

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from radojax._linalg import cholesky, dot, eps, ratio, solve
-from radojax._pytree import only_if
 from radojax.objectives import penalty as value_of
+from radojax.solvers._batching import only_if
 from radojax.solvers._losses import Loss
 from radojax.solvers._problem import Penalty, Problem, positive_curvature
 

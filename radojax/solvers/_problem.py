@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from radojax._linalg import dot, eps
-from radojax._pytree import only_if
 from radojax.objectives import penalty
 from radojax.pairs import LOG_EXP
 from radojax.regularizers import Regularizer
+from radojax.solvers._batching import only_if
 from radojax.solvers._losses import Loss, RadoLoss
 
 
