@@ -1,0 +1,130 @@
+"""Programs written against a release keep working.
+
+The fixture lists each public name of version 0.1.0, with its parameters and their defaults.
+"""
+
+import functools
+import hashlib
+import importlib
+import inspect
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import radojax as rj
+from tests.helpers import KEY, ROOT, examples
+
+RELEASED = json.loads((ROOT / "tests/fixtures/interface-0.1.0.json").read_text(encoding="utf-8"))
+
+
+def written(parameter):
+    default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+    return parameter.name + default
+
+
+@pytest.mark.parametrize("module", sorted({name.split(":")[0] for name in RELEASED}))
+def test_every_released_name_and_signature_binds(module):
+    for name, released in RELEASED.items():
+        home, path = name.split(":")
+        if home != module:
+            continue
+        value = functools.reduce(getattr, path.split("."), importlib.import_module(home))
+        if released is None:
+            continue
+        positional, _, keywords = (
+            [item for item in part.split("; ") if item] for part in released.partition("*")
+        )
+        signature = inspect.signature(value)
+        now = list(signature.parameters.values())
+        assert [written(parameter) for parameter in now[: len(positional)]] == positional, name
+        assert set(keywords) <= set(map(written, now)), name
+        signature.bind(*positional, **{keyword.split("=")[0]: None for keyword in keywords})
+        signature.bind(**{item.split("=")[0]: None for item in positional + keywords})
+
+
+@pytest.mark.parametrize(
+    ("method", "n", "digest"),
+    [
+        ("iid", 5, "3fcd210725b638c9"),
+        ("iid", 600, "8f1525585fb7ebbe"),
+        ("hadamard", 5, "d1cbcee43d6fef6e"),
+        ("hadamard", 600, "c3d8753bfc602fa1"),
+    ],
+)
+def test_a_seed_gives_the_released_subsets(method, n, digest):
+    with jax.threefry_partitionable(True):
+        rados = rj.sample_rados(jax.random.key(7), np.eye(70), np.ones(70), n, method=method)
+    members = np.asarray(rados.values).astype(np.uint8)
+    assert hashlib.sha256(members.tobytes()).hexdigest()[:16] == digest
+
+
+class OwnNet(rj.Regularizer):
+    """‖θ‖₁ + share·‖θ‖², written with every hook of version 0.1.0."""
+
+    share: float = 0.5
+
+    def bind(self, num_features, dtype):
+        return super().bind(num_features, dtype)
+
+    def penalty(self, theta):
+        return jnp.abs(theta).sum() + self.share * (theta**2).sum()
+
+    def penalty_prox(self, theta, weight):
+        return (theta - jnp.clip(theta, -weight, weight)) / (1 + 2 * weight * self.share)
+
+    def coordinate_costs(self, theta, steps):
+        return jnp.abs(theta + steps) - jnp.abs(theta) + self.share * steps * (2 * theta + steps)
+
+    def growth(self, direction):
+        return jnp.where(direction.any(), jnp.inf, 0)
+
+    def split(self, theta):
+        return jnp.full_like(theta, 2 * self.omega * self.share), OwnLasso(self.omega)
+
+    def on_subset(self, size):
+        return self
+
+
+class OwnLasso(rj.Regularizer):
+    is_norm = True
+
+    def penalty(self, theta):
+        return jnp.abs(theta).sum()
+
+    def penalty_prox(self, theta, weight):
+        return theta - jnp.clip(theta, -weight, weight)
+
+    def metric(self, curvature):
+        return curvature
+
+    def scaled_prox(self, theta, metric):
+        return self.penalty_prox(theta, self.omega / metric)
+
+
+@pytest.mark.parametrize("shape", [(60, 5), (30, 300)], ids=["tall", "wide"])
+def test_a_regularizer_with_every_hook_and_a_pair_of_ones_own(shape):
+    X, y = examples(*shape)
+    X[:, -1] = 1
+    pair = rj.LossPair("own", lambda z, mu: jax.nn.softplus(-z / mu).sum(), max, max, smooth=True)
+    model = LogisticRegression(C=1 / 4, l1_ratio=0.5, solver="saga", tol=1e-10, max_iter=10**5)
+    model.fit(X[:, :-1].astype(float), y)
+    for loss in (pair, rj.LOG_EXP):
+        fit = rj.fit_examples(X, y, loss, regularizer=rj.FreeIntercept(OwnNet(2.0)))
+        assert fit.converged
+        np.testing.assert_allclose(fit.theta, np.append(model.coef_, model.intercept_), atol=2e-3)
+    own, net = (
+        rj.boost(X, regularizer=r, num_rounds=9) for r in (OwnNet(2.0, 1), rj.ElasticNet(4))
+    )
+    assert own.features.tolist() == net.features.tolist()
+
+
+def test_results_are_rebuilt_from_their_fields():
+    X, y = examples(20, 3)
+    tilted = rj.sample_tilted_rados(KEY, np.ones(3), X, y)
+    for result in (tilted, rj.sample_rados(KEY, X, y, 4), rj.fit_examples(X, y, rj.LOG_EXP)):
+        rebuilt = type(result)(**vars(result))
+        jax.tree.map(np.testing.assert_array_equal, rebuilt, result)
