@@ -1,21 +1,19 @@
 """Ω-R.AdaBoost: boosting a linear classifier on rados, steered by a regularizer."""
 
 import dataclasses
-import functools
 import math
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax import _checks
-from radojax._checks import Data
-from radojax._linalg import dot, ratio
-from radojax._pytree import pytree
-from radojax.rados._types import Rados, TiltedRados, check_rados
-from radojax.regularizers._base import Regularizer, bind
+from radojax._ground import Data, Scalar, checks, compiled, dot, pytree, ratio
+from radojax.rados import Rados, TiltedRados, check_rados
+from radojax.regularizers import Regularizer, bind
+
+MAX_ROUNDS = 10**7
+"""Each round is recorded, and this many already take minutes on the smallest problem."""
 
 
 @pytree
@@ -41,10 +39,14 @@ class BoostResult:
 
     def path(self) -> Array:
         """(..., T, d): θ after each round."""
+        shape = (*self.steps.shape, self.theta.shape[-1])
+        checks.require_room(
+            "The path", shape, self.theta.dtype, "Use its features and steps instead."
+        )
         return _path(self.features, self.steps, self.theta.shape[-1])
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@compiled(2)
 def _path(features: Array, steps: Array, d: int) -> Array:
     def add(theta: Array, move: tuple[Array, Array]) -> tuple[Array, Array]:
         theta += jax.nn.one_hot(move[0], d, dtype=steps.dtype) * move[1][..., None]
@@ -61,7 +63,7 @@ def boost(
     *,
     regularizer: Regularizer | None = None,
     num_rounds: int = 1000,
-    max_edge: chex.Numeric = 0.98,
+    max_edge: Scalar = 0.98,
     rank_capped: bool = False,
 ) -> BoostResult:
     """Runs Ω-R.AdaBoost, reconstructed from the proofs of Theorems 9 to 11 in Nock (2016).
@@ -72,10 +74,14 @@ def boost(
     tie. The regularizer acts through that choice alone: θ does not converge to the regularized
     optimum.
 
+    Do not append a constant column for an intercept. If the classes are unbalanced, it has one sign
+    in every rado, wins every round, and leaves the other weights at 0. `RadoBoostClassifier` fits
+    its intercept afterwards.
+
     Args:
         rados: `Rados`, or any (n, d) array. Given `edges(X, y)`, this is AdaBoost on examples.
         regularizer: ω·Ω, or None.
-        num_rounds: T; static under `jit`.
+        num_rounds: T, at most ten million; static under `jit`.
         max_edge: the cap γ, in (0, 1).
         rank_capped: rank features by their capped edges, as the paper's experiments do.
 
@@ -89,13 +95,13 @@ def boost(
         center,
         offsets,
         bind(regularizer, offsets.shape[1], offsets.dtype),
-        _checks.cast(_checks.fraction("max_edge", max_edge), offsets.dtype),
-        _checks.count("num_rounds", num_rounds),
+        checks.cast(checks.fraction("max_edge", max_edge), offsets.dtype),
+        checks.count("num_rounds", num_rounds, most=MAX_ROUNDS),
         bool(rank_capped),
     )
-    if not _checks.is_clean(result.theta):
-        _checks.require_finite("rados.center", center)
-        _checks.require_finite("rados", offsets, source=rados)
+    if not checks.is_clean(result.theta):
+        checks.require_finite("rados.center", center)
+        checks.require_finite("rados", offsets, source=rados)
     return result
 
 
@@ -103,11 +109,11 @@ def center_and_offsets(rados: Any) -> tuple[Array, Array]:
     """The two parts of `Rados`; a plain matrix is all offsets."""
     if isinstance(rados, Rados | TiltedRados):
         return check_rados(rados).center, rados.offsets
-    values = _checks.matrix("rados", rados)
+    values = checks.matrix("rados", rados)
     return jnp.zeros(values.shape[1], values.dtype), values
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
+@compiled(4, 5, work=lambda center, offsets, _, __, rounds, ___: offsets.size * rounds // 256)
 def _boost(
     center: Array,
     offsets: Array,

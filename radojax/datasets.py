@@ -1,16 +1,18 @@
 """Generated data. Each returns X (m, d), labels y (m,) of ±1, and the target separator (d,)."""
 
-import functools
 import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax import _checks
-from radojax._linalg import dot
+from radojax._ground import checks, compiled, dot
 
 __all__ = ["correlated_logistic", "majority", "two_sided_disjunction"]
+
+
+def _entries(key: Array, m: int, d: int, *_: object) -> int:
+    return m * d
 
 
 def two_sided_disjunction(
@@ -33,12 +35,12 @@ def two_sided_disjunction(
         >>> print(rj.margins.margin(w, X, y, 1) >= 1 / 4)
         True
     """
-    m, k = _checks.count("m", m), _checks.count("k", k, least=0)
-    d, density = _checks.count("d", d, least=k + 2), _checks.fraction("density", density)
-    return _disjunction(_checks.key(key), m, d, k, density)
+    m, k = checks.count("m", m), checks.count("k", k, least=0)
+    d, density = checks.count("d", d, least=k + 2), checks.fraction("density", density)
+    return _disjunction(checks.key(key), m, d, k, density)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+@compiled(1, 2, 3, work=_entries)
 def _disjunction(key: Array, m: int, d: int, k: int, density: Array) -> tuple[Array, Array, Array]:
     w, y, order, noise_key = _ranked_votes(key, m, d, d - k)
     own = y[:, None] * w[None] > 0
@@ -66,16 +68,16 @@ def majority(
         >>> print(rj.margins.margin(w, X, y, 1))
         0.5
     """
-    m, d = _checks.count("m", m), _checks.count("d", d, least=2)
-    alpha = _checks.scalar("alpha", alpha, "in (0.5, 1]", lambda a: (a > 0.5) & (a <= 1))
-    active = max(d // 4, 1) if num_active is None else _checks.count("num_active", num_active)
+    m, d = checks.count("m", m), checks.count("d", d, least=2)
+    alpha = checks.scalar("alpha", alpha, "in (0.5, 1]", lambda a: (a > 0.5) & (a <= 1))
+    active = max(d // 4, 1) if num_active is None else checks.count("num_active", num_active)
     if active > d // 2:
         raise ValueError(f"num_active must be at most d // 2 = {d // 2}, got {active}.")
     agreeing = max(math.ceil(alpha * active - 1e-9), active // 2 + 1)
-    return _majority(_checks.key(key), m, d, agreeing, active - agreeing)
+    return _majority(checks.key(key), m, d, agreeing, active - agreeing)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@compiled(1, 2, work=_entries)
 def _majority(key: Array, m: int, d: int, yes: Array, no: Array) -> tuple[Array, Array, Array]:
     w, y, order, _ = _ranked_votes(key, m, d, d)
     return (order < jnp.where(y[:, None] * w[None] > 0, yes, no)).astype(w.dtype), y, w
@@ -113,15 +115,15 @@ def correlated_logistic(
         >>> print(X.shape, jnp.count_nonzero(w))
         (50, 30) 20
     """
-    m, d = _checks.count("m", m), _checks.count("d", d)
-    rho = _checks.scalar("correlation", correlation, "in [0, 1)", lambda r: (r >= 0) & (r < 1))
-    k = min(d, 20) if num_informative is None else _checks.count("num_informative", num_informative)
+    m, d = checks.count("m", m), checks.count("d", d)
+    rho = checks.scalar("correlation", correlation, "in [0, 1)", lambda r: (r >= 0) & (r < 1))
+    k = min(d, 20) if num_informative is None else checks.count("num_informative", num_informative)
     if k > d:
         raise ValueError(f"num_informative must be at most d = {d}, got {k}.")
-    return _correlated_logistic(_checks.key(key), m, d, rho, k)
+    return _correlated_logistic(checks.key(key), m, d, rho, k)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@compiled(1, 2, work=_entries)
 def _correlated_logistic(
     key: Array, m: int, d: int, rho: Array, informative: Array
 ) -> tuple[Array, Array, Array]:

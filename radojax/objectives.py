@@ -1,18 +1,16 @@
 """Regularized objectives on examples and on rados, both on the examples' scale."""
 
-import chex
-import jax
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from radojax import _checks, _examples
-from radojax._checks import Data
-from radojax._examples import Examples
-from radojax._linalg import dot, norm, ratio
-from radojax._pytree import replace
-from radojax.pairs import LINEAR_MEAN, LOG_EXP, SQUARE_MEAN_VARIANCE, LossPair, check_pair
-from radojax.rados._types import Rados, check_rados
-from radojax.regularizers._base import Regularizer, bind
+from radojax._data import Examples, read_examples
+from radojax._ground import Data, Scalar, checks, compiled, dot, norm, ratio, replace
+from radojax.pairs import LossPair, check_pair
+from radojax.rados import Moments, Rados, check_moments, check_rados
+from radojax.regularizers import Regularizer, bind
 
 
 def example_objective(
@@ -22,38 +20,43 @@ def example_objective(
     pair: LossPair,
     *,
     regularizer: Regularizer | None = None,
-    mu: chex.Numeric = 1.0,
+    mu: Scalar = 1.0,
+    margin: Scalar = 0.0,
     mask: Data | None = None,
+    sample_weight: Data | None = None,
 ) -> Array:
     """ℓ_e(θ) + ω·Ω(θ), where ℓ_e is a sum over the examples.
 
     Args:
         theta: (d,) weights.
-        X: (m, d) features.
+        X: (m, d) features, dense or sparse.
         y: (m,) labels: ±1, 0/1 or booleans.
         pair: the pair whose example loss to use.
         regularizer: ω·Ω, or None.
         mu: the scale μ > 0 that divides the margins.
+        margin: κ, which is taken off every margin; 1 turns the hinge pair into the usual hinge.
         mask: (m,) booleans; rows where it is False are left out.
+        sample_weight: (m,); a weight of k is k copies of the row.
 
     Example:
         >>> print(rj.example_objective([1.0], [[3.0], [1.0]], [1, -1], rj.SQUARE_MEAN_VARIANCE))
         8.0
     """
-    examples = _examples.read(X, y, mask)
-    arguments = _arguments(theta, examples.X, pair, regularizer, mu)
-    value = _example_objective(examples, *arguments)
+    examples = read_examples(X, y, mask, sample_weight, sparse=True)
+    arguments = _arguments(theta, examples.design, pair, regularizer, mu)
+    margin = checks.cast(checks.finite("margin", margin), arguments[0].dtype)
+    value = _example_objective(examples, margin, *arguments)
     examples.explain(value, X)
     return value
 
 
 def rado_objective(
     theta: Data,
-    rados: Rados,
+    rados: Rados | Moments,
     pair: LossPair,
     *,
     regularizer: Regularizer | None = None,
-    mu: chex.Numeric = 1.0,
+    mu: Scalar = 1.0,
 ) -> Array:
     """The rado loss on the examples' scale, plus ω·Ω(θ). On `all_rados` it is `example_objective`.
 
@@ -63,7 +66,7 @@ def rado_objective(
 
     Args:
         theta: (d,) weights.
-        rados: uniform rados.
+        rados: uniform rados; or, for mean-variance and mean, the uniform `Moments` of all of them.
         pair: the pair whose rado loss to use.
         regularizer: ω·Ω, or None.
         mu: the scale μ > 0 that divides the margins.
@@ -73,14 +76,14 @@ def rado_objective(
         >>> print(rj.rado_objective([1.0], rados, rj.SQUARE_MEAN_VARIANCE))
         8.0
     """
-    arguments = _arguments(theta, check_rados(rados).offsets, pair, regularizer, mu)
-    value = _rado_objective(rados, *arguments)
+    arguments = _arguments(theta, check_aggregates(rados, pair), pair, regularizer, mu)
+    value = _rado_objective(replace(rados, feature_names=None), *arguments)
     rados.explain(value)
     return value
 
 
 def regularize_rados(
-    theta: Data, rados: Rados, pair: LossPair, regularizer: Regularizer, *, mu: chex.Numeric = 1.0
+    theta: Data, rados: Rados, pair: LossPair, regularizer: Regularizer, *, mu: Scalar = 1.0
 ) -> Rados:
     """Moves every rado by −a_e·ω·Ω(θ)/‖θ‖²·θ, as in Theorem 7 of Nock (2016).
 
@@ -103,13 +106,30 @@ def regularize_rados(
     return _move(rados, *arguments)
 
 
+def check_aggregates(rados: Rados | Moments, pair: LossPair) -> Array:
+    """Refuses what does not give the pair's rado loss. Returns a matrix with the features' width."""
+    if not isinstance(rados, Moments):
+        return check_rados(rados).offsets
+    if check_moments(rados, name="rados").theta is not None:
+        raise ValueError(
+            "rados must be uniform Moments, got tilted ones, which describe the logistic loss at "
+            "one θ only. Call rado_moments without theta."
+        )
+    if check_pair(pair).facts.from_moments is None:
+        raise ValueError(
+            f"pair {pair.name!r} needs more than two moments of the rados; only the mean-variance "
+            "and mean losses depend on those alone. Use fit_holders, which asks for tilted moments."
+        )
+    return rados.covariance
+
+
 def _arguments(
-    theta: Data, data: Array, pair: LossPair, regularizer: Regularizer | None, mu: chex.Numeric
+    theta: Data, data: Any, pair: LossPair, regularizer: Regularizer | None, mu: Scalar
 ) -> tuple[Array, LossPair, Regularizer | None, Array]:
-    weights = _checks.vector("theta", theta, size=data.shape[1])
+    weights = checks.vector("theta", theta, size=data.shape[1])
     # A list has no dtype of its own, so it must not widen float32 data.
-    dtype = jnp.result_type(weights, data) if hasattr(theta, "dtype") else data.dtype
-    mu = _checks.cast(_checks.positive("mu", mu), dtype)
+    dtype = np.promote_types(weights.dtype, data.dtype) if hasattr(theta, "dtype") else data.dtype
+    mu = checks.cast(checks.positive("mu", mu), dtype)
     return weights.astype(dtype), check_pair(pair), bind(regularizer, len(weights), dtype), mu
 
 
@@ -121,39 +141,55 @@ def penalty(regularizer: Regularizer | None, theta: Array) -> Array:
 
 
 def masked_loss(pair: LossPair, z: Array, mu: Array, mask: Array | None) -> Array:
-    """The example loss of the margins that the mask keeps."""
+    """The example loss of the margins, each counted `mask` times: booleans, or any weights."""
     if mask is None:
         return pair.example_loss(z, mu)
-    terms = jax.vmap(pair.example_loss, (0, None))(z[:, None], mu)
-    return jnp.where(mask, terms, 0).sum()
+    z = jnp.where((mask == 0) & ~jnp.isfinite(z), 0, z)
+    return (mask.astype(z.dtype) * pair.example_terms(z, mu)).sum()
 
 
 def split_loss(pair: LossPair, common: Array, spread: Array, m: Array, mu: Array) -> Array:
     """The rado loss of the margins `common + spread`, on the scale of m examples."""
-    if pair in (LOG_EXP, SQUARE_MEAN_VARIANCE, LINEAR_MEAN):
-        # These commute with a shift, so the large common part never rounds the spread.
+    if pair.facts.commutes_with_shift:  # Then the large common part never rounds the spread.
         return pair.to_example_scale(pair.rado_loss(spread, mu) - common / mu, m)
     return pair.to_example_scale(pair.rado_loss(common + spread, mu), m)
 
 
-@jax.jit
+def moment_loss(pair: LossPair, mean: Array, variance: Array, total_weight: Array) -> Array:
+    """The rado loss on the examples' scale, from the mean and the variance of s/μ."""
+    assert pair.facts.from_moments is not None
+    return pair.to_example_scale(pair.facts.from_moments(mean, variance), total_weight)
+
+
+@compiled()
 def _example_objective(
-    examples: Examples, theta: Array, pair: LossPair, regularizer: Regularizer | None, mu: Array
+    examples: Examples,
+    margin: Array,
+    theta: Array,
+    pair: LossPair,
+    regularizer: Regularizer | None,
+    mu: Array,
 ) -> Array:
-    signs = examples.signs()
-    loss = masked_loss(pair, signs * dot(examples.rows(), theta), mu, examples.mask)
-    return jnp.where(jnp.isnan(signs).any(), jnp.nan, loss) + penalty(regularizer, theta)
+    z = examples.signs() * examples.rows().times(theta) - margin
+    unweighted = examples.mask is None and examples.sample_weight is None
+    loss = masked_loss(pair, z, mu, None if unweighted else examples.weights())
+    return jnp.where(jnp.isfinite(z).all(), loss, jnp.nan) + penalty(regularizer, theta)
 
 
-@jax.jit
+@compiled()
 def _rado_objective(
-    rados: Rados, theta: Array, pair: LossPair, regularizer: Regularizer | None, mu: Array
+    rados: Rados | Moments, theta: Array, pair: LossPair, regularizer: Regularizer | None, mu: Array
 ) -> Array:
-    common, spread = dot(rados.center, theta), dot(rados.offsets, theta)
-    return split_loss(pair, common, spread, rados.num_examples, mu) + penalty(regularizer, theta)
+    common = dot(rados.center, theta)
+    if isinstance(rados, Moments):
+        variance = dot(theta / mu, dot(rados.covariance, theta / mu))
+        loss = moment_loss(pair, common / mu, variance, rados.total_weight) + 0 * variance
+    else:
+        loss = split_loss(pair, common, dot(rados.offsets, theta), rados.num_examples, mu)
+    return loss + penalty(regularizer, theta)
 
 
-@jax.jit
+@compiled()
 def _move(
     rados: Rados, theta: Array, pair: LossPair, regularizer: Regularizer | None, mu: Array
 ) -> Rados:

@@ -3,18 +3,55 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax import _checks
-from radojax._checks import Data
-from radojax._pytree import assign
+from radojax._ground import Data, Scalar, assign, checks
 
 Loss = Callable[[Array, Array], Array]
+
+
+class RadoRay(NamedTuple):
+    """The rados' margins along a direction, in units of μ, and how far rounding may move them."""
+
+    mean: Array
+    deviations: Array
+    mean_rounding: Array
+    deviation_rounding: Array
+
+
+class Facts(NamedTuple):
+    """What is particular to a pair, so that no other code asks which pair it has.
+
+    The defaults claim nothing. They are right for any pair, and are what a user's own pair gets.
+
+    Attributes:
+        commutes_with_shift: whether adding c to every rado margin takes c/μ off the rado loss.
+        quadratic: whether both losses are polynomials of degree 2 at most.
+        non_negative: whether the example loss is at least 0.
+        tails: the slopes of one example's loss in z/μ, far to the left and far to the right.
+        never_flat: whether that loss falls everywhere, even where its slope tends to 0.
+        falls_on_rados: whether the rado loss, plus a regularizer of a given slope, falls for ever
+            along a ray.
+        from_moments: the rado loss from the mean and the variance of s/μ, if those settle it.
+        softened: for a loss with one kink at 0, a smooth pair that tends to it as μ falls.
+        join_blocks: the rado loss of equal blocks of rados, from each block's loss and mean s/μ.
+        misleads_when_sampled: whether a sample of rados can give a very different loss from all.
+    """
+
+    commutes_with_shift: bool = False
+    quadratic: bool = False
+    non_negative: bool = False
+    tails: tuple[float, float] | None = None
+    never_flat: bool = False
+    falls_on_rados: Callable[[RadoRay, Array], Array] | None = None
+    from_moments: Loss | None = None
+    softened: "LossPair | None" = None
+    join_blocks: Loss | None = None
+    misleads_when_sampled: bool = False
 
 
 @jax.tree_util.register_static
@@ -51,6 +88,7 @@ class LossPair:
     _example_loss: Loss
     _rado_loss: Loss
     _to_example_scale: Loss
+    facts: Facts = dataclasses.field(default=Facts())
 
     def __init__(
         self,
@@ -70,29 +108,33 @@ class LossPair:
         for role, function in functions.items():
             if not callable(function):
                 raise TypeError(f"{role} must be a function of two arguments, got {function!r}.")
-        shift = None if shift is None else _checks.positive("shift", shift)
+        shift = None if shift is None else checks.positive("shift", shift)
         assign(self, name=name, shift=shift, smooth=bool(smooth))
         assign(self, **{f"_{role}": function for role, function in functions.items()})
 
     def __repr__(self) -> str:
         return f"LossPair({self.name!r})"
 
-    def example_loss(self, z: Data, mu: chex.Numeric = 1.0) -> Array:
+    def example_loss(self, z: Data, mu: Scalar = 1.0) -> Array:
         """The loss of the margins `z`, of shape (m,)."""
-        return _evaluate(self._example_loss, _checks.vector("z", z), mu)
+        return _evaluate(self._example_loss, checks.vector("z", z), mu)
 
-    def rado_loss(self, s: Data, mu: chex.Numeric = 1.0) -> Array:
+    def rado_loss(self, s: Data, mu: Scalar = 1.0) -> Array:
         """The loss of the rado margins `s`, of shape (n,)."""
-        return _evaluate(self._rado_loss, _checks.vector("s", s), mu)
+        return _evaluate(self._rado_loss, checks.vector("s", s), mu)
 
-    def to_example_scale(self, value: chex.Numeric, m: chex.Numeric) -> Array:
+    def example_terms(self, z: Array, mu: Array) -> Array:
+        """(m,): each example's own loss, for arguments that are already checked."""
+        return jax.vmap(self._example_loss, (0, None))(z[:, None], mu).astype(z.dtype)
+
+    def to_example_scale(self, value: Scalar, m: Scalar) -> Array:
         """The loss of `m` examples, given the loss `value` of all their rados."""
-        loss = _checks.floats("value", value)
+        loss = checks.floats("value", value)
         return self._to_example_scale(loss, jnp.asarray(m, loss.dtype))
 
 
-def _evaluate(loss: Loss, margins: Array, mu: chex.Numeric) -> Array:
-    value = loss(margins, _checks.cast(_checks.positive("mu", mu), margins.dtype))
+def _evaluate(loss: Loss, margins: Array, mu: Scalar) -> Array:
+    value = loss(margins, checks.cast(checks.positive("mu", mu), margins.dtype))
     if jnp.ndim(value) != 0:
         raise ValueError(f"A pair's loss must return a scalar, got shape {jnp.shape(value)}.")
     # An infinite margin has a finite loss, which would hide infinite data under jit.
@@ -127,6 +169,17 @@ def _exp_to_log(value: Array, m: Array) -> Array:
     return m * math.log(2) + value
 
 
+def _exp_falls(ray: RadoRay, growth: Array) -> Array:
+    gains = ray.mean + ray.deviations - growth
+    # A margin of exactly 0, as the empty rado has, needs the allowance; nothing else may.
+    allowed = jnp.where(growth == 0, ray.mean_rounding + ray.deviation_rounding, 0)
+    return (gains >= -allowed).all() & (gains > allowed).any()
+
+
+def _join_exp(losses: Array, means: Array) -> Array:
+    return jax.nn.logsumexp(losses) - math.log(len(losses))
+
+
 def _square(z: Array, mu: Array) -> Array:
     return jnp.square(1 - z / mu).sum()
 
@@ -137,6 +190,20 @@ def _mean_variance(s: Array, mu: Array) -> Array:
 
 def _mean_variance_to_square(value: Array, m: Array) -> Array:
     return m + 4 * value
+
+
+def _mean_variance_falls(ray: RadoRay, growth: Array) -> Array:
+    level = jnp.abs(ray.deviations).max() <= ray.deviation_rounding
+    # A variance that rounding hides could hold back a mean that is barely above its own rounding.
+    return level & (4 * (ray.mean - 100 * ray.mean_rounding) > growth)
+
+
+def _variance_less_mean(mean: Array, variance: Array) -> Array:
+    return variance - mean
+
+
+def _join_mean_variance(losses: Array, means: Array) -> Array:
+    return losses.mean() + jnp.var(means)
 
 
 def _hinge(z: Array, mu: Array) -> Array:
@@ -154,6 +221,10 @@ def _max_to_hinge(value: Array, m: Array) -> Array:
     return value
 
 
+def _join_max(losses: Array, means: Array) -> Array:
+    return losses.max()
+
+
 def _linear(z: Array, mu: Array) -> Array:
     return -z.sum() / mu
 
@@ -166,23 +237,70 @@ def _mean_to_linear(value: Array, m: Array) -> Array:
     return 2 * value
 
 
-LOG_EXP = LossPair("log/exp", _log, _exp, _exp_to_log, shift=1.0, smooth=True)
+def _mean_falls(ray: RadoRay, growth: Array) -> Array:
+    return 2 * (ray.mean - ray.mean_rounding) > growth
+
+
+def _minus_mean(mean: Array, variance: Array) -> Array:
+    return -mean
+
+
+def _join_mean(losses: Array, means: Array) -> Array:
+    return losses.mean()
+
+
+def _with_facts(pair: LossPair, **facts: Any) -> LossPair:
+    return assign(pair, facts=Facts(**facts))
+
+
+LOG_EXP = _with_facts(
+    LossPair("log/exp", _log, _exp, _exp_to_log, shift=1.0, smooth=True),
+    commutes_with_shift=True,
+    non_negative=True,
+    tails=(-1.0, 0.0),
+    never_flat=True,
+    falls_on_rados=_exp_falls,
+    join_blocks=_join_exp,
+    misleads_when_sampled=True,
+)
 """Σ log(1 + e^(−z/μ)) = m·log 2 + log mean e^(−s/μ)."""
 
-SQUARE_MEAN_VARIANCE = LossPair(
-    "square/mean-variance",
-    _square,
-    _mean_variance,
-    _mean_variance_to_square,
-    shift=0.25,
-    smooth=True,
+SQUARE_MEAN_VARIANCE = _with_facts(
+    LossPair(
+        "square/mean-variance",
+        _square,
+        _mean_variance,
+        _mean_variance_to_square,
+        shift=0.25,
+        smooth=True,
+    ),
+    commutes_with_shift=True,
+    quadratic=True,
+    non_negative=True,
+    falls_on_rados=_mean_variance_falls,
+    from_moments=_variance_less_mean,
+    join_blocks=_join_mean_variance,
 )
 """Σ (1 − z/μ)² = m + 4·(var(s/μ) − mean(s/μ))."""
 
-HINGE_MAX = LossPair("hinge/max", _hinge, _max, _max_to_hinge, shift=1.0)
-"""Σ max(0, −z/μ) = max(0, max(−s/μ)). The kink is at 0, so θ = 0 minimises it."""
+HINGE_MAX = _with_facts(
+    LossPair("hinge/max", _hinge, _max, _max_to_hinge, shift=1.0),
+    non_negative=True,
+    softened=LOG_EXP,
+    join_blocks=_join_max,
+    misleads_when_sampled=True,
+)
+"""Σ max(0, −z/μ) = max(0, max(−s/μ)). With no `margin`, the kink is at 0 and θ = 0 minimises it."""
 
-LINEAR_MEAN = LossPair("linear/mean", _linear, _mean, _mean_to_linear, shift=0.5, smooth=True)
+LINEAR_MEAN = _with_facts(
+    LossPair("linear/mean", _linear, _mean, _mean_to_linear, shift=0.5, smooth=True),
+    commutes_with_shift=True,
+    quadratic=True,
+    tails=(-1.0, -1.0),
+    falls_on_rados=_mean_falls,
+    from_moments=_minus_mean,
+    join_blocks=_join_mean,
+)
 """−Σ z/μ = −2·mean(s/μ)."""
 
 PAIRS = (LOG_EXP, SQUARE_MEAN_VARIANCE, HINGE_MAX, LINEAR_MEAN)

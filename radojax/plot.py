@@ -6,10 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from radojax import _checks
-from radojax._checks import Data
+from radojax._ground import Data, checks
 from radojax.boosting import BoostResult
-from radojax.margins._norms import example_margins
+from radojax.margins import example_margins
 from radojax.objectives import example_objective, rado_objective
 from radojax.pairs import LossPair
 from radojax.rados import Rados, all_rados
@@ -92,7 +91,7 @@ def coefficient_paths(
         feature_names: (d,).
         ax: where to draw.
     """
-    path = run.path()[: _num_steps(run)] if isinstance(run, Run) else _checks.matrix("run", run)
+    path = run.path()[: _num_steps(run)] if isinstance(run, Run) else checks.matrix("run", run)
     weights = np.asarray(path)
     k, d = weights.shape
     names = [f"feature {j}" for j in range(d)] if feature_names is None else list(feature_names)
@@ -136,8 +135,8 @@ def loss_curve(
         ax: where to draw.
     """
     rados = all_rados(X, y) if rados is None else rados
-    scales = _checks.vector("scales", np.linspace(-2, 2, 41) if scales is None else scales)
-    thetas = scales[:, None] * _checks.vector("theta", theta)[None]
+    scales = checks.vector("scales", np.linspace(-2, 2, 41) if scales is None else scales)
+    thetas = scales[:, None] * checks.vector("theta", theta)[None]
     on_examples = jax.vmap(lambda t: example_objective(t, X, y, pair, mu=mu))(thetas)
     on_rados = jax.vmap(lambda t: rado_objective(t, rados, pair, mu=mu))(thetas)
     ax = _axes(ax, xlabel="t", ylabel="loss at t·θ", title=pair.name)

@@ -1,29 +1,23 @@
-"""What the classifiers share: classes, scaling, the intercept and linear predictions."""
+"""What the classifiers share: classes, weights, scaling, the intercept and linear predictions."""
 
 import abc
+import contextlib
 import warnings
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
-from jax import Array
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.preprocessing import StandardScaler
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from radojax import _checks
-from radojax._checks import Data
-from radojax.solvers import Solution
-
-
-class Task(NamedTuple):
-    """One class against the rest, on scaled features, with padding that `mask` leaves out."""
-
-    X: Array
-    y: np.ndarray
-    mask: np.ndarray
+from radojax._data import Scaling, is_sparse, read_weights, summarize_columns
+from radojax._ground import Data, checks
+from radojax.estimators._table import Table
+from radojax.solvers import Solution, Status
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
@@ -31,68 +25,103 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     fit_intercept: bool
     standardize: bool
+    class_weight: Any = None
+
+    _takes_sparse: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def _fit_tasks(self, tasks: list[Task]) -> list[Array]:
-        """The weights for each task. May set fitted attributes of its own."""
+    def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
+        """The weights on the scaled rows, for each separator. May set fitted attributes of its own.
 
-    def fit(self, X: Data, y: Data) -> Self:
-        """Fits to X (m, d) and labels y (m,) of any kind. float32 X is fitted in float32."""
-        for name in ("fit_intercept", "standardize"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
-                raise TypeError(f"{name} must be True or False, got {getattr(self, name)!r}.")
-        X, y = self._validate(X, y=y)
-        check_classification_targets(y)
-        classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise ValueError(
-                f"y must hold at least two classes, got one class: {classes.tolist()}."
+        `earlier` holds the attributes from before this fit.
+        """
+
+    def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
+        """Fits to X (m, d) and labels y (m,) of any kind. float32 X is fitted in float32.
+
+        A `sample_weight` of k is k copies of the row. If this raises, an earlier fit stays whole.
+        """
+        with self._refitting() as earlier:
+            X, y = self._validate(X, y=y)
+            check_classification_targets(y)
+            weights = (
+                np.ones(len(y)) if sample_weight is None else read_weights(sample_weight, len(y))
             )
-        m, d = X.shape
-        # Without an intercept to absorb it, the mean has to stay.
-        scaler = StandardScaler(with_mean=self.fit_intercept)
-        self._mean, self._scale = np.zeros(d), np.ones(d)
-        if self.standardize:
-            self._scale = scaler.fit(X).scale_
-            self._mean = scaler.mean_ * self.fit_intercept
-        # Padding to one of a few sizes lets folds of unequal length share a compilation.
-        unit = max(64, 2 ** (m.bit_length() - 3))
-        design = np.zeros((-(-m // unit) * unit, d + self.fit_intercept), X.dtype)
-        design[:m, :d], design[:m, d:] = (X - self._mean) / self._scale, 1
-        mask = np.arange(len(design)) < m
-        labels = np.pad(labels, (0, len(design) - m))
-        positives = [1] if len(classes) == 2 else range(len(classes))
-        with jax.enable_x64(X.dtype == np.float64):
-            rows = jax.device_put(design)
-            thetas = np.array(self._fit_tasks([Task(rows, labels == k, mask) for k in positives]))
-        self.coef_, self.intercept_ = self._in_user_units(thetas)
-        self.classes_ = classes
+            if not weights.all():
+                X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+            self.classes_, labels = np.unique(y, return_inverse=True)
+            weights = weights * self._class_weights(np.bincount(labels, weights))[labels]
+            scaling = self._scaling(summarize_columns(X, weights), is_sparse(X))
+            with jax.enable_x64(X.dtype == np.float64):
+                thetas = self._fit_table(Table(X, labels, weights, scaling), earlier)
+            self.coef_, self.intercept_ = scaling.to_user(thetas)
         return self
 
+    @contextlib.contextmanager
+    def _refitting(self) -> Iterator[dict[str, Any]]:
+        """Clears the earlier fit and yields it. It comes back if the new one raises."""
+        for name in ("fit_intercept", "standardize"):
+            checks.flag(name, getattr(self, name))
+        earlier = dict(vars(self))
+        for name in earlier:
+            if name.endswith("_") and not name.startswith("__"):
+                delattr(self, name)
+        try:
+            yield earlier
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(earlier)
+            raise
+
+    def _class_weights(self, totals: np.ndarray) -> np.ndarray:
+        """A factor for each class, given the total weight of its rows."""
+        if np.count_nonzero(totals) < 2:
+            present = self.classes_[totals > 0].tolist()
+            raise ValueError(f"y must hold at least two classes, got one class: {present}.")
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            return totals.mean() / totals
+        factors = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        if not ((factors > 0) & (factors < np.inf)).all():
+            raise ValueError(
+                f"class_weight must be positive and finite, got {self.class_weight}. To leave a "
+                "class out, drop its rows."
+            )
+        return factors
+
+    def _scaling(self, columns: Any, sparse: bool) -> Scaling:
+        options = {"standardize": bool(self.standardize), "intercept": bool(self.fit_intercept)}
+        return Scaling.fitted(columns, sparse=sparse, **options)
+
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "classes_")
+        return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._takes_sparse
+        return tags
 
     def _validate(self, X: Data, **options: Any) -> Any:
         """scikit-learn's validation, with an error that names the column to blame."""
+        formats = "csr" if self._takes_sparse else False
         try:
-            return validate_data(self, X, dtype=[np.float64, np.float32], **options)
+            return validate_data(
+                self, X, dtype=[np.float64, np.float32], accept_sparse=formats, **options
+            )
         except ValueError as error:
-            if "Input X contains" in str(error) or "could not convert" in str(error):
+            if not is_sparse(X) and (
+                "Input X contains" in str(error) or "could not convert" in str(error)
+            ):
                 try:
-                    _checks.require_finite("X", _checks.numeric("X", X), source=X)
+                    checks.require_finite("X", checks.numeric("X", X), source=X)
                 except ValueError as cause:
                     raise cause from error
             raise
 
-    def _in_user_units(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        coef = thetas[..., : len(self._scale)] / self._scale
-        return coef, thetas[..., len(self._scale) :].sum(-1) - coef @ self._mean
-
-    def _read(self, X: Data) -> np.ndarray:
+    def _read(self, X: Data) -> Any:
         check_is_fitted(self)
         return self._validate(X, reset=False)
 
-    def _scores(self, X: np.ndarray, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    def _scores(self, X: Any, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         scores = X @ coef.T + intercept
         return scores[:, 0] if len(coef) == 1 else scores
 
@@ -107,12 +136,30 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         """(m,): the class with the highest score."""
         return self._labels(self.decision_function(X))
 
-    def _weights_of(self, solutions: list[Solution]) -> list[Array]:
+    def _weights_of(self, runs: list[Solution]) -> np.ndarray:
         """Records the step counts, and warns of any run that did not converge."""
-        self.n_iter_ = np.array([int(solution.num_steps) for solution in solutions])
-        for solution in solutions:
-            if not np.isfinite(solution.theta).all():
-                raise ValueError(solution.message)
-            if not solution.converged:
-                warnings.warn(solution.message, ConvergenceWarning, stacklevel=4)
-        return [solution.theta for solution in solutions]
+        runs = jax.device_get(runs)
+        self.n_iter_ = np.array([int(run.num_steps) for run in runs])
+        for run in runs:
+            if not np.isfinite(run.theta).all():
+                raise ValueError(run.message)
+            if not run.converged:
+                message = self._no_minimiser(run) if run.status == Status.UNBOUNDED else run.message
+                warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return np.array([run.theta for run in runs], np.float64)
+
+    def _no_minimiser(self, run: Solution) -> str:
+        """Names the columns that take the largest part in the ray."""
+        rows = np.abs(np.asarray(run.ray)).reshape(self.n_features_in_ + self.fit_intercept, -1)
+        parts = rows.max(1)[: self.n_features_in_]
+        columns = [int(k) for k in np.argsort(-parts) if parts[k] > 0.05 * parts.max()]
+        names = getattr(self, "feature_names_in_", None)
+        listed = [
+            f"column {k}" + ("" if names is None else f" ({names[k]!r})") for k in columns[:5]
+        ]
+        more = f" and {len(columns) - 5} more" if len(columns) > 5 else ""
+        return (
+            f"UNBOUNDED after {run.num_steps} steps. The objective has no minimiser, so the "
+            f"coefficients mean little: some or all of the examples are separated by "
+            f"{', '.join(listed) or 'the intercept'}{more}. Use a regularizer with omega > 0."
+        )

@@ -1,17 +1,13 @@
 """Generalisation: the growth of ‖X‖_{2,p}, the fat-shattering dimension, and error bounds."""
 
-import functools
 import math
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax import _checks
-from radojax._checks import Data
-from radojax._linalg import norm, ratio
+from radojax._ground import Data, Scalar, checks, compiled, norm, ratio
 from radojax.margins._complexity import khintchine_constant, massart_constant, rademacher_bound
 from radojax.margins._norms import example_margins, unit_rows
 
@@ -28,13 +24,13 @@ def growth_fit(key: Array, X: Data, p: float) -> tuple[Array, Array]:
         >>> print(f"{c:.2f} {alpha:.2f}")
         1.00 1.00
     """
-    rows = _checks.matrix("X", X)
-    _checks.count("the number of rows of X", len(rows), least=2)
-    _checks.require_finite("X", rows, source=X)
-    return _growth_fit(_checks.key(key), rows, _checks.exponent("p", p))
+    rows = checks.matrix("X", X)
+    checks.count("the number of rows of X", len(rows), least=2)
+    checks.require_finite("X", rows, source=X)
+    return _growth_fit(checks.key(key), rows, checks.exponent("p", p))
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@compiled(2)
 def _growth_fit(key: Array, X: Array, p: float) -> tuple[Array, Array]:
     sizes = np.unique(np.geomspace(max(len(X) // 32, 1), len(X), 12).round().astype(int))
     rows = jax.random.permutation(key, ratio(X, norm(X, p).max()))
@@ -48,12 +44,12 @@ def _growth_fit(key: Array, X: Array, p: float) -> tuple[Array, Array]:
 
 
 def fat_shattering_bound(
-    gamma: chex.Numeric,
+    gamma: Scalar,
     p: float,
     num_features: int,
     *,
-    radius: chex.Numeric = 1.0,
-    growth: tuple[chex.Numeric, chex.Numeric] | None = None,
+    radius: Scalar = 1.0,
+    growth: tuple[Scalar, Scalar] | None = None,
 ) -> Array:
     """(c·B_p·W·R/γ)^(1/(1 − α)), a bound on the fat-shattering dimension at margin γ.
 
@@ -69,30 +65,30 @@ def fat_shattering_bound(
         >>> print(rj.margins.fat_shattering_bound(0.25, 2, 10))
         16.0
     """
-    p, d = _checks.exponent("p", p), _checks.count("num_features", num_features)
+    p, d = checks.exponent("p", p), checks.count("num_features", num_features)
     if growth is None:
         growth = (math.sqrt(d), 0.5) if p == 1 else (1.0, max(0.5, 1 / p))
-    c = _checks.positive("c", growth[0])
-    alpha = _checks.scalar("alpha", growth[1], "in [0, 1)", lambda a: (a >= 0) & (a < 1))
+    c = checks.positive("c", growth[0])
+    alpha = checks.scalar("alpha", growth[1], "in [0, 1)", lambda a: (a >= 0) & (a < 1))
     constant = massart_constant(d) if p == math.inf else khintchine_constant(p)
-    base = c * constant * _checks.positive("radius", radius) / _checks.positive("gamma", gamma)
+    base = c * constant * checks.positive("radius", radius) / checks.positive("gamma", gamma)
     return jnp.power(base, 1 / (1 - alpha))
 
 
-def non_realizable_rate(w: Data, X: Data, y: Data, p: float, gamma: chex.Numeric) -> Array:
+def non_realizable_rate(w: Data, X: Data, y: Data, p: float, gamma: Scalar) -> Array:
     """(fat(γ/16) + Σ max(0, γ − margin_i)/γ) / m, with rows and w scaled to unit norm.
 
     This is a rate, not a bound: the result it comes from hides constants and logarithms, so it
     shows how the error scales and cannot be compared with an error. `error_bound` can.
     """
-    gamma = _checks.positive("gamma", gamma)
+    gamma = checks.positive("gamma", gamma)
     margins = example_margins(w, X, y, p)
     fat = fat_shattering_bound(gamma / 16, p, len(w)).astype(margins.dtype)
     return (fat + jnp.maximum(0, 1 - margins / gamma).sum()) / len(margins)
 
 
 def error_bound(
-    w: Data, X: Data, y: Data, p: float, gamma: chex.Numeric, *, delta: chex.Numeric = 0.05
+    w: Data, X: Data, y: Data, p: float, gamma: Scalar, *, delta: Scalar = 0.05
 ) -> Array:
     """A bound on the error of sign(w·x) that holds with probability 1 − δ over the sample.
 
@@ -105,8 +101,8 @@ def error_bound(
         >>> print(f"{rj.margins.error_bound([1.0], X, y, 2, 0.5):.3f}")
         0.081
     """
-    gamma, delta = _checks.positive("gamma", gamma), _checks.fraction("delta", delta)
+    gamma, delta = checks.positive("gamma", gamma), checks.fraction("delta", delta)
     margins = example_margins(w, X, y, p)
-    complexity = rademacher_bound(unit_rows(_checks.matrix("X", X), float(p)), p)
+    complexity = rademacher_bound(unit_rows(checks.matrix("X", X), float(p)), p)
     confidence = 3 * jnp.sqrt(jnp.log(2 / delta) / (2 * len(margins))).astype(margins.dtype)
     return jnp.clip(1 - margins / gamma, 0, 1).mean() + 2 * complexity / gamma + confidence

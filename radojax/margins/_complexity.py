@@ -3,20 +3,15 @@
 For ‖w‖_q ≤ W, multiply any of these by W.
 """
 
-import functools
 import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax import _checks
-from radojax._checks import Data
-from radojax._linalg import norm
+from radojax._ground import Data, checks, compiled, norm
 from radojax.margins._norms import l2p_norm
-from radojax.rados import Rados, sample_rados
-from radojax.rados._types import check_rados
+from radojax.rados import Rados, check_rados, sample_rados
 
 
 def rademacher_complexity(key: Array, X: Data, p: float, *, n: int = 1024) -> tuple[Array, Array]:
@@ -27,8 +22,8 @@ def rademacher_complexity(key: Array, X: Data, p: float, *, n: int = 1024) -> tu
         >>> print(estimate, error)
         0.5 0.0
     """
-    n, p = _checks.count("n", n, least=2), _checks.exponent("p", p)
-    labels = np.ones(len(_checks.check_matrix("X", _checks.numeric("X", X))))
+    n, p = checks.count("n", n, least=2), checks.exponent("p", p)
+    labels = np.ones(len(checks.check_matrix("X", checks.numeric("X", X))))
     return complexity_from_rados(sample_rados(key, X, labels, n), p)
 
 
@@ -38,13 +33,13 @@ def complexity_from_rados(rados: Rados, p: float) -> tuple[Array, Array]:
     The standard error assumes independent rados. Hadamard rados give an unbiased estimate too, but
     that formula does not describe its error.
     """
-    _checks.count("the number of rados", len(check_rados(rados).offsets), least=2)
-    result = _estimate(rados, _checks.exponent("p", p))
+    checks.count("the number of rados", len(check_rados(rados).offsets), least=2)
+    result = _estimate(rados, checks.exponent("p", p))
     rados.explain(result[0])
     return result
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _estimate(rados: Rados, p: float) -> tuple[Array, Array]:
     draws = 2 * norm(rados.offsets, p) / rados.num_examples.astype(rados.offsets.dtype)
     n, mean = len(draws), draws.mean()
@@ -58,7 +53,7 @@ def khintchine_constant(p: float) -> float:
         >>> print(round(rj.margins.khintchine_constant(4) ** 4, 10))
         3.0
     """
-    p = _checks.exponent("p", p)
+    p = checks.exponent("p", p)
     if p <= 2:
         return 1.0
     if p > 1e17:  # Stirling's formula is exact to rounding here, and log Γ could overflow.
@@ -82,12 +77,12 @@ def kernel_learning_bound(X: Data, p: float) -> Array:
     For general kernels K_1, …, K_M, pass the m×M matrix of √K_k(x_i, x_i) as X, which gives
     √p·√‖(tr K_1, …, tr K_M)‖_{p/2} / m.
     """
-    return _scaled(math.sqrt(_checks.exponent("p", p)), X, p)
+    return _scaled(math.sqrt(checks.exponent("p", p)), X, p)
 
 
 def massart_bound(X: Data) -> Array:
     """√(2·log 2d)·‖X‖_{2,∞} / m, the bound for p = ∞."""
-    rows = _checks.check_matrix("X", _checks.numeric("X", X))
+    rows = checks.check_matrix("X", checks.numeric("X", X))
     return _scaled(massart_constant(rows.shape[1]), X, math.inf)
 
 
@@ -98,7 +93,7 @@ def rademacher_bound(X: Data, p: float) -> Array:
         >>> print(rj.margins.rademacher_bound(np.eye(4), 2))
         0.5
     """
-    return massart_bound(X) if _checks.exponent("p", p) == math.inf else khintchine_bound(X, p)
+    return massart_bound(X) if checks.exponent("p", p) == math.inf else khintchine_bound(X, p)
 
 
 def _scaled(constant: float, X: Data, p: float) -> Array:

@@ -2,10 +2,11 @@
 
 The soft program is written as
 
-    min t + C·Σ ξ   with   Aw + ξ − 1 = s ≥ 0,   ξ ≥ 0,   −u ≤ w ≤ u,   t = ‖u‖_q.
+    min t + C·ξ   with   Aw + ξ − 1 = s ≥ 0,   ξ ≥ 0,   −u ≤ w ≤ u,   t = ‖u‖_q.
 
-α, β = C − α and λ± are the multipliers of s, ξ and u ∓ w. With λ = λ⁺ + λ⁻, optimality asks for
-Aᵀα = λ⁺ − λ⁻ and λ_k = (u_k/t)^(q−1). The last is linearised in logarithms,
+C holds a cost for each row. α, β = C − α and λ± are the multipliers of s, ξ and u ∓ w. With
+λ = λ⁺ + λ⁻, optimality asks for Aᵀα = λ⁺ − λ⁻ and λ_k = (u_k/t)^(q−1). The last, the *link*, is
+linearised in logarithms,
 
     log λ_k / q = log(u_k/t) / p,   with t = Σ λ_k·u_k,
 
@@ -22,19 +23,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._linalg import cholesky, dot, eps, solve
+from radojax._ground import cholesky, dot, eps, solve
+
+_TO_BOUNDARY = 0.97  # The share of the way to the nearest bound that a step may go.
+
+# A pivot under this many rounding units of its diagonal entry has kept fewer than four digits.
+_WEAK_PIVOT = 1e4
 
 
 class Program(NamedTuple):
-    """The rows of A, the intercept's column (m, 0 or 1), and C, or None for the hard program."""
+    """The rows of A, the intercept's column (m, 0 or 1), and C (m,) or, if hard, None."""
 
     rows: Array
     bias: Array
-    cost: Array | None
+    costs: Array | None
 
     def border(self) -> Array:
         """The columns of the variables that the norm leaves free: the intercept, then γ."""
-        return jnp.pad(self.bias, ((0, 0), (0, int(self.cost is None))), constant_values=-1)
+        return jnp.pad(self.bias, ((0, 0), (0, int(self.costs is None))), constant_values=-1)
 
 
 class Point(NamedTuple):
@@ -59,12 +65,15 @@ def starting_point(program: Program, p: float) -> Point:
     (m, d), dtype = program.rows.shape, program.rows.dtype
     one, share = jnp.ones((), dtype), d ** (-1 / p) / 2
     free = jnp.zeros(program.border().shape[1], dtype)
-    if program.cost is None:
+    if program.costs is None:
         u = d ** (1 / p - 1)
         values, free = (one, one / m, u * one, one / (m * u)), free.at[-1].set(-1)
     else:
-        values = (2 * one, program.cost / 2, program.cost / share, share * one)
-    shapes = [(1 if program.cost is None else 2, m)] * 2 + [(2, d)] * 2
+        # A row of cost 0 is all zeros by now, so any cost will do to keep its price positive.
+        usual = program.costs.sum() / jnp.maximum((program.costs > 0).sum(dtype=dtype), 1)
+        costs = jnp.where(program.costs > 0, program.costs, usual)[None]
+        values = (2 * usual / costs, costs / 2, usual / share, share * one)
+    shapes = [(1 if program.costs is None else 2, m)] * 2 + [(2, d)] * 2
     slacks, prices, gaps, lambdas = map(jnp.full, shapes, values)
     return Point(slacks, prices, gaps, lambdas, jnp.zeros(d, dtype), free)
 
@@ -76,6 +85,7 @@ def advance(program: Program, p: float, point: Point) -> Point:
     mean = _mean(products)
     predictor = system.direction(-products[0], -products[1])
     reach = jnp.minimum(_longest(point, predictor), 1)
+    # Mehrotra's cube, with a floor: the link is not linear, so some centring is always needed.
     centring = jnp.clip(_mean(point.moved(predictor, reach).products()) / mean, 0.1, 1) ** 3
     # After a short predictor step, its second-order term is mostly error.
     targets = (
@@ -83,7 +93,7 @@ def advance(program: Program, p: float, point: Point) -> Point:
         for product, second in zip(products, predictor.products(), strict=True)
     )
     corrector = system.direction(*targets)
-    return point.moved(corrector, jnp.minimum(0.97 * _longest(point, corrector), 1))
+    return point.moved(corrector, jnp.minimum(_TO_BOUNDARY * _longest(point, corrector), 1))
 
 
 def _mean(products: tuple[Array, Array]) -> Array:
@@ -91,7 +101,7 @@ def _mean(products: tuple[Array, Array]) -> Array:
 
 
 def _longest(point: Point, direction: Point) -> Array:
-    """The step length at which the first bound is reached."""
+    """The step length at which the first bound is reached; a long one if none is."""
     rates = [(-dx / x).max() for x, dx in zip(point[:4], direction[:4], strict=True)]
     return 1 / jnp.maximum(jnp.stack(rates).max(), 1e-3)
 
@@ -106,7 +116,7 @@ def _gram_factor(wide: Array, diagonal: Array) -> Array:
 
     def factor_of(wide: Array, rest: Array) -> tuple[Array, Array]:
         matrix = dot(wide, wide.T) + rest
-        factor = cholesky(matrix, eps(wide) * jnp.diagonal(matrix))
+        factor = cholesky(matrix, eps(wide) * jnp.diagonal(matrix))[0]
         return factor, (jnp.diagonal(factor) ** 2 / jnp.diagonal(matrix)).min()
 
     def again(factor: Array) -> Array:
@@ -116,62 +126,88 @@ def _gram_factor(wide: Array, diagonal: Array) -> Array:
         return dot(factor, factor_of(dot(inverse, wide), rest)[0])
 
     factor, least_pivot = factor_of(wide, jnp.diag(diagonal))
-    return jax.lax.cond(least_pivot < 1e4 * eps(wide), again, lambda factor: factor, factor)
+    return jax.lax.cond(least_pivot < _WEAK_PIVOT * eps(wide), again, lambda factor: factor, factor)
 
 
 class _System:
     """The Newton equations at a point, reduced to the smaller of d×d and m×m.
 
     A few scalars border that matrix: τ = Δt/t, and the changes in the free variables.
+
+    Attributes:
+        link: by how much the link is missed, for each feature.
+        bound_curvatures: λ±/(u ∓ w), the barrier's curvature at each side of |w| ≤ u.
+        coupling: their difference, which ties a change in u to one in w.
+        u_pivot: the coefficient of Δu in the linearised link, by which u is eliminated.
+        w_curvatures: what is left on the diagonal for Δw once u has gone.
+        row_curvatures: the barrier's curvature in each row's margin, once s and ξ have gone.
+        u_responses: the change in u for a unit of each scalar, at a fixed w.
+        responses: the change in (w, α) for a unit of each scalar.
     """
 
     def __init__(self, program: Program, p: float, point: Point) -> None:
         self.program, self.point = program, point
         rows, (m, d) = program.rows, program.rows.shape
-        self.hard, self.border = program.cost is None, program.border()
+        self.hard, self.border = program.costs is None, program.border()
         self.inv_p, self.inv_q = 1 / p, 1 - 1 / p
         self.u, self.lam = point.gaps.mean(0), point.lambdas.sum(0)
         self.t = dot(self.lam, self.u)
         lam, u = (self.lam / self.t, self.u) if self.hard else (self.lam, self.u / self.t)
         self.link = self.inv_q * jnp.log(lam) - self.inv_p * jnp.log(u)
 
-        self.stiff = stiff = point.lambdas / point.gaps
-        self.skew = stiff[0] - stiff[1]
-        bend = self.inv_p * self.lam / self.u
-        self.pivot = self.inv_q * stiff.sum(0) + bend
-        self.spring = (4 * self.inv_q * stiff[0] * stiff[1] + stiff.sum(0) * bend) / self.pivot
-        self.weights = 1 / (point.slacks / point.prices).sum(0)
+        self.bound_curvatures = sides = point.lambdas / point.gaps
+        self.coupling = sides[0] - sides[1]
+        link_curvatures = self.inv_p * self.lam / self.u
+        self.u_pivot = self.inv_q * sides.sum(0) + link_curvatures
+        self.w_curvatures = (
+            4 * self.inv_q * sides[0] * sides[1] + sides.sum(0) * link_curvatures
+        ) / self.u_pivot
+        self.row_curvatures = 1 / (point.slacks / point.prices).sum(0)
 
         self.tall = d <= m
         if self.tall:
-            self.factor = _gram_factor(rows.T * jnp.sqrt(self.weights)[None], self.spring)
+            self.factor = _gram_factor(
+                rows.T * jnp.sqrt(self.row_curvatures)[None], self.w_curvatures
+            )
         else:
-            self.factor = _gram_factor(rows * jax.lax.rsqrt(self.spring)[None], 1 / self.weights)
+            self.factor = _gram_factor(
+                rows * jax.lax.rsqrt(self.w_curvatures)[None], 1 / self.row_curvatures
+            )
 
-        # The response of (Δw, Δα) to a unit of each scalar.
-        du = (-self.inv_q if self.hard else self.inv_p) * self.lam / self.pivot
-        self.direct = jnp.pad(du[:, None], ((0, 0), (0, self.border.shape[1])))
-        loads = jnp.pad(-self.border, ((0, 0), (1, 0)))
-        self.responses = self._solve(loads, self.skew[:, None] * self.direct)
+        du = (-self.inv_q if self.hard else self.inv_p) * self.lam / self.u_pivot
+        self.u_responses = jnp.pad(du[:, None], ((0, 0), (0, self.border.shape[1])))
+        row_targets = jnp.pad(-self.border, ((0, 0), (1, 0)))
+        self.responses = self._solve(row_targets, self.coupling[:, None] * self.u_responses)
 
-    def _solve(self, loads: Array, forces: Array) -> tuple[Array, Array]:
-        """Columns Δw and Δα with AΔw + Δα/weights = loads and spring·Δw − AᵀΔα = forces."""
-        rows, weights, spring = self.program.rows, self.weights[:, None], self.spring[:, None]
+    def _solve(self, row_targets: Array, w_targets: Array) -> tuple[Array, Array]:
+        """Columns Δw and Δα that solve two equations.
+
+        AΔw + Δα/row_curvatures = row_targets, and w_curvatures·Δw − AᵀΔα = w_targets.
+        """
+        rows, row_curvatures, w_curvatures = (
+            self.program.rows,
+            self.row_curvatures[:, None],
+            self.w_curvatures[:, None],
+        )
 
         def correct(_: Array, guess: tuple[Array, Array]) -> tuple[Array, Array]:
             dw, dalpha = guess
             if self.tall:
-                dw += (change := solve(self.factor, forces + dot(dalpha.T, rows).T - spring * dw))
-                return dw, dalpha - weights * dot(rows, change)
-            change = solve(self.factor, loads - dot(rows, dw) - dalpha / weights)
-            return dw + dot(change.T, rows).T / spring, dalpha + change
+                dw += (
+                    change := solve(
+                        self.factor, w_targets + dot(dalpha.T, rows).T - w_curvatures * dw
+                    )
+                )
+                return dw, dalpha - row_curvatures * dot(rows, change)
+            change = solve(self.factor, row_targets - dot(rows, dw) - dalpha / row_curvatures)
+            return dw + dot(change.T, rows).T / w_curvatures, dalpha + change
 
         # Each guess satisfies one of the two equations. The second turn refines the first, which
-        # float32 needs once the weights span many orders of magnitude.
+        # float32 needs once the curvatures span many orders of magnitude.
         if self.tall:
-            guess = jnp.zeros_like(forces), weights * loads
+            guess = jnp.zeros_like(w_targets), row_curvatures * row_targets
         else:
-            guess = forces / spring, jnp.zeros_like(loads)
+            guess = w_targets / w_curvatures, jnp.zeros_like(row_targets)
         return jax.lax.fori_loop(0, 2, correct, guess)
 
     def direction(self, slack_targets: Array, gap_targets: Array) -> Point:
@@ -179,22 +215,22 @@ class _System:
         point, rows, lam, u = self.point, self.program.rows, self.lam, self.u
         signs = jnp.array([[1], [-1]], rows.dtype)
         sides = signs[: len(point.slacks)]
-        shortfall = (not self.hard) - dot(rows, point.w) - dot(self.border, point.free)
-        loads = shortfall + (sides * (point.slacks + slack_targets / point.prices)).sum(0)
+        shortfall = int(not self.hard) - dot(rows, point.w) - dot(self.border, point.free)
+        row_targets = shortfall + (sides * (point.slacks + slack_targets / point.prices)).sum(0)
 
         # Rounding lets w drift from the gaps, which the step puts right.
         drift = signs * (point.w - (point.gaps[1] - point.gaps[0]) / 2)[None]
-        pushes = gap_targets / point.gaps + self.stiff * drift
-        du = (lam * self.link + self.inv_q * pushes.sum(0)) / self.pivot
-        imbalance = dot(point.prices[0], rows) - (signs * (point.lambdas + pushes)).sum(0)
-        dw, dalpha = self._solve(loads[:, None], (imbalance + self.skew * du)[:, None])
+        lambda_changes = gap_targets / point.gaps + self.bound_curvatures * drift
+        du = (lam * self.link + self.inv_q * lambda_changes.sum(0)) / self.u_pivot
+        imbalance = dot(point.prices[0], rows) - (signs * (point.lambdas + lambda_changes)).sum(0)
+        dw, dalpha = self._solve(row_targets[:, None], (imbalance + self.coupling * du)[:, None])
 
         # Columns: the step with the scalars at 0, then the response to each scalar.
         dw, dalpha = (jnp.hstack(pair) for pair in zip((dw, dalpha), self.responses, strict=True))
-        du = jnp.hstack([du[:, None], self.direct])
-        du += (self.inv_q * self.skew / self.pivot)[:, None] * dw
-        dlam = self.skew[:, None] * dw - self.stiff.sum(0)[:, None] * du
-        dlam = dlam.at[:, 0].add(pushes.sum(0))
+        du = jnp.hstack([du[:, None], self.u_responses])
+        du += (self.inv_q * self.coupling / self.u_pivot)[:, None] * dw
+        dlam = self.coupling[:, None] * dw - self.bound_curvatures.sum(0)[:, None] * du
+        dlam = dlam.at[:, 0].add(lambda_changes.sum(0))
         norm_row = (dot(u, dlam) + dot(lam, du)).at[1].add(-self.t)
         if self.hard and not self.inv_q:  # At q = ∞, u is fixed and τ drops out.
             norm_row = jnp.zeros_like(norm_row).at[1].set(1)
@@ -202,7 +238,7 @@ class _System:
         unmet = unmet.at[-1].add(1) if self.hard else unmet
         equations = jnp.vstack([norm_row, dot(self.border.T, dalpha).at[:, 0].add(unmet)])
         # An intercept whose column is all zero has an empty equation.
-        empty = jnp.diag(~equations[:, 1:].any(1)).astype(u.dtype)
+        empty = jnp.diag((equations[:, 1:] == 0).all(1)).astype(u.dtype)
         mix = jnp.pad(jnp.linalg.solve(equations[:, 1:] + empty, -equations[:, 0]), (1, 0))
         mix = mix.at[0].set(1)
 
@@ -212,7 +248,7 @@ class _System:
             (slack_targets - point.slacks * dprices) / point.prices,
             dprices,
             dgaps,
-            gap_targets / point.gaps - self.stiff * dgaps,
+            gap_targets / point.gaps - self.bound_curvatures * dgaps,
             dw,
             mix[2:],
         )

@@ -6,9 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from radojax import _checks
-from radojax._checks import Data
-from radojax._linalg import power, ratio
+from radojax._ground import Data, checks, power, ratio
 from radojax.margins._norms import unit_rows
 from radojax.regularizers import Lq
 
@@ -20,12 +18,12 @@ def q_from_r(r: float) -> float:
         >>> rj.margins.q_from_r(3), rj.margins.r_from_q(1.5)
         (1.5, 3.0)
     """
-    return 2 / (1 + 1 / _checks.exponent("r", r))
+    return 2 / (1 + 1 / checks.exponent("r", r))
 
 
 def r_from_q(q: float) -> float:
     """r = q/(2 − q), the inverse of `q_from_r`."""
-    q = _checks.exponent("q", q)
+    q = checks.exponent("q", q)
     if q > 2:
         raise ValueError(f"q must be in [1, 2] to match a kernel-learning problem, got {q}.")
     return math.inf if q == 2 else q / (2 - q)
@@ -46,7 +44,7 @@ def kernel_weights(w: Data, r: float, *, groups: Any = None) -> Array:
         >>> print(rj.margins.kernel_weights([3.0, -1.0], 1))
         [0.75 0.25]
     """
-    w, r = _checks.vector("w", w), _checks.exponent("r", r)
+    w, r = checks.vector("w", w), checks.exponent("r", r)
     sizes = Lq(1.0, q_from_r(r), groups).bind(len(w), w.dtype).group_norms(w)
     weights = 1 + 0 * sizes if r == math.inf else power(ratio(sizes, sizes.max()), 2 / (r + 1))
     return unit_rows(jnp.where(sizes.max() == 0, 1, weights), r)

@@ -1,15 +1,11 @@
 """The LqLp margin and the ‖X‖_{2,p} norm."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax import _checks, _examples
-from radojax._checks import Data
-from radojax._examples import Examples
-from radojax._linalg import conjugate, dot, norm, ratio
+from radojax._data import Examples, read_examples
+from radojax._ground import Data, checks, compiled, conjugate, dot, norm, ratio
 
 
 def margin(w: Data, X: Data, y: Data, p: float) -> Array:
@@ -24,14 +20,14 @@ def margin(w: Data, X: Data, y: Data, p: float) -> Array:
 
 def example_margins(w: Data, X: Data, y: Data, p: float) -> Array:
     """(m,): each example's margin."""
-    examples = _examples.read(X, y)
-    w = _checks.vector("w", w, size=examples.X.shape[1]).astype(examples.X.dtype)
-    margins = _margins(w, examples, _checks.exponent("p", p))
+    examples = read_examples(X, y)
+    w = checks.vector("w", w, size=examples.X.shape[1]).astype(examples.X.dtype)
+    margins = _margins(w, examples, checks.exponent("p", p))
     examples.explain(margins, X)
     return margins
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@compiled(2)
 def _margins(w: Array, examples: Examples, p: float) -> Array:
     return dot(unit_rows(examples.edges(), p), unit_rows(w, conjugate(p)))
 
@@ -50,13 +46,13 @@ def l2p_norm(X: Data, p: float) -> Array:
         >>> print(rj.margins.l2p_norm([[3.0, 0.0], [4.0, 2.0]], 1))
         7.0
     """
-    rows = _checks.matrix("X", X)
-    value = _l2p_norm(rows, _checks.exponent("p", p))
-    if not _checks.is_clean(value):
-        _checks.require_finite("X", rows, source=X)
+    rows = checks.matrix("X", X)
+    value = _l2p_norm(rows, checks.exponent("p", p))
+    if not checks.is_clean(value):
+        checks.require_finite("X", rows, source=X)
     return value
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _l2p_norm(X: Array, p: float) -> Array:
     return norm(norm(X, 2, axis=0), p)

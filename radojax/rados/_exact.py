@@ -1,19 +1,16 @@
 """Edges, and the rados of given signs."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax import _checks, _examples
-from radojax._checks import Data
-from radojax._examples import Examples
-from radojax._linalg import dot
+from radojax._data import Examples, read_examples
+from radojax._ground import Data, checks, compiled, dot, replace
 from radojax.rados._types import Rados, build
 
 _MAX_BYTES = 2**31
 
-_edges = jax.jit(Examples.edges)
+_edges = compiled()(Examples.edges)
 
 
 def edges(X: Data, y: Data) -> Array:
@@ -28,7 +25,7 @@ def edges(X: Data, y: Data) -> Array:
         [[ 1.  2.]
          [-3. -4.]]
     """
-    examples = _examples.read(X, y)
+    examples = read_examples(X, y)
     result = _edges(examples)
     examples.explain(result, X)
     return result
@@ -47,11 +44,11 @@ def rados_from_signs(signs: Data, X: Data, y: Data) -> Rados:
         [[ 1.]
          [-9.]]
     """
-    examples = _examples.read(X, y)
-    signs = _checks.numeric("signs", signs)
+    examples = read_examples(X, y)
+    signs = checks.numeric("signs", signs)
     if signs.ndim != 2 or signs.shape[1] != len(examples.X) or not len(signs):
         raise ValueError(f"signs must have shape (n, {len(examples.X)}), got {signs.shape}.")
-    known = np.ones(1) if _checks.is_traced(signs) else _checks.on_host(signs)
+    known = np.ones(1) if checks.is_traced(signs) else checks.on_host(signs)
     if signs.dtype == bool or not (np.abs(known) == 1).all():
         seen = "booleans" if signs.dtype == bool else np.unique(known)[:10].tolist()
         raise ValueError(
@@ -60,10 +57,10 @@ def rados_from_signs(signs: Data, X: Data, y: Data) -> Rados:
         )
     rados = _from_signs(signs, examples)
     examples.explain(rados.center, X)
-    return rados
+    return replace(rados, feature_names=checks.column_names(X))
 
 
-@jax.jit
+@compiled()
 def _from_signs(signs: Array, examples: Examples) -> Rados:
     signs = jnp.where(jnp.abs(signs) == 1, signs.astype(examples.X.dtype), jnp.nan)
     offsets = dot(signs, examples.X) / 2
@@ -80,7 +77,7 @@ def all_rados(X: Data, y: Data) -> Rados:
         >>> print(rj.all_rados([[1.0], [10.0]], [1, -1]).values.ravel())
         [  0.   1. -10.  -9.]
     """
-    examples = _examples.read(X, y)
+    examples = read_examples(X, y)
     m, d = examples.X.shape
     row_bytes = d * examples.X.dtype.itemsize
     if row_bytes << m > _MAX_BYTES:
@@ -91,10 +88,10 @@ def all_rados(X: Data, y: Data) -> Rados:
         )
     rados = _enumerate(examples)
     examples.explain(rados.center, X)
-    return rados
+    return replace(rados, feature_names=checks.column_names(X))
 
 
-@jax.jit
+@compiled(work=lambda examples: examples.X.size << len(examples.X))
 def _enumerate(examples: Examples) -> Rados:
     halves = examples.edges() / 2
     offsets = jnp.zeros_like(halves[:1])

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._linalg import dot
+from radojax._data import Dense, Design
+from radojax._ground import by_platform, dot
 from radojax.rados import _bits
 
 # Rows in the accumulators of the CPU loop: few enough for the cache, enough to fill the cores.
@@ -24,29 +25,30 @@ def num_slots(n: int) -> int:
 
 
 def slot_sums(
-    key: Array, X: Array, labels: Array, n: int, *, first: Array | int = 0, gaps: bool = False
+    key: Array, design: Design, labels: Array, n: int, *, first: Array | int = 0, gaps: bool = False
 ) -> tuple[Array, Array]:
     """The sum of the edges (d,), and their signed sums by slot (N − 1, d).
 
     Args:
         key: the sampling key.
-        X: (m, d), finite in every row.
+        design: (m, d), finite in every row.
         labels: (m,), ±1, or 0 in rows that do not count.
         n: the number of rados.
         first: the number of the first example here.
         gaps: whether rows that do not count may come before rows that do. They get no slot.
     """
-    (m, d), slots = X.shape, num_slots(n)
+    (m, d), slots = design.shape, num_slots(n)
     width = slots * max(1, min(_WIDTH, m) // slots)
-    signs = _bits.signs(jax.random.fold_in(key, 0), first, m, X.dtype)
-    if gaps:
-        rank = jnp.maximum(jnp.cumsum(labels != 0) - 1, 0)
-        edges = X * labels[:, None]
-        plain = edges.sum(0)
-        signed = jnp.zeros((width, d), X.dtype).at[rank % width].add(edges * signs[rank, None])
+    signs = _bits.signs(jax.random.fold_in(key, 0), first, m, design.dtype)
+    if isinstance(design, Dense) and not gaps:
+        # Row i goes to slot i, so the sums need no scatter.
+        rows = design.rows, labels, labels * signs
+        plain, signed = by_platform(lambda cpu: (_fold_in_cache if cpu else _fold)(width, *rows))
     else:
-        fold = _fold_in_cache if jax.default_backend() == "cpu" else _fold
-        plain, signed = fold(width, X, labels, labels * signs)
+        counted = jnp.cumsum(labels != 0, dtype=jnp.int32) if gaps else jnp.arange(1, m + 1)
+        rank = jnp.maximum(counted - 1, 0)
+        plain = design.pull(labels)
+        signed = design.grouped_sums(labels * signs[rank], rank % slots, slots)
     return plain, jnp.roll(signed.reshape(-1, slots, d).sum(0), first % slots, axis=0)
 
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._linalg import dot
+from radojax._data import Dense, Design
+from radojax._ground import by_platform, dot
 from radojax.rados import _bits
 from radojax.rados._bits import RUN
 
@@ -20,15 +21,33 @@ class Plan(NamedTuple):
     block: int
 
 
-def choose_plan(n: int, d: int, dtype: jnp.dtype, backend: str) -> Plan:
-    """The kernel and the number of rows in a block, for a back end."""
-    if backend != "cpu":
+def choose_plan(n: int, d: int, dtype: jnp.dtype, on_cpu: bool) -> Plan:
+    """The kernel and the number of rows in a block, for a platform."""
+    if not on_cpu:
         kernel = "limbs" if dtype == jnp.float32 else "dense"
         # An int32 sum of 2^16 limbs converts to float32 exactly.
         return Plan(kernel, min(max(2**28 // (n * (1 if kernel == "limbs" else 8)), RUN), 2**16))
     if n >= 512 and d > 4:
-        return Plan("tables", 4096)
-    return Plan("dense", min(max(2**21 // n, 256), 4096))
+        return Plan("tables", min(max(2**28 // n, RUN), 4096))
+    return Plan("dense", min(max(2**21 // n, RUN if n > 2**16 else 256), 4096))
+
+
+def edge_sums(
+    key: Array, design: Design, labels: Array, n: int, first: Array | int
+) -> tuple[Array, Array]:
+    """The sum of the edges (d,), and their n signed sums (n, d)."""
+    if isinstance(design, Dense):
+        edges = design.rows * labels[:, None]
+        return edges.sum(0), signed_sums(key, edges, n, first=first)
+    # Without rows to cut into blocks, the same signs are drawn for a few rados at a time.
+    m = len(labels)
+    words = _bits.words(key, 0, -(-m // RUN), n)
+
+    def some(words: Array) -> Array:
+        return design.pull(labels[:, None] * _bits.unpack(words.T, labels.dtype)[:m]).T
+
+    batches = jnp.pad(words.T, ((0, -n % 16), (0, 0))).reshape(-1, 16, len(words))
+    return design.pull(labels), jax.lax.map(some, batches).reshape(-1, design.shape[1])[:n]
 
 
 def signed_sums(
@@ -36,7 +55,12 @@ def signed_sums(
 ) -> Array:
     """(n, d): Σ_i τ_ji·edges_i, where `edges` holds the examples numbered from `first`."""
     m, d = edges.shape
-    plan = plan or choose_plan(n, d, edges.dtype, jax.default_backend())
+    if plan is None:
+        return by_platform(
+            lambda cpu: signed_sums(
+                key, edges, n, first=first, plan=choose_plan(n, d, edges.dtype, cpu)
+            )
+        )
     # Rows sit at their place within a run of signs, with zeros around them.
     span = m + (first % RUN if isinstance(first, int) else RUN)
     num_blocks = -(-span // plan.block)

@@ -1,16 +1,15 @@
 """Uniform rados, from data on one device or on many."""
 
-import functools
+import math
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from radojax import _checks, _examples
-from radojax._checks import Data
-from radojax._examples import Examples
-from radojax._sharding import Layout, layout_of, over_rows
+from radojax._data import Design, Examples, read_examples
+from radojax._ground import Data, Layout, checks, compiled, over_rows, replace
 from radojax.rados import _bits, _hadamard, _independent
 from radojax.rados._types import Rados, build
 
@@ -30,7 +29,7 @@ def sample_rados(
 
     Args:
         key: a JAX key.
-        X: (m, d) features.
+        X: (m, d) features, dense or sparse.
         y: (m,) labels: ±1, 0/1 or booleans.
         n: the number of rados; static under `jit`.
         method: "iid" draws independent subsets, in O(nmd). "hadamard" makes one pass over the data,
@@ -42,46 +41,65 @@ def sample_rados(
         >>> print(np.unique(rados.values))
         [-10.  -9.   0.   1.]
     """
-    key, n = _checks.key(key), _checks.count("n", n)
-    method = _checks.choice("method", method, METHODS)
-    examples = _examples.read(X, y, mask)
-    rados = _sample(key, examples, n, method, layout_of(examples.X))
+    key, n = checks.key(key), checks.count("n", n)
+    method = checks.choice("method", method, METHODS)
+    examples = read_examples(X, y, mask, sparse=True)
+    require_room_for_rados(n, examples.design.shape[1], examples.design.dtype)
+    rados = _sample(key, examples.padded(), n, method, examples.layout)
     examples.explain(rados.center, X)
-    return rados
+    return replace(rados, feature_names=checks.column_names(X))
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def require_room_for_rados(n: int, d: int, dtype: Any) -> None:
+    """Refuses too many rados. The samplers' scratch counts as 16 features at least."""
+    advice = "Use a smaller n, or rado_moments, which stands for all the rados."
+    checks.require_room(f"{n:,} rados of {d:,} features", (n, max(d, 16)), dtype, advice)
+
+
+def _work(key: Array, examples: Examples, n: int, *_: Any) -> int:
+    # A look-up or a product in the sampler costs far less than a step of a solver.
+    return n * math.prod(examples.design.shape) // 256
+
+
+@compiled(2, 3, 4, work=_work)
 def _sample(key: Array, examples: Examples, n: int, method: str, layout: Layout) -> Rados:
     gaps = examples.mask is not None and method == "hadamard"
 
-    def local(key: Array, X: Array, labels: Array) -> tuple[Array, Array]:
-        first = layout.before((labels != 0).sum() if gaps else len(X))
-        center, sums = layout.total(partial_sums(key, X, labels, n, method, first, gaps))
+    def local(key: Array, design: Design, labels: Array) -> tuple[Array, Array]:
+        first = layout.before((labels != 0).sum() if gaps else len(labels))
+        center, sums = layout.total(partial_sums(key, design, labels, n, method, first, gaps))
         return center, offsets_from(key, sums, n, method)
 
-    center, offsets = over_rows(local, layout, key, examples.rows(), examples.signs())
+    labels = examples.signs() * examples.weights()
+    center, offsets = over_rows(local, layout, key, examples.rows(), labels)
     return build(Rados, center=center, offsets=offsets, num_examples=examples.size())
 
 
+@compiled(3, 4, work=lambda key, design, factors, n, _: n * math.prod(design.shape) // 256)
+def sample_offsets(key: Array, design: Design, factors: Array, n: int, method: str) -> Array:
+    """(n, d): ½ Σ σ_i·factors_i·x_i. Factors of √w give the covariance of w copies of each row."""
+    return offsets_from(key, partial_sums(key, design, factors, n, method, 0, False)[1], n, method)
+
+
 def partial_sums(
-    key: Array, X: Array, labels: Array, n: int, method: str, first: Array | int, gaps: bool
+    key: Array, design: Design, labels: Array, n: int, method: str, first: Array | int, gaps: bool
 ) -> tuple[Array, Array]:
     """What the examples numbered from `first` add to the center and to the sums behind the offsets.
 
-    Parts from disjoint rows add up, whichever device or batch they come from.
+    `labels` is ±1, or 0 in rows that do not count. Parts from disjoint rows add up, whichever
+    device or batch they come from.
     """
     key = _bits.threefry(key)
     if method == "hadamard":
-        total, sums = _hadamard.slot_sums(key, X, labels, n, first=first, gaps=gaps)
+        total, sums = _hadamard.slot_sums(key, design, labels, n, first=first, gaps=gaps)
     else:
-        edges = X * labels[:, None]
-        total, sums = edges.sum(0), _independent.signed_sums(key, edges, n, first=first)
+        total, sums = _independent.edge_sums(key, design, labels, n, first)
     return total / 2, sums / 2
 
 
 def offsets_from(key: Array, sums: Array, n: int, method: str) -> Array:
     """The (n, d) offsets, from the sums over all the rows."""
-    return _hadamard.transform(key, sums, n) if method == "hadamard" else sums
+    return _hadamard.transform(_bits.threefry(key), sums, n) if method == "hadamard" else sums
 
 
 def shard_examples(X: Data, y: Data, mesh: Mesh) -> tuple[Array, Array, Array]:
@@ -104,8 +122,7 @@ def shard_examples(X: Data, y: Data, mesh: Mesh) -> tuple[Array, Array, Array]:
         >>> print(rj.sample_rados(jax.random.key(0), X, y, 4, mask=mask).num_examples)
         3
     """
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
-        examples = _examples.read(X, y)
+    examples = read_examples(X, y)
     examples.explain(np.nan, X)
     m, here = len(examples.X), len(mesh.local_devices)
     per_device = -(-m // here)
@@ -119,4 +136,4 @@ def shard_examples(X: Data, y: Data, mesh: Mesh) -> tuple[Array, Array, Array]:
         padding = [(0, per_device * here - m)] + [(0, 0)] * (array.ndim - 1)
         return jax.make_array_from_process_local_data(sharding, np.pad(array, padding))
 
-    return spread(examples.X), spread(examples.y), spread(np.ones(m, bool))
+    return spread(examples.X), spread(examples.labels), spread(np.ones(m, bool))

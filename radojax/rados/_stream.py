@@ -1,8 +1,6 @@
 """Rados of data that arrives in parts."""
 
-import contextlib
-import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -10,22 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax import _checks, _examples
-from radojax._checks import MAX_EXAMPLES, Data
-from radojax.rados._sample import METHODS, offsets_from, partial_sums
+from radojax._data import Dense
+from radojax._ground import Data, checks, compiled, replace
+from radojax.rados._batches import Batches
+from radojax.rados._bits import threefry
+from radojax.rados._names import align_columns
+from radojax.rados._sample import METHODS, offsets_from, partial_sums, require_room_for_rados
 from radojax.rados._types import Rados, build, check_rados
-
-_CHUNK_BYTES = 2**23
-
-_partial_sums = jax.jit(functools.partial(partial_sums, gaps=False), static_argnums=(3, 4))
-_offsets_from = jax.jit(offsets_from, static_argnums=(2, 3))
 
 
 def merge_rados(key: Array, a: Rados, b: Rados) -> Rados:
     """Rados of the union of two disjoint sets of examples.
 
     Rados add row by row if their signs are independent. The rows of `b` are shuffled first, in case
-    both holders sampled with one key. Use a new key for each merge.
+    both holders sampled with one key. The shuffle depends on the numbers of examples too, so one
+    key may serve a chain of merges. Named columns are aligned by name, in the order of `a`.
 
     Example:
         >>> key = jax.random.key(0)
@@ -33,35 +30,39 @@ def merge_rados(key: Array, a: Rados, b: Rados) -> Rados:
         >>> print(np.unique(rj.merge_rados(key, a, b).values))
         [ 0.  1. 10. 11.]
     """
-    key, a, b = _checks.key(key), check_rados(a, name="a"), check_rados(b, name="b")
+    key, a, b = checks.key(key), check_rados(a, name="a"), check_rados(b, name="b")
+    names, (_, order) = align_columns([a.feature_names, b.feature_names], ["a", "b"])
     if a.offsets.shape != b.offsets.shape:
         raise ValueError(
             f"a and b must hold as many rados and features as each other, got {a.offsets.shape} "
             f"and {b.offsets.shape}. Sample both with the same n."
         )
-    if not any(map(_checks.is_traced, (a.num_examples, b.num_examples))):
+    if not any(map(checks.is_traced, (a.num_examples, b.num_examples))):
         _check_count(int(a.num_examples) + int(b.num_examples))
-    merged = _merge(key, a, b)
     a.explain(np.nan)
     b.explain(np.nan)
-    return merged
+    b = replace(b, center=b.center[order], offsets=b.offsets[:, order], feature_names=None)
+    return replace(_merge(key, replace(a, feature_names=None), b), feature_names=names)
 
 
-@jax.jit
+@compiled()
 def _merge(key: Array, a: Rados, b: Rados) -> Rados:
-    fits = a.num_examples <= MAX_EXAMPLES - b.num_examples
+    fits = a.num_examples <= checks.MAX_EXAMPLES - b.num_examples
+    key = jax.random.fold_in(jax.random.fold_in(threefry(key), a.num_examples), b.num_examples)
+    dtype = np.promote_types(a.center.dtype, b.center.dtype)
+    shuffled = b.offsets[jax.random.permutation(key, len(b.offsets))]
     return build(
         Rados,
-        center=jnp.where(fits, a.center + b.center, jnp.nan),
-        offsets=a.offsets + b.offsets[jax.random.permutation(key, len(b.offsets))],
+        center=jnp.where(fits, a.center.astype(dtype) + b.center.astype(dtype), jnp.nan),
+        offsets=a.offsets.astype(dtype) + shuffled.astype(dtype),
         num_examples=a.num_examples + b.num_examples,
     )
 
 
 def _check_count(num_examples: int) -> None:
-    if num_examples > MAX_EXAMPLES:
+    if num_examples > checks.MAX_EXAMPLES:
         raise ValueError(
-            f"Rados can count at most {MAX_EXAMPLES:,} examples, got {num_examples:,}. Use fewer."
+            f"Rados can count at most {checks.MAX_EXAMPLES:,} examples, got {num_examples:,}. Use fewer."
         )
 
 
@@ -90,92 +91,23 @@ def stream_rados(
         >>> print(rj.stream_rados(jax.random.key(0), batches, 16).center)
         [4. 4.]
     """
-    key, n = _checks.key(key), _checks.count("n", n)
-    method = _checks.choice("method", method, METHODS)
-    seen, totals = 0, [np.zeros(()), np.zeros(())]
-    with _progress_bar(progress) as bar:
-        for X, labels, size in _chunks(_checked(batches)):
-            _check_count(seen + size)
-            parts = _partial_sums(key, X, labels, n, method, np.int32(seen))
-            totals = [
-                total + np.asarray(part, np.float64)
-                for total, part in zip(totals, parts, strict=True)
-            ]
-            seen += size
-            if bar is not None:
-                bar.update(size)
-    if not seen:
-        raise ValueError("batches held no rows; pass at least one (was the iterator used up?).")
-    center, sums = (total.astype(X.dtype) for total in totals)
-    return Rados(center, _offsets_from(key, sums, n, method), seen)
+    key, n = checks.key(key), checks.count("n", n)
+    method = checks.choice("method", method, METHODS)
+
+    def sums(X: np.ndarray, signs: np.ndarray, weights: np.ndarray, first: int) -> Any:
+        require_room_for_rados(n, X.shape[1], X.dtype)
+        _check_count(first + np.count_nonzero(weights))
+        return _chunk_sums(jax.random.clone(key), X, signs * weights, np.int32(first), n, method)
+
+    stream = Batches(batches, weighted=False)
+    center, total = stream.total(sums, progress)
+    offsets = _offsets_from(key, total, n, method)
+    return Rados(center, offsets, stream.num_rows, feature_names=stream.names)
 
 
-def _progress_bar(wanted: bool) -> Any:
-    if not wanted:
-        return contextlib.nullcontext()
-    try:
-        from tqdm import tqdm
-    except ImportError:
-        raise ImportError("progress=True needs tqdm: pip install tqdm.") from None
-    return tqdm(unit=" examples", unit_scale=True)
+@compiled(4, 5)
+def _chunk_sums(key: Array, X: Array, labels: Array, first: Array, n: int, method: str) -> Any:
+    return partial_sums(key, Dense(X), labels, n, method, first, gaps=False)
 
 
-def _checked(batches: Iterable[tuple[Data, Data]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The non-empty batches as NumPy arrays, with labels ±1."""
-    columns: list[Any] = []
-    negatives: set[float] = set()
-    for number, batch in enumerate(batches):
-        try:
-            if not isinstance(batch, tuple | list) or len(batch) != 2:
-                raise ValueError(f"batches must yield pairs (X, y), got {type(batch).__name__}.")
-            X, y = _checks.numeric("X", batch[0]), batch[1]
-            if X.shape[:1] == (0,) and len(y) == 0:
-                continue
-            X = _checks.check_matrix("X", _checks.host_floats(np.asarray(X)))
-            y = np.asarray(_examples.read_labels(y, len(X)))
-            # Two vectorised passes are much cheaper than a mask of the whole batch.
-            if not (np.isfinite(X.min()) and np.isfinite(X.max())):
-                _checks.require_finite("X", X, source=batch[0])
-            _examples.check_labels(y)
-            negatives.add(float(y.min()))
-            _examples.check_labels(np.array([*negatives]))
-            names = list(getattr(batch[0], "columns", [None] * X.shape[1]))
-            columns = columns or names
-            renamed = None not in (names[0], columns[0]) and names != columns
-            if renamed or len(names) != len(columns):
-                raise ValueError(
-                    f"X must keep the first batch's {len(columns)} columns, in order; got "
-                    f"{names if renamed else len(names)}."
-                )
-        except ValueError as error:
-            raise ValueError(f"In batch {number}: {error}") from None
-        yield X, 2 * (y > 0).astype(np.int8) - 1
-
-
-def _chunks(
-    batches: Iterable[tuple[np.ndarray, np.ndarray]],
-) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-    """Repacks rows into one reused buffer; yields it with the number of rows that count."""
-    rows, labels, filled = np.empty((0, 0)), np.empty(0), 0
-    for X, y in batches:
-        if not len(rows):
-            size = min(max(_CHUNK_BYTES // X[0].nbytes, 256), 2**16)
-            rows, labels = _aligned((size, X.shape[1]), X.dtype), np.zeros(size, X.dtype)
-        while len(X):
-            take = min(len(X), len(rows) - filled)
-            rows[filled : filled + take], labels[filled : filled + take] = X[:take], y[:take]
-            X, y, filled = X[take:], y[take:], filled + take
-            if filled == len(rows):
-                yield rows, labels, filled
-                filled = 0
-    if filled:
-        labels[filled:] = 0
-        yield rows, labels, filled
-
-
-def _aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
-    """Zeros on a 64-byte boundary, which JAX on a CPU reads without a copy."""
-    size = shape[0] * shape[1] * dtype.itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+_offsets_from = compiled(2, 3)(offsets_from)

@@ -1,42 +1,97 @@
 """Sums of the edges over subsets that take example i with its own probability."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._linalg import dot
+from radojax._data import Design
+from radojax._ground import by_platform, checks, dot
 from radojax.rados import _bits
+from radojax.rados._sample import require_room_for_rados
+
+_PHASES = 8  # The top three bits of a hash choose one.
+_RUN = 64  # Rows that go to a group together, so that their sums are one small matrix product.
 
 
-def tilted_offsets(key: Array, edges: Array, margins: Array, n: int, first: Array | int) -> Array:
-    """(n, d): Σ_i (b_ji − p_i)·edges_i, where b_ji is 1 with probability p_i = sigmoid(−margins_i).
+class TiltedPlan(NamedTuple):
+    """How many rados to draw, and whether from groups of examples."""
 
-    A Threefry hash for each of the nm draws would cost several times the product. So example i
-    gets one hash, (a_i, c_i), and draw j compares a scrambled a_i + j·c_i with p_i. The scrambling
-    is a bijection and a_i is uniform, so each row is an exact draw, to 2^-32 in each probability.
-    Rows are only pseudo-independent of each other, which is enough to estimate their covariance.
+    n: int
+    grouped: bool
+
+    @classmethod
+    def choose(cls, n: int | None, design: Design) -> "TiltedPlan":
+        """Checks `n`, or picks enough rados for a well-conditioned estimate of the Hessian."""
+        m, d = design.shape
+        n = max(256, 8 * d) if n is None else checks.count("n", n)
+        require_room_for_rados(n, d, design.dtype)
+        return cls(n, m >= _RUN * _num_groups(n))
+
+
+def _num_groups(n: int) -> int:
+    # Their phases must outnumber the rados several times, or they would limit the sample's rank.
+    return max(n // 2, 64)
+
+
+def sampled_covariance(offsets: Array) -> Array:
+    """The covariance of rados, enlarged since the inverse of a sample's is 1/(1 − d/n) too big."""
+    n, d = offsets.shape
+    return dot(offsets.T, offsets) / max(n - d, n / 2)
+
+
+def tilted_offsets(
+    key: Array, design: Design, factors: Array, margins: Array, plan: TiltedPlan, first: Array | int
+) -> Array:
+    """(n, d): Σ_i (b_ji − p_i)·factors_i·x_i, with b_ji = 1 at the rate p_i = sigmoid(−margins_i).
+
+    Example i gets one hash, (a_i, c_i), and is drawn when a number made from it falls below p_i.
+    That number is uniform, so each row is an exact draw, to 2^-32 in each probability. The rows
+    depend on each other, but their second moment is unbiased, which is what a round needs.
     """
-    m, d = edges.shape
-    most = max((2**20 if jax.default_backend() == "cpu" else 2**26) // n, 256)
-    num_blocks = -(-m // most)
-    block = -(-m // num_blocks)
+    example_key, phase_key = jax.random.split(_bits.threefry(key))
+    seeds = jax.random.key_data(_bits.keys_at(example_key, first, len(margins)))
     # Draw the rarer outcome, whose probability keeps its digits; the complement flips the sign.
-    rare = jax.nn.sigmoid(-jnp.abs(margins))
-    flips = jnp.where(margins < 0, -1, 1).astype(edges.dtype)
-    seeds = jax.random.key_data(_bits.keys_at(_bits.threefry(key), first, m))
+    rare = jax.nn.sigmoid(-jnp.abs(margins))[:, None]
+    flipped = jnp.where(margins < 0, -factors, factors)[:, None]
 
-    def blocks(array: Array) -> Array:
-        padding = [(0, num_blocks * block - m)] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, padding).reshape(num_blocks, block, *array.shape[1:])
+    def centred(draws: Array) -> Array:
+        drawn = draws < jnp.round(rare * 2.0**32).astype(jnp.uint32)
+        return flipped * jnp.where(drawn, 1 - rare, -rare)
 
-    def add(total: Array, item: tuple[Array, ...]) -> tuple[Array, None]:
-        rows, p, flip, seed = item
-        draws = _scramble(seed[:, :1] + (seed[:, 1:] | 1) * jnp.arange(n, dtype=jnp.uint32)[None])
-        drawn = draws < jnp.round(p * 2.0**32).astype(jnp.uint32)
-        return total + dot(rows.T, jnp.where(drawn, flip * (1 - p), -flip * p)), None
+    if not plan.grouped:
 
-    items = (blocks(edges), blocks(rare[:, None]), blocks(flips[:, None]), blocks(seeds))
-    return jax.lax.scan(add, jnp.zeros((d, n), edges.dtype), items)[0].T
+        def one_by_one(numbers: Array) -> Array:
+            draws = _scramble(seeds[:, :1] + (seeds[:, 1:] | 1) * numbers[None])
+            return design.pull(centred(draws)).T
+
+        return _in_batches(one_by_one, plan.n, len(margins))
+
+    # Phase k turns every a_i by k/8 of a circle. A rado takes one phase from each group.
+    groups = _num_groups(plan.n)
+    turns = jnp.arange(_PHASES, dtype=jnp.uint32) * jnp.uint32(2**32 // _PHASES)
+    table = design.run_sums(centred(seeds[:, :1] + turns[None]), _RUN, groups, first)
+    group_seeds = jax.random.bits(phase_key, (2, groups), jnp.uint32)
+
+    def from_table(numbers: Array) -> Array:
+        phases = _scramble(group_seeds[:1] + (group_seeds[1:] | 1) * numbers[:, None]) >> 29
+        chosen = jax.nn.one_hot(phases, _PHASES, dtype=table.dtype).reshape(len(numbers), -1)
+        return dot(chosen, table.reshape(groups * _PHASES, -1))
+
+    return _in_batches(from_table, plan.n, groups * _PHASES)
+
+
+def _in_batches(draw: Callable[[Array], Array], n: int, scratch: int) -> Array:
+    """Draws rados by number, a few at a time, when each needs `scratch` numbers."""
+
+    def with_batches(on_cpu: bool) -> Array:
+        count = -(-n // max((2**20 if on_cpu else 2**22) // scratch, 16))
+        numbers = jnp.arange(count * -(-n // count), dtype=jnp.uint32).reshape(count, -1)
+        return jax.lax.map(draw, numbers).reshape(numbers.size, -1)[:n]
+
+    return by_platform(with_batches)
 
 
 def _scramble(x: Array) -> Array:

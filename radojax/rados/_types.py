@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax import _checks
-from radojax._checks import Data
-from radojax._pytree import assign, pytree
+from radojax._ground import STATIC, Data, assign, checks, pytree
+from radojax.rados._names import Names, read_names
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -19,21 +18,21 @@ class _RadoSet:
     num_examples: Array
 
     def __init__(self, center: Data, offsets: Data, num_examples: Data) -> None:
-        center, offsets = _checks.floats("center", center), _checks.floats("offsets", offsets)
+        center, offsets = checks.floats("center", center), checks.floats("offsets", offsets)
         matching = offsets.shape[:-2] + offsets.shape[-1:]
         if offsets.ndim < 2 or offsets.size == 0 or center.shape != matching:
             raise ValueError(
                 "center and offsets must have shapes (d,) and (n, d), with n and d at least 1; "
                 f"got {center.shape} and {offsets.shape}."
             )
-        m = _checks.numeric("num_examples", num_examples)
+        m = checks.numeric("num_examples", num_examples)
         if m.dtype.kind not in "iu" or m.shape not in ((), center.shape[:-1]):
             raise ValueError(f"num_examples must be an integer, got {num_examples!r}.")
-        if not _checks.is_traced(m):
-            known = _checks.on_host(m)
-            if not 1 <= int(known.min()) <= int(known.max()) <= _checks.MAX_EXAMPLES:
-                raise ValueError(f"num_examples must be from 1 to {_checks.MAX_EXAMPLES}, got {m}.")
-        dtype = jnp.result_type(center, offsets)
+        if not checks.is_traced(m):
+            known = checks.on_host(m)
+            if not 1 <= int(known.min()) <= int(known.max()) <= checks.MAX_EXAMPLES:
+                raise ValueError(f"num_examples must be from 1 to {checks.MAX_EXAMPLES}, got {m}.")
+        dtype = np.promote_types(center.dtype, offsets.dtype)
         m = jnp.broadcast_to(jnp.asarray(m, jnp.int32), center.shape[:-1])
         assign(self, center=center.astype(dtype), offsets=offsets.astype(dtype), num_examples=m)
 
@@ -44,9 +43,9 @@ class _RadoSet:
 
     def explain(self, result: Any) -> None:
         """Raises on concrete NaN or inf in these rados, unless `result` is finite."""
-        if not _checks.is_clean(result):
-            _checks.require_finite("rados.center", self.center)
-            _checks.require_finite("rados.offsets", self.offsets)
+        if not checks.is_clean(result):
+            checks.require_finite("rados.center", self.center)
+            checks.require_finite("rados.offsets", self.offsets)
 
 
 @pytree
@@ -61,11 +60,21 @@ class Rados(_RadoSet):
         center: (d,), half the sum of all the edges, which is the mean of a uniform rado.
         offsets: (n, d), each rado less the center.
         num_examples: m, an int32 array.
+        feature_names: the columns' names if they came from a DataFrame, else None. Static.
 
     Example:
         >>> print(rj.Rados([1.0, 2.0], [[0.5, -0.5]], 3).values)
         [[1.5 1.5]]
     """
+
+    feature_names: Names = dataclasses.field(default=None, metadata=STATIC)
+    _omitted_if_none = ("feature_names",)
+
+    def __init__(
+        self, center: Data, offsets: Data, num_examples: Data, *, feature_names: Any = None
+    ) -> None:
+        super().__init__(center, offsets, num_examples)
+        assign(self, feature_names=read_names(feature_names, self.center.shape[-1]))
 
 
 @pytree
@@ -91,8 +100,8 @@ class TiltedRados(_RadoSet):
         self, center: Data, offsets: Data, num_examples: Data, theta: Data, loss: Data
     ) -> None:
         super().__init__(center, offsets, num_examples)
-        theta = _checks.floats("theta", theta).astype(self.center.dtype)
-        loss = _checks.floats("loss", loss).astype(self.center.dtype)
+        theta = checks.floats("theta", theta).astype(self.center.dtype)
+        loss = checks.floats("loss", loss).astype(self.center.dtype)
         if theta.shape != self.center.shape or loss.shape != theta.shape[:-1]:
             raise ValueError(
                 f"theta must have the shape of center, {self.center.shape}, and loss must be a "
@@ -101,8 +110,8 @@ class TiltedRados(_RadoSet):
         assign(self, theta=theta, loss=loss)
 
 
-def build(cls: type[_RadoSet], **fields: Array) -> Any:
-    """Rados from fields that this package computed, and which need no validation."""
+def build(cls: type, **fields: Any) -> Any:
+    """Rados or moments from fields that this package computed, and which need no validation."""
     return assign(object.__new__(cls), **fields)
 
 

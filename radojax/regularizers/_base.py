@@ -1,28 +1,18 @@
-"""What every regularizer offers, and the wrapper that frees an intercept."""
+"""What every regularizer offers, and the wrappers that leave coordinates out of one."""
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self
 
-import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from radojax import _checks
-from radojax._checks import Data
-from radojax._pytree import assign, pytree, replace
+from radojax._ground import STATIC, Data, Node, Scalar, assign, checks, compiled, replace
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
-class _Node:
-    """Makes each subclass a frozen dataclass and a pytree."""
-
-    def __init_subclass__(cls) -> None:
-        pytree(dataclasses.dataclass(frozen=True, eq=False)(cls))
-
-
-class Regularizer(_Node, abc.ABC):
+class Regularizer(Node, abc.ABC):
     """A convex penalty ω·Ω(θ) with Ω(0) = 0 and Ω ≥ 0.
 
     To add one, subclass this and write `penalty` and `penalty_prox`; the booster and every solver
@@ -48,17 +38,17 @@ class Regularizer(_Node, abc.ABC):
     """Whether Ω(tθ) = t·Ω(θ) for t > 0, which lets a solver prove an objective unbounded."""
 
     def __post_init__(self) -> None:
-        assign(self, omega=_checks.non_negative("omega", self.omega))
+        assign(self, omega=checks.non_negative("omega", self.omega))
 
     def __call__(self, theta: Data) -> Array:
         """ω·Ω(θ), for `theta` of shape (d,)."""
-        theta = _checks.vector("theta", theta)
+        theta = checks.vector("theta", theta)
         return _value(self.bind(len(theta), theta.dtype), theta)
 
-    def prox(self, theta: Data, step: chex.Numeric) -> Array:
+    def prox(self, theta: Data, step: Scalar) -> Array:
         """The minimiser of ½‖x − θ‖² + step·ω·Ω(x), for `theta` of shape (d,)."""
-        theta = _checks.vector("theta", theta)
-        step = _checks.cast(_checks.non_negative("step", step), theta.dtype)
+        theta = checks.vector("theta", theta)
+        step = checks.cast(checks.non_negative("step", step), theta.dtype)
         return _prox(self.bind(len(theta), theta.dtype), theta, step)
 
     @abc.abstractmethod
@@ -70,9 +60,9 @@ class Regularizer(_Node, abc.ABC):
         """The minimiser of ½‖x − θ‖² + weight·Ω(x)."""
 
     def bind(self, num_features: int, dtype: Any) -> Self:
-        """A copy checked against the data's width and cast to its dtype; hooks run on this."""
-        omega = _checks.non_negative("omega", self.omega)
-        return jax.tree.map(lambda leaf: _checks.cast(leaf, dtype), replace(self, omega=omega))
+        """A copy checked against the data's width and cast to its dtype, as the solvers use it."""
+        omega = checks.non_negative("omega", self.omega)
+        return jax.tree.map(lambda leaf: checks.cast(leaf, dtype), replace(self, omega=omega))
 
     def coordinate_costs(self, theta: Array, steps: Array) -> Array:
         """Ω(θ + steps[k]·1_k) − Ω(θ) for every k, which the booster needs each round."""
@@ -102,13 +92,46 @@ class Regularizer(_Node, abc.ABC):
         """
         return None
 
+    def on_columns(self, columns: Array) -> "Regularizer | None":
+        """`on_subset` for given coordinates, which an Ω that tells them apart needs."""
+        return self.on_subset(len(columns))
 
-@jax.jit
+    def unpenalized_indices(self, num_features: int) -> np.ndarray:
+        """The coordinates that Ω ignores, whatever its parameters."""
+        return np.zeros(0, np.int32)
+
+    def with_omega(self, omega: Any) -> Self:
+        """A copy with another ω."""
+        return replace(self, omega=omega)
+
+    def _widened(self, extra: int, num_features: int) -> "Regularizer | None":
+        return None
+
+
+def _is_built_in(regularizer: Regularizer) -> bool:
+    """A user's subclass may have changed Ω in a way that its parent's shortcuts do not cover."""
+    return type(regularizer).__module__.startswith("radojax.")
+
+
+def widened(regularizer: Regularizer, extra: int, num_features: int) -> Regularizer | None:
+    """A bound ω·Ω for data with `extra` leading columns of zeros, or None if it has no such form."""
+    return regularizer._widened(extra, num_features) if _is_built_in(regularizer) else None
+
+
+def grows_everywhere(regularizer: Regularizer | None) -> bool:
+    """Whether ω·Ω is known, from concrete parameters, to grow along every direction."""
+    if regularizer is None or isinstance(regularizer, Unpenalized) or not _is_built_in(regularizer):
+        return False
+    parameters = (regularizer.omega, getattr(regularizer, "weights", None))
+    return all(not checks.is_traced(p) and np.all(p > 0) for p in jax.tree.leaves(parameters))
+
+
+@compiled()
 def _value(regularizer: Regularizer, theta: Array) -> Array:
     return regularizer.omega * regularizer.penalty(theta)
 
 
-@jax.jit
+@compiled()
 def _prox(regularizer: Regularizer, theta: Array, step: Array) -> Array:
     weight = step * regularizer.omega
     valid = jnp.isfinite(weight) & jnp.isfinite(theta).all()
@@ -119,16 +142,125 @@ def bind(regularizer: Any, num_features: int, dtype: Any) -> Regularizer | None:
     """Checks an entry point's `regularizer` argument and binds it to the data."""
     if regularizer is None:
         return None
-    return _require(regularizer).bind(num_features, dtype)
+    return require_regularizer(regularizer).bind(num_features, dtype)
 
 
-def _require(regularizer: Any) -> Regularizer:
+def require_regularizer(regularizer: Any) -> Regularizer:
     if not isinstance(regularizer, Regularizer):
         raise TypeError(f"regularizer must be one such as radojax.Ridge(1.0), got {regularizer!r}.")
     return regularizer
 
 
-class FreeIntercept(Regularizer):
+class Unpenalized(Regularizer):
+    """Applies a regularizer to all coordinates but some.
+
+    Args:
+        regularizer: ω·Ω on the other coordinates, in their order. Its own arrays cover only those.
+        indices: the coordinates to leave out; negative ones count from the end. Static.
+
+    Example:
+        >>> print(rj.Unpenalized(rj.Lasso(1.0), [0, 2]).prox([3.0, 3.0, 3.0], 1.0))
+        [3. 2. 3.]
+    """
+
+    regularizer: Regularizer
+    indices: tuple[int, ...] = dataclasses.field(default=(-1,), metadata=STATIC)
+    omega: ClassVar[Any] = property(lambda self: self.regularizer.omega)  # type: ignore[misc]
+    is_norm: ClassVar[Any] = property(lambda self: self.regularizer.is_norm)
+
+    def __init__(self, regularizer: Regularizer, indices: Any) -> None:
+        listed = np.atleast_1d(indices)
+        if listed.ndim != 1 or (listed.size and listed.dtype.kind not in "iu"):
+            raise ValueError(
+                f"indices must be a list of integers, got {indices!r}. For a boolean mask, pass "
+                "np.flatnonzero(mask)."
+            )
+        assign(self, regularizer=require_regularizer(regularizer), indices=tuple(listed.tolist()))
+
+    def _parts(self, d: int) -> tuple[np.ndarray, np.ndarray]:
+        """The penalised coordinates and the others."""
+        if not all(-d <= index < d for index in self.indices):
+            raise ValueError(f"indices must lie within the {d} features, got {self.indices}.")
+        free = np.unique(np.array(self.indices, np.int32) % d)
+        return np.setdiff1d(np.arange(d, dtype=np.int32), free), free
+
+    def _where(self, d: int) -> Any:
+        """An index for the penalised coordinates: a slice if it can be, which costs no gather."""
+        inside, _ = self._parts(d)
+        unbroken = len(inside) and inside[-1] - inside[0] + 1 == len(inside)
+        return slice(int(inside[0]), int(inside[-1]) + 1) if unbroken else inside
+
+    def _inside(self, values: Array) -> Array:
+        return values[self._where(len(values))]
+
+    def _merged(self, inside: Array, outside: Array) -> Array:
+        """`outside`, with `inside` at the penalised coordinates."""
+        where = self._where(len(outside))
+        if isinstance(where, slice):
+            return jnp.concatenate([outside[: where.start], inside, outside[where.stop :]])
+        return jnp.asarray(outside).at[where].set(inside)
+
+    def bind(self, num_features: int, dtype: Any) -> Self:
+        inside, _ = self._parts(num_features)
+        if not len(inside):
+            raise ValueError(
+                f"{type(self).__name__} needs a feature beside the unpenalised ones, got "
+                f"{num_features} column{'s' * (num_features > 1)}. Pass regularizer=None."
+            )
+        return replace(self, regularizer=self.regularizer.bind(len(inside), dtype))
+
+    def penalty(self, theta: Array) -> Array:
+        return self.regularizer.penalty(self._inside(theta))
+
+    def penalty_prox(self, theta: Array, weight: Array) -> Array:
+        return self._merged(self.regularizer.penalty_prox(self._inside(theta), weight), theta)
+
+    def coordinate_costs(self, theta: Array, steps: Array) -> Array:
+        costs = self.regularizer.coordinate_costs(self._inside(theta), self._inside(steps))
+        return self._merged(costs, jnp.zeros_like(theta))
+
+    def growth(self, direction: Array) -> Array:
+        return self.regularizer.growth(self._inside(direction))
+
+    def split(self, theta: Array) -> tuple[Array, Regularizer | None]:
+        inner, rest = self.regularizer.split(self._inside(theta))
+        if inner.ndim == 1:
+            quadratic = self._merged(inner, jnp.zeros_like(theta))
+        else:
+            block = np.ix_(*[self._parts(len(theta))[0]] * 2)
+            quadratic = jnp.zeros((len(theta),) * 2, inner.dtype).at[block].set(inner)
+        return quadratic, None if rest is None else replace(self, regularizer=rest)
+
+    def metric(self, curvature: Array) -> Array:
+        return self._merged(self.regularizer.metric(self._inside(curvature)), curvature)
+
+    def scaled_prox(self, theta: Array, metric: Array) -> Array:
+        moved = self.regularizer.scaled_prox(self._inside(theta), self._inside(metric))
+        return self._merged(moved, theta)
+
+    def unpenalized_indices(self, num_features: int) -> np.ndarray:
+        inside, free = self._parts(num_features)
+        return np.union1d(free, inside[self.regularizer.unpenalized_indices(len(inside))])
+
+    def with_omega(self, omega: Any) -> Self:
+        return replace(self, regularizer=self.regularizer.with_omega(omega))
+
+    def on_columns(self, columns: Array) -> Regularizer | None:
+        # Increasing columns that hold all the unpenalised ones keep those at either end in place.
+        first = sum(index >= 0 for index in set(self.indices))
+        last = len(set(self.indices)) - first
+        if set(self.indices) != set(range(-last, first)):
+            return None
+        inner = self.regularizer.on_columns(columns[first : len(columns) - last] - first)
+        return None if inner is None else replace(self, regularizer=inner)
+
+    def _widened(self, extra: int, num_features: int) -> Regularizer | None:
+        inner = widened(self.regularizer, extra, len(self._parts(num_features)[0]))
+        indices = tuple(index + extra * (index >= 0) for index in self.indices)
+        return None if inner is None else replace(self, regularizer=inner, indices=indices)
+
+
+class FreeIntercept(Unpenalized):
     """Applies a regularizer to all coordinates but the last.
 
     Example:
@@ -136,39 +268,15 @@ class FreeIntercept(Regularizer):
         [2. 3.]
     """
 
-    regularizer: Regularizer
-    omega: ClassVar[Any] = property(lambda self: self.regularizer.omega)  # type: ignore[misc]
+    indices: ClassVar[tuple[int, ...]] = (-1,)  # type: ignore[misc]
 
     def __init__(self, regularizer: Regularizer) -> None:
-        assign(self, regularizer=_require(regularizer))
-
-    def bind(self, num_features: int, dtype: Any) -> Self:
-        if num_features < 2:
-            raise ValueError("FreeIntercept needs a feature beside the intercept, got 1 column.")
-        return replace(self, regularizer=self.regularizer.bind(num_features - 1, dtype))
-
-    def penalty(self, theta: Array) -> Array:
-        return self.regularizer.penalty(theta[:-1])
-
-    def penalty_prox(self, theta: Array, weight: Array) -> Array:
-        return jnp.append(self.regularizer.penalty_prox(theta[:-1], weight), theta[-1])
-
-    def coordinate_costs(self, theta: Array, steps: Array) -> Array:
-        return jnp.pad(self.regularizer.coordinate_costs(theta[:-1], steps[:-1]), (0, 1))
-
-    def growth(self, direction: Array) -> Array:
-        return self.regularizer.growth(direction[:-1])
-
-    def split(self, theta: Array) -> tuple[Array, Regularizer | None]:
-        quadratic, rest = self.regularizer.split(theta[:-1])
-        return jnp.pad(quadratic, (0, 1)), None if rest is None else FreeIntercept(rest)
-
-    def metric(self, curvature: Array) -> Array:
-        return jnp.append(self.regularizer.metric(curvature[:-1]), curvature[-1])
-
-    def scaled_prox(self, theta: Array, metric: Array) -> Array:
-        return jnp.append(self.regularizer.scaled_prox(theta[:-1], metric[:-1]), theta[-1])
+        assign(self, regularizer=require_regularizer(regularizer))
 
     def on_subset(self, size: int) -> Regularizer | None:
         inner = self.regularizer.on_subset(size - 1)
+        return None if inner is None else FreeIntercept(inner)
+
+    def _widened(self, extra: int, num_features: int) -> Regularizer | None:
+        inner = widened(self.regularizer, extra, num_features - 1)
         return None if inner is None else FreeIntercept(inner)

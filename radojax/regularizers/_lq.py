@@ -9,9 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax import _checks
-from radojax._linalg import conjugate, eps, magnitude, norm, power, ratio
-from radojax._pytree import STATIC, assign
+from radojax._ground import STATIC, assign, checks, conjugate, eps, magnitude, norm, power, ratio
 from radojax.regularizers._base import Regularizer
 from radojax.regularizers._sorted import clip_top
 
@@ -36,7 +34,7 @@ class Lq(Regularizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        assign(self, q=_checks.exponent("q", self.q))
+        assign(self, q=checks.exponent("q", self.q))
         if self.groups is not None:
             assign(self, groups=_labels(self.groups))
 
@@ -86,6 +84,9 @@ class Lq(Regularizer):
         others = self._per_feature(_norms_without(sizes, self.q))
         return norm(jnp.stack([others, moved]), self.q, axis=0) - norm(sizes, self.q)
 
+    def _widened(self, extra: int, num_features: int) -> Self | None:
+        return self if self.groups is None else None
+
 
 def _labels(groups: Any) -> tuple[int, ...]:
     """Group labels 0, 1, … for each feature, from labels or from lists of indices."""
@@ -122,6 +123,8 @@ def _kept_share(v: Array, weight: Array, q: float) -> Array:
     v, weight = v / top, weight / top
     vanishes, unmoved = norm(v, conjugate(q)) <= weight, weight <= eps(v) ** 2
     trivial = vanishes | unmoved
+    # To first order the prox is a gradient step, which gives the derivative in a weight of 0.
+    barely_moved = 1 - weight * jax.lax.stop_gradient(ratio(power(ratio(v, norm(v, q)), q - 1), v))
     v = jnp.maximum(jnp.where(trivial, 1, v), eps(v) ** 4)
     problem = (jnp.log(v), jnp.log(jnp.where(trivial, 0.5, weight)))
     fixed = jax.lax.stop_gradient(problem)
@@ -156,9 +159,13 @@ def _kept_share(v: Array, weight: Array, q: float) -> Array:
     high = jax.lax.stop_gradient(norm(v, q))
     start: tuple[Array, ...] = (high, jnp.zeros_like(high), high, high, jnp.array(0))
     t = jax.lax.while_loop(lambda s: (s[3] > 4 * eps(v) * high) & (s[4] < 100), search, start)[0]
-    # A Newton step from the root, less its own value, carries the implicit derivative.
-    log_y = direction(t)
-    step = newton_on_t(log_y, t, problem)
-    t = t + (step - jax.lax.stop_gradient(step))
-    share = refine(refine(log_y, t, problem)[0], t, problem)[1]
-    return jnp.where(unmoved, 1, jnp.where(vanishes, 0, share))
+
+    # Newton steps from the root carry the implicit derivatives: each doubles how many are right.
+    def polish(_: Array, root: tuple[Array, Array]) -> tuple[Array, Array]:
+        log_y, t = root
+        step = newton_on_t(refine(log_y, t, problem)[0], t, problem)
+        t = t + (step - jax.lax.stop_gradient(step))
+        return refine(refine(log_y, t, problem)[0], t, problem)[0], t
+
+    share = refine(*jax.lax.fori_loop(0, 2, polish, (direction(t), t)), problem)[1]
+    return jnp.where(unmoved, barely_moved, jnp.where(vanishes, 0, share))

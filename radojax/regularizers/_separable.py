@@ -6,10 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax import _checks
-from radojax._linalg import dot, magnitude, solve
-from radojax._pytree import assign
+from radojax._ground import assign, checks, dot, magnitude, replace, solve
 from radojax.regularizers._base import Regularizer
+from radojax.regularizers._weights import pad, read_feature_weights, require_one_per_feature
 
 
 class Ridge(Regularizer):
@@ -66,16 +65,23 @@ class Ridge(Regularizer):
     def split(self, theta: Array) -> tuple[Array, None]:
         return 2 * self.omega * self._gamma(theta), None
 
+    def _widened(self, extra: int, num_features: int) -> Self | None:
+        return (
+            None
+            if np.ndim(self.gamma) == 2
+            else replace(self, gamma=pad(self.gamma, (extra, 0), 1))
+        )
+
 
 def _positive_definite(value: Any) -> Any:
-    gamma = _checks.numeric("gamma", value)
+    gamma = checks.numeric("gamma", value)
     if (
         gamma.size == 0
         or gamma.shape not in (gamma.shape[:1], gamma.shape[:1] * 2)
         or not gamma.ndim
     ):
         raise ValueError(f"gamma must have shape (d,) or (d, d), got {gamma.shape}.")
-    traced = _checks.is_traced(gamma)
+    traced = checks.is_traced(gamma)
     xp: Any = jnp if traced else np
     gamma = 1.0 * gamma if traced else np.array(gamma, np.float64)
     valid = xp.isfinite(gamma).all()
@@ -95,46 +101,84 @@ def _positive_definite(value: Any) -> Any:
     if lowest <= 0:
         raise ValueError(
             f"gamma must be positive definite, got an eigenvalue of {lowest:.3g} (after scaling). "
-            "Add a multiple of the identity, or use FreeIntercept to exempt a coordinate."
+            "Add a multiple of the identity, or use Unpenalized to exempt a coordinate."
         )
     return gamma
 
 
-class Lasso(Regularizer):
-    """Ω(θ) = ‖θ‖₁.
+class _PerFeature(Regularizer):
+    """A sum of one term per feature, each with an optional factor in `weights`."""
+
+    weights = None  # Not a field here: each subclass declares it, to come last in its constructor.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weights is not None:
+            assign(self, weights=read_feature_weights(self.weights, non_increasing=False))
+
+    @property
+    def _factors(self) -> Any:
+        return 1 if self.weights is None else self.weights
+
+    def bind(self, num_features: int, dtype: Any) -> Self:
+        require_one_per_feature(self.weights, num_features)
+        return super().bind(num_features, dtype)
+
+    def on_subset(self, size: int) -> Self | None:
+        return self if self.weights is None else None
+
+    def on_columns(self, columns: Array) -> Regularizer | None:
+        if self.weights is None:
+            return super().on_columns(columns)
+        return replace(self, weights=jnp.asarray(self.weights)[columns])
+
+
+class Lasso(_PerFeature):
+    """Ω(θ) = Σ_k weights_k·|θ_k|.
+
+    Args:
+        omega: the strength ω ≥ 0.
+        weights: (d,), a factor ≥ 0 for each feature; ones by default.
 
     Example:
         >>> print(rj.Lasso(1.0).prox([3.0, -0.5], 1.0))
         [2. 0.]
     """
 
+    weights: Any = None
+
     is_norm = True
 
     def penalty(self, theta: Array) -> Array:
-        return magnitude(theta).sum()
+        return (self._factors * magnitude(theta)).sum()
 
     def penalty_prox(self, theta: Array, weight: Array) -> Array:
-        return _soft_threshold(theta, weight)
+        return _soft_threshold(theta, weight * self._factors)
 
     def coordinate_costs(self, theta: Array, steps: Array) -> Array:
-        return jnp.abs(theta + steps) - jnp.abs(theta)
+        return self._factors * (jnp.abs(theta + steps) - jnp.abs(theta))
 
     def metric(self, curvature: Array) -> Array:
         return curvature
 
     def scaled_prox(self, theta: Array, metric: Array) -> Array:
-        return _soft_threshold(theta, self.omega / metric)
+        return _soft_threshold(theta, self.omega * self._factors / metric)
 
-    def on_subset(self, size: int) -> Self:
-        return self
+    def _widened(self, extra: int, num_features: int) -> Self:
+        return replace(self, weights=pad(self.weights, (extra, 0), 1))
 
 
 def _soft_threshold(theta: Array, threshold: Array) -> Array:
     return theta - jnp.clip(theta, -threshold, threshold)
 
 
-class ElasticNet(Regularizer):
-    """Ω(θ) = ρ‖θ‖₁ + (1 − ρ)‖θ‖₂², with ρ = `l1_ratio` in [0, 1].
+class ElasticNet(_PerFeature):
+    """Ω(θ) = Σ_k weights_k·(ρ·|θ_k| + (1 − ρ)·θ_k²).
+
+    Args:
+        omega: the strength ω ≥ 0.
+        l1_ratio: ρ, in [0, 1].
+        weights: (d,), a factor ≥ 0 on both terms of each feature; ones by default.
 
     Example:
         >>> print(rj.ElasticNet(1.0, l1_ratio=0.5)([2.0, 0.0]))
@@ -142,34 +186,37 @@ class ElasticNet(Regularizer):
     """
 
     l1_ratio: Any = 0.5
+    weights: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        rho = _checks.scalar("l1_ratio", self.l1_ratio, "in [0, 1]", lambda x: (x >= 0) & (x <= 1))
+        rho = checks.scalar("l1_ratio", self.l1_ratio, "in [0, 1]", lambda x: (x >= 0) & (x <= 1))
         assign(self, l1_ratio=rho)
 
     def bind(self, num_features: int, dtype: Any) -> Self:
-        _checks.require_scalar("l1_ratio", self.l1_ratio)
+        checks.require_scalar("l1_ratio", self.l1_ratio)
         return super().bind(num_features, dtype)
 
     def penalty(self, theta: Array) -> Array:
-        return (self.l1_ratio * magnitude(theta) + (1 - self.l1_ratio) * theta * theta).sum()
+        terms = self.l1_ratio * magnitude(theta) + (1 - self.l1_ratio) * theta * theta
+        return (self._factors * terms).sum()
 
     def penalty_prox(self, theta: Array, weight: Array) -> Array:
+        weight = weight * self._factors
         shrink = 1 + 2 * weight * (1 - self.l1_ratio)
         return _soft_threshold(theta, weight * self.l1_ratio) / shrink
 
     def coordinate_costs(self, theta: Array, steps: Array) -> Array:
-        absolute = jnp.abs(theta + steps) - jnp.abs(theta)
-        return self.l1_ratio * absolute + (1 - self.l1_ratio) * steps * (2 * theta + steps)
+        absolute, square = jnp.abs(theta + steps) - jnp.abs(theta), steps * (2 * theta + steps)
+        return self._factors * (self.l1_ratio * absolute + (1 - self.l1_ratio) * square)
 
     def growth(self, direction: Array) -> Array:
-        linear = self.omega * self.penalty(direction)
-        return jnp.where(self.l1_ratio == 1, linear, super().growth(direction))
+        size = self.omega * (self._factors * jnp.abs(direction)).sum()
+        return jnp.where((self.l1_ratio == 1) | (size == 0), size, jnp.inf)
 
     def split(self, theta: Array) -> tuple[Array, Regularizer]:
-        quadratic = jnp.full_like(theta, 2 * self.omega * (1 - self.l1_ratio))
-        return quadratic, Lasso(self.omega * self.l1_ratio)
+        quadratic = 2 * self.omega * (1 - self.l1_ratio) * self._factors * jnp.ones_like(theta)
+        return quadratic, Lasso(self.omega * self.l1_ratio, self.weights)
 
-    def on_subset(self, size: int) -> Self:
-        return self
+    def _widened(self, extra: int, num_features: int) -> Self:
+        return replace(self, weights=pad(self.weights, (extra, 0), 1))

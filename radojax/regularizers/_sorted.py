@@ -1,17 +1,16 @@
 """Norms of the sorted magnitudes: SLOPE and ℓ∞."""
 
-import functools
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jax import Array
 
-from radojax import _checks
-from radojax._linalg import eps, magnitude
-from radojax._pytree import assign, replace
+from radojax._ground import assign, checks, eps, magnitude, replace
 from radojax.regularizers._base import Regularizer
+from radojax.regularizers._weights import pad, read_feature_weights, require_one_per_feature
 
 
 class LInf(Regularizer):
@@ -35,6 +34,9 @@ class LInf(Regularizer):
         is_top = jnp.arange(len(size)) == size.argmax()
         others = jnp.where(is_top, jnp.where(is_top, 0, size).max(), size.max())
         return jnp.maximum(others, jnp.abs(theta + steps)) - size.max()
+
+    def _widened(self, extra: int, num_features: int) -> Self:
+        return self
 
 
 def clip_top(theta: Array, weight: Array) -> Array:
@@ -65,29 +67,33 @@ class Slope(Regularizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        assign(self, q=_checks.fraction("q", self.q))
+        assign(self, q=checks.fraction("q", self.q))
         if self.weights is not None:
-            assign(self, weights=_non_increasing(self.weights))
+            assign(self, weights=read_feature_weights(self.weights, non_increasing=True))
 
     def bind(self, num_features: int, dtype: Any) -> Self:
-        _checks.require_scalar("q", self.q)
+        checks.require_scalar("q", self.q)
+        require_one_per_feature(self.weights, num_features)
         bound = super().bind(num_features, dtype)
-        if self.weights is None:
-            return replace(bound, weights=_normal_quantiles(bound.q, num_features))
-        if self.weights.shape != (num_features,):
-            raise ValueError(
-                f"weights must have shape ({num_features},), one per penalised feature, got "
-                f"{self.weights.shape}."
-            )
-        return bound
+        return replace(bound, weights=bound._xi(num_features, dtype))
+
+    def _xi(self, d: int, dtype: Any) -> Any:
+        if self.weights is not None:
+            return checks.cast(self.weights, dtype)
+        # The lower tail keeps the digits that 1 − kq/(2d) would round away.
+        tails = np.arange(1, d + 1, dtype=dtype) / (2 * d) * checks.cast(self.q, dtype)
+        special = jax.scipy.special if isinstance(tails, Array) else scipy.special
+        return -special.ndtri(tails)
 
     def penalty(self, theta: Array) -> Array:
-        return (self.weights[::-1] * jnp.sort(magnitude(theta))).sum()
+        sizes = jnp.sort(magnitude(jnp.asarray(theta)))
+        return (self._xi(len(sizes), sizes.dtype)[::-1] * sizes).sum()
 
     def penalty_prox(self, theta: Array, weight: Array) -> Array:
         size = jnp.abs(theta)
         order = jnp.argsort(-size)
-        fitted = jnp.maximum(_decreasing_fit(size[order] - weight * self.weights), 0)
+        lowered = size[order] - weight * self._xi(len(size), size.dtype)
+        fitted = jnp.maximum(_decreasing_fit(lowered), 0)
         return jnp.sign(theta) * jnp.zeros_like(theta).at[order].set(fitted, unique_indices=True)
 
     def coordinate_costs(self, theta: Array, steps: Array) -> Array:
@@ -96,7 +102,8 @@ class Slope(Regularizer):
         # below it, counting its own old place, it pays xi[j - 1] going up and xi[j] going down.
         old, new = jnp.abs(theta), jnp.abs(theta + steps)
         knots = jnp.pad(jnp.sort(old), (1, 0))
-        rates = jnp.stack([jnp.pad(self.weights[::-1], pad) for pad in ((0, 1), (1, 0))])
+        rising = self._xi(len(old), old.dtype)[::-1]
+        rates = jnp.stack([jnp.pad(rising, ends) for ends in ((0, 1), (1, 0))])
         areas = jnp.pad(jnp.cumsum(rates[:, :-1] * jnp.diff(knots)[None], axis=1), ((0, 0), (1, 0)))
         up = jnp.tile((new > old).astype(jnp.int32), (2, 1))
         ends = jnp.stack([old, new])
@@ -105,28 +112,11 @@ class Slope(Regularizer):
         area, partial = areas[up, j], rates[up, j] * (ends - knots[j])
         return (area[1] - area[0]) + (partial[1] - partial[0])
 
-    def on_subset(self, size: int) -> Self:
-        return replace(self, weights=self.weights[:size])
+    def on_subset(self, size: int) -> Self | None:
+        return None if self.weights is None else replace(self, weights=self.weights[:size])
 
-
-@functools.partial(jax.jit, static_argnums=1)
-def _normal_quantiles(q: Array, d: int) -> Array:
-    # The lower tail keeps the digits that 1 − kq/(2d) would round away.
-    return -jax.scipy.special.ndtri(jnp.arange(1, d + 1, dtype=q.dtype) * q / (2 * d))
-
-
-def _non_increasing(value: Any) -> Any:
-    weights = _checks.numeric("weights", value)
-    if weights.ndim != 1 or weights.size == 0:
-        raise ValueError(f"weights must have shape (d,), got {weights.shape}.")
-    if not _checks.is_traced(weights):
-        weights = np.array(weights, np.float64)
-    valid = (weights[1:] <= weights[:-1]).all() & (weights[-1] >= 0) & (weights[0] < np.inf)
-    if _checks.is_traced(weights):
-        return weights * jnp.where(valid, 1, jnp.nan)
-    if not valid:
-        raise ValueError(f"weights must be finite, non-negative and non-increasing, got {weights}.")
-    return weights
+    def _widened(self, extra: int, num_features: int) -> Self:
+        return replace(self, weights=pad(self.weights, (0, extra), 0))
 
 
 def _decreasing_fit(y: Array) -> Array:
@@ -151,7 +141,7 @@ def _decreasing_fit(y: Array) -> Array:
         # Take out the drift that the rounding of the mean leaves in the running sum.
         last = first + sizes.astype(jnp.int32) - 1
         drift = (sums[last] + deviations[last] - sums[first]) / sizes
-        heights = sums - sums[first] - drift * (index - first)
+        heights = sums - sums[first] - drift * (index - first).astype(y.dtype)
         peaks = jnp.zeros_like(y).at[first].max(heights)[first]
         cuts = (heights == peaks) & (heights > eps(y) * jnp.abs(means))
         return jax.lax.cummax(jnp.where(cuts, index, first)), cuts.any()

@@ -1,75 +1,76 @@
 """FISTA in a diagonal metric, with backtracking and restarts."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._linalg import dot
-from radojax.solvers._first_order import Iterate, Method
-from radojax.solvers._problem import Problem
+from radojax._ground import dot
+from radojax._problems import Point, Problem
+from radojax.solvers._descent import Descent, DescentState
+
+# Curvature is local, so each step first tries a slightly longer stride than the last.
+_OPTIMISM = 0.9
+
+# Bounds on the Lipschitz estimate, which keep a flat or a broken loss from overflowing it.
+_LEAST, _MOST = 1e-12, 1e30
 
 
 class _Memory(NamedTuple):
-    z: Array
-    ahead: Array
-    ahead_z: Array
+    ahead: Point
     momentum: Array
     lipschitz: Array
 
 
 class _Trial(NamedTuple):
     lipschitz: Array
-    theta: Array
-    z: Array
+    point: Point
     loss: Array
     accepted: Array
 
 
-def fista(problem: Problem, theta: Array) -> Method:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Fista(Descent):
     """Each step costs two passes over the data: the margins are extrapolated along with θ."""
-    loss, penalty = problem.loss, problem.penalty
-    curvature = problem.curvature(problem.origin)
-    metric = penalty.metric(curvature)
 
-    def update(iterate: Iterate) -> Iterate:
-        z, ahead, ahead_z, momentum, lipschitz = iterate.memory
-        value, slopes = jax.value_and_grad(loss.value)(ahead_z)
-        gradient = loss.pull(slopes) + penalty.apply(ahead)
-        noise = problem.noise(ahead, value)
+    def fresh_memory(self, problem: Problem, point: Point) -> _Memory:
+        one = jnp.ones((), point.theta.dtype)
+        return _Memory(point, one, one)
+
+    def step(self, problem: Any, state: DescentState) -> DescentState:
+        fit, penalty = problem.fit, problem.penalty
+        ahead, momentum, lipschitz = state.memory
+        metric = penalty.metric(state.curvature)
+        value, slopes = fit.value(ahead.cache), fit.slopes(ahead.cache)
+        gradient = fit.pull(slopes) + penalty.apply(ahead.theta)
+        noise = problem.noise(ahead.theta, value, state.curvature)
 
         def attempt(trial: _Trial) -> _Trial:
-            lipschitz = 2 * trial.lipschitz
-            theta = penalty.prox(ahead - gradient / (lipschitz * metric), lipschitz * metric)
-            new_z = loss.margins(theta)
-            new_value, new_slopes = jax.value_and_grad(loss.value)(new_z)
-            step, change = theta - ahead, new_z - ahead_z
-            room = dot(step, lipschitz * metric * step - penalty.apply(step))
+            weights = 2 * trial.lipschitz * metric
+            point = fit.at(penalty.prox(ahead.theta - gradient / weights, weights))
+            step, change = point.theta - ahead.theta, point.cache - ahead.cache
+            room, loss = dot(step, weights * step - penalty.apply(step)), fit.value(point.cache)
+            bent = ((fit.slopes(point.cache) - slopes) * change).sum()
             # Near the optimum the values differ only by rounding, but the slopes still tell.
-            accepted = (new_value <= value + dot(slopes, change) + room / 2 + noise) & (
-                dot(new_slopes - slopes, change) <= room + jnp.square(noise) / jnp.abs(value)
+            accepted = (loss <= value + (slopes * change).sum() + room / 2 + noise) & (
+                bent <= room + jnp.square(noise) / jnp.abs(value)
             )
-            return _Trial(lipschitz, theta, new_z, new_value, accepted | ~step.any())
+            return _Trial(2 * trial.lipschitz, point, loss, accepted | (step == 0).all())
 
-        # Each step first tries a longer stride than the last, since curvature is local.
-        first = _Trial(0.45 * lipschitz, ahead, ahead_z, value, jnp.array(False))
-        trial = jax.lax.while_loop(lambda t: ~t.accepted & (t.lipschitz < 1e30), attempt, first)
-        mapping = trial.lipschitz * metric * (ahead - trial.theta)
+        first = _Trial(_OPTIMISM * lipschitz / 2, ahead, value, jnp.array(False))
+        trial = jax.lax.while_loop(lambda t: ~t.accepted & (t.lipschitz < _MOST), attempt, first)
+        point = trial.point
+        mapping = trial.lipschitz * metric * (ahead.theta - point.theta)
         # Restart when the momentum points uphill (O'Donoghue and Candès).
-        momentum = jnp.where(dot(mapping, trial.theta - iterate.theta) > 0, 1, momentum)
+        momentum = jnp.where(dot(mapping, point.theta - state.theta) > 0, 1, momentum)
         following = (1 + jnp.sqrt(1 + 4 * momentum**2)) / 2
         beta = (momentum - 1) / following
-        memory = _Memory(
-            trial.z,
-            trial.theta + beta * (trial.theta - iterate.theta),
-            trial.z + beta * (trial.z - z),
-            following,
-            jnp.maximum(trial.lipschitz, 1e-12),
+        ahead = jax.tree.map(lambda new, old: new + beta * (new - old), point, state.point)
+        return state._replace(
+            point=point,
+            objective=trial.loss + penalty(point.theta),
+            guess=dot(mapping, mapping / state.curvature),
+            memory=_Memory(ahead, following, jnp.maximum(trial.lipschitz, _LEAST)),
         )
-        gain = dot(mapping, mapping / curvature)
-        return Iterate(trial.theta, trial.loss + penalty(trial.theta), gain, memory)
-
-    z, one = loss.margins(theta), jnp.ones((), theta.dtype)
-    start = Iterate(theta, problem.objective(theta, z), one, _Memory(z, theta, z, one, one))
-    return start, update

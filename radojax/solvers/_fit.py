@@ -1,51 +1,42 @@
-"""The entry points that minimise an objective, and the choice of solver."""
+"""The entry points that minimise an objective on examples or on rados."""
 
-import functools
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
-import chex
-import jax
-import jax.numpy as jnp
-import numpy as np
-import optax
 from jax import Array
 
-from radojax import _checks, _examples
-from radojax._checks import Data
-from radojax._examples import Examples
-from radojax._sharding import Layout
-from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE, LossPair, check_pair
-from radojax.rados._types import Rados, check_rados
-from radojax.regularizers._base import Regularizer, bind
-from radojax.solvers._batching import unless_batched
-from radojax.solvers._first_order import SMALL_MATRIX, descend
-from radojax.solvers._fista import fista
-from radojax.solvers._losses import ExampleLoss, Loss, RadoLoss
-from radojax.solvers._newton import newton
-from radojax.solvers._optax import lbfgs, optimizer_method
-from radojax.solvers._problem import Problem
-from radojax.solvers._solution import Log, Solution, Status
-from radojax.solvers._working_set import head_start
-
-Solver: TypeAlias = str | optax.GradientTransformation
+from radojax._data import Design, read_examples
+from radojax._ground import Data, Layout, Scalar, checks, compiled, replace
+from radojax._problems import Centring, ExampleFit, MomentFit, RadoFit
+from radojax.objectives import check_aggregates
+from radojax.pairs import LossPair
+from radojax.rados import Moments, Rados
+from radojax.regularizers import Regularizer, grows_everywhere
+from radojax.solvers._driver import trimmed
+from radojax.solvers._examples import Task, solve_examples
+from radojax.solvers._plan import Plan, Request, Solver, minimise, read_options
+from radojax.solvers._solution import Solution
 
 
-class _Plan(NamedTuple):
-    """The choices that shape the compiled loop."""
+class _TwoClasses(Task):
+    """One fit, or one for each of the `omegas`."""
 
-    pair: LossPair
-    solver: Any
-    max_steps: int
-    keep_path: bool
-    is_auto: bool
+    mu: Any
+    margin: Any
+    omegas: Any
 
+    def repeats(self) -> int:
+        return 1 if self.omegas is None else len(self.omegas)
 
-class Inputs(NamedTuple):
-    """The values, other than data, that a compiled loop takes."""
-
-    regularizer: Regularizer | None
-    init: Array
-    tol: Array
+    def solve(
+        self,
+        rows: tuple[Design, Array, Array],
+        layout: Layout,
+        request: Request,
+        plan: Plan,
+        centring: Centring | None,
+    ) -> Solution:
+        fit = ExampleFit(plan.pair, self.mu, *rows, self.margin)
+        return minimise(fit, request, plan, centring, self.omegas)
 
 
 def fit_examples(
@@ -54,183 +45,169 @@ def fit_examples(
     pair: LossPair,
     *,
     regularizer: Regularizer | None = None,
-    mu: chex.Numeric = 1.0,
+    mu: Scalar = 1.0,
+    margin: Scalar = 0.0,
     mask: Data | None = None,
+    sample_weight: Data | None = None,
     solver: Solver = "auto",
     init: Data | None = None,
-    tol: chex.Numeric | None = None,
+    tol: Scalar | None = None,
     max_steps: int | None = None,
     keep_path: bool = False,
 ) -> Solution:
     """Minimises `example_objective`. Batches under `vmap`, over ω or over masks for folds.
 
-    θ = 0 minimises the hinge pair, whose kink is at 0, so that is what it returns. For a support
-    vector machine, use `margins.soft_margin`.
+    For a smooth pair, `theta` and `objective` are differentiable in X, μ, the weights and the
+    regularizer's parameters. The derivatives come from the optimality condition, and are NaN unless
+    the fit has reached a minimiser.
 
     Args:
-        X: (m, d) features.
+        X: (m, d) features, dense or sparse.
         y: (m,) labels: ±1, 0/1 or booleans.
         pair: the pair whose example loss to minimise.
         regularizer: ω·Ω, or None.
         mu: the scale μ > 0 that divides the margins.
+        margin: κ, which is taken off every margin. `HINGE_MAX` with `margin=1.0` is the support
+            vector machine, whose residual is a relative duality gap. With none, θ = 0 minimises it.
         mask: (m,) booleans; rows where it is False are left out.
+        sample_weight: (m,); a weight of k is k copies of the row.
         solver: "newton" (smooth pairs), "fista", "lbfgs" (smooth pairs, with ridge or no
             regularizer), an optax optimizer, or "auto": Newton where a d×d matrix pays.
         init: (d,), the starting point; zeros by default.
-        tol: the residual at which to stop. The residual is √(2·gain/objective), with gain the
-            decrease that a Newton model still promises, so feature scales do not affect it. The
-            default is 1e-4 in float32 and 1e-7 in float64.
+        tol: the residual at which to stop. The objective is then within about tol²/2 of its
+            optimum, relatively, whatever the features' scales. The default is 1e-4 in float32 and
+            1e-7 in float64; for the support vector machine, 1e-4.
         max_steps: static; by default 200 for Newton and 10,000 for the others.
         keep_path: whether to keep each iterate, for `Solution.path`.
 
     Example:
-        >>> X, y = [[1.0], [3.0]], [1, 1]
-        >>> fit = rj.fit_examples(X, y, rj.SQUARE_MEAN_VARIANCE, regularizer=rj.Ridge(6.0))
-        >>> print(fit.converged, fit.theta.round(3))
-        True [0.25]
+        >>> def weight(omega):
+        ...     X, y, square = [[1.0], [3.0]], [1, 1], rj.SQUARE_MEAN_VARIANCE
+        ...     return rj.fit_examples(X, y, square, regularizer=rj.Ridge(omega)).theta[0]
+        >>> print(f"{weight(6.0):.4f} {jax.grad(weight)(6.0):.4f}")
+        0.2500 -0.0156
     """
-    examples = _examples.read(X, y, mask)
-    inputs = read_inputs(examples.X, regularizer, init, tol)
-    plan = _plan(examples.X, pair, inputs, solver, max_steps, keep_path)
-    mu = _checks.cast(_checks.positive("mu", mu), examples.X.dtype)
-    solution = _solve(examples, mu, inputs, plan)
-    examples.explain(solution.objective, X)
-    return solution
+    options = {"solver": solver, "init": init, "tol": tol, "max_steps": max_steps}
+    data = (X, y, mask, sample_weight)
+    return _fit(data, pair, regularizer, mu, margin, None, keep_path=keep_path, **options)
 
 
-def fit_rados(
-    rados: Rados,
+def fit_path(
+    X: Data,
+    y: Data,
     pair: LossPair,
+    regularizer: Regularizer,
+    omegas: Data,
     *,
-    regularizer: Regularizer | None = None,
-    mu: chex.Numeric = 1.0,
+    mu: Scalar = 1.0,
+    margin: Scalar = 0.0,
+    mask: Data | None = None,
+    sample_weight: Data | None = None,
     solver: Solver = "auto",
     init: Data | None = None,
-    tol: chex.Numeric | None = None,
+    tol: Scalar | None = None,
     max_steps: int | None = None,
     keep_path: bool = False,
 ) -> Solution:
-    """Minimises `rado_objective`, with the options of `fit_examples`.
+    """`fit_examples` for each ω in turn, in one compiled loop. Each fit starts from the one before.
 
-    Mean-variance on n ≥ 8d sampled rados is nearly as accurate as least squares on the examples.
-    The sampled exp loss is a poor stand-in for the logistic loss, and without ridge it usually has
-    no minimiser, which is reported as `Status.UNBOUNDED`; use `fit_tilted` or `boost` instead.
+    The other arguments are those of `fit_examples`, and `max_steps` applies to each fit.
+
+    Args:
+        regularizer: gives Ω; its own ω is ignored.
+        omegas: (k,), taken in the order given. From the largest down is fastest.
+
+    Returns:
+        A `Solution` with a leading axis of length k.
 
     Example:
-        >>> rados = rj.all_rados([[1.0], [3.0]], [1, 1])
-        >>> print(rj.fit_rados(rados, rj.SQUARE_MEAN_VARIANCE).theta.round(3))
+        >>> X, y = [[1.0], [3.0]], [1, 1]
+        >>> path = rj.fit_path(X, y, rj.SQUARE_MEAN_VARIANCE, rj.Lasso(1.0), [9.0, 4.0, 0.0])
+        >>> print(path.theta.round(3).ravel())
+        [0.  0.2 0.4]
+    """
+    if regularizer is None:
+        raise TypeError("regularizer must be one such as radojax.Lasso(1.0), got None.")
+    options = {"solver": solver, "init": init, "tol": tol, "max_steps": max_steps}
+    data = (X, y, mask, sample_weight)
+    omegas = checks.non_negative_vector("omegas", omegas)
+    return _fit(data, pair, regularizer, mu, margin, omegas, keep_path=keep_path, **options)
+
+
+def _fit(
+    data: tuple[Data, ...],
+    pair: LossPair,
+    regularizer: Regularizer | None,
+    mu: Scalar,
+    margin: Scalar,
+    omegas: Any,
+    **options: Any,
+) -> Solution:
+    examples = read_examples(*data, sparse=True)
+    dtype = examples.design.dtype
+    task = _TwoClasses(
+        checks.cast(checks.positive("mu", mu), dtype),
+        read_margin(margin, dtype),
+        None if omegas is None else checks.cast(omegas, dtype),
+    )
+    request, plan = read_options(
+        examples.design,
+        pair,
+        regularizer=regularizer,
+        has_margin=task.margin is not None,
+        inputs=(task, examples),
+        **options,
+    )
+    if request.regularizer is not None and omegas is not None:
+        weakest = request.regularizer.with_omega(task.omegas.min())
+        plan = plan._replace(has_minimiser=grows_everywhere(weakest))
+    return solve_examples(task, examples, request, plan, data[0])
+
+
+def read_margin(margin: Scalar, dtype: Any) -> Any:
+    """A checked margin, or None if it is known to be 0."""
+    margin = checks.finite("margin", margin)
+    return checks.cast(margin, dtype) if checks.is_traced(margin) or margin else None
+
+
+def fit_rados(
+    rados: Rados | Moments,
+    pair: LossPair,
+    *,
+    regularizer: Regularizer | None = None,
+    mu: Scalar = 1.0,
+    solver: Solver = "auto",
+    init: Data | None = None,
+    tol: Scalar | None = None,
+    max_steps: int | None = None,
+    keep_path: bool = False,
+) -> Solution:
+    """Minimises `rado_objective`, with the options of `fit_examples`, and as differentiable.
+
+    Mean-variance on uniform `Moments` is exactly least squares on the examples, and on n ≥ 8d
+    sampled rados it is nearly so. The sampled exp loss is a poor stand-in for the logistic loss,
+    and without ridge it usually has no minimiser, which is reported as `Status.UNBOUNDED`; use
+    `fit_holders` or `boost` instead.
+
+    Example:
+        >>> X, y = [[1.0], [3.0]], [1, 1]
+        >>> print(rj.fit_rados(rj.rado_moments(X, y), rj.SQUARE_MEAN_VARIANCE).theta.round(3))
         [0.4]
-        >>> print(rj.Status(rj.fit_rados(rados, rj.LOG_EXP).status).name)
+        >>> print(rj.Status(rj.fit_rados(rj.all_rados(X, y), rj.LOG_EXP).status).name)
         UNBOUNDED
     """
-    offsets = check_rados(rados).offsets
-    inputs = read_inputs(offsets, regularizer, init, tol)
-    plan = _plan(offsets, pair, inputs, solver, max_steps, keep_path)
-    mu = _checks.cast(_checks.positive("mu", mu), offsets.dtype)
-    solution = _solve(rados, mu, inputs, plan)
+    data = check_aggregates(rados, pair)
+    mu = checks.cast(checks.positive("mu", mu), data.dtype)
+    options: dict[str, Any] = {"init": init, "tol": tol, "max_steps": max_steps, "solver": solver}
+    request, plan = read_options(
+        data, pair, regularizer=regularizer, keep_path=keep_path, inputs=(rados, mu), **options
+    )
+    solution = _solve(replace(rados, feature_names=None), mu, request, plan)
     rados.explain(solution.objective)
-    return solution
+    return trimmed(solution, int(request.max_steps))
 
 
-def read_inputs(
-    data: Array, regularizer: Regularizer | None, init: Data | None, tol: chex.Numeric | None
-) -> Inputs:
-    """Checks the arguments that every fit takes, and casts them to the data's dtype."""
-    d, dtype = data.shape[1], data.dtype
-    start: Any = np.zeros(d) if init is None else _checks.vector("init", init, size=d)
-    if tol is None:
-        tol = 1e-4 if dtype == np.float32 else 1e-7
-    tol = _checks.cast(_checks.non_negative("tol", tol), dtype)
-    return Inputs(bind(regularizer, d, dtype), _checks.cast(start, dtype), tol)
-
-
-def _plan(
-    data: Array,
-    pair: LossPair,
-    inputs: Inputs,
-    solver: Solver,
-    max_steps: int | None,
-    keep_path: bool,
-) -> _Plan:
-    pair, (rows, d) = check_pair(pair), data.shape
-    if isinstance(solver, str):
-        _checks.choice("solver", solver, ("auto", "newton", "fista", "lbfgs"))
-    elif not (hasattr(solver, "init") and hasattr(solver, "update")):
-        raise TypeError(
-            f"solver must be a name or an optax optimizer such as optax.adam(0.1), got {solver!r}."
-        )
-    if solver in ("newton", "lbfgs") and not pair.smooth:
-        raise ValueError(
-            f"solver {solver!r} needs a smooth pair, got {pair.name!r}. Use solver='auto'."
-        )
-    regularizer = inputs.regularizer
-
-    def needs_prox() -> bool:
-        return regularizer is not None and regularizer.split(inputs.init)[1] is not None
-
-    if solver == "lbfgs" and needs_prox():
-        raise ValueError(
-            f"solver 'lbfgs' needs a smooth regularizer (Ridge, or none), got "
-            f"{type(regularizer).__name__}. Use 'newton' or 'fista'."
-        )
-    is_auto = solver == "auto"
-    if is_auto:
-        # Newton's d³ pays while it is no larger than the cost of forming the Hessian.
-        if pair.smooth and (d <= SMALL_MATRIX or d <= min(rows, 2048)):
-            solver = "newton"
-        else:
-            solver = "lbfgs" if pair.smooth and regularizer and not needs_prox() else "fista"
-    if max_steps is None:
-        max_steps = 200 if solver == "newton" else 10_000
-    return _Plan(pair, solver, _checks.count("max_steps", max_steps), bool(keep_path), is_auto)
-
-
-def _working_size(data: Examples | Rados, plan: _Plan, regularizer: Regularizer | None) -> int:
-    """How many columns a head start should take, or 0 for none. It needs a loss bounded below."""
-    if isinstance(data, Rados) or plan.pair not in (LOG_EXP, SQUARE_MEAN_VARIANCE):
-        return 0
-    m, d = data.X.shape
-    size = min(d // 5, 8 * m)
-    suits = plan.is_auto and plan.solver == "fista"
-    return size if suits and regularizer and regularizer.on_subset(size) else 0
-
-
-@functools.partial(jax.jit, static_argnums=3)
-def _solve(data: Examples | Rados, mu: Array, inputs: Inputs, plan: _Plan) -> Solution:
-    size = _working_size(data, plan, inputs.regularizer)
-    if not (size or (plan.is_auto and plan.solver == "lbfgs")):
-        return _minimise(data, mu, inputs, plan, 0)
-    # Under vmap, working sets and optax's line search would copy the data for every run. Plain
-    # FISTA shares it, and its products become one matrix product.
-    alone = functools.partial(_minimise, plan=plan, working_size=size)
-    batched = functools.partial(_minimise, plan=plan._replace(solver="fista"), working_size=0)
-    return unless_batched(alone, batched, data, mu, inputs)
-
-
-def _minimise(
-    data: Examples | Rados, mu: Array, inputs: Inputs, plan: _Plan, working_size: int
-) -> Solution:
-    loss: Loss
-    if isinstance(data, Rados):
-        loss = RadoLoss(data, plan.pair, mu)
-    else:
-        loss = ExampleLoss(
-            data.rows(), data.signs(), plan.pair, mu, data.mask is not None, Layout()
-        )
-    problem, theta = Problem(loss, inputs.regularizer, working_size), inputs.init
-    log = Log.empty(theta, plan.max_steps, plan.keep_path)
-    if plan.pair == HINGE_MAX:
-        # The loss and the regularizer are non-negative, and both vanish at 0.
-        zero = jnp.zeros_like(theta)
-        objective = problem.objective(zero, loss.margins(zero))
-        status = jnp.where(jnp.isfinite(objective), int(Status.CONVERGED), int(Status.NON_FINITE))
-        return log.solution(zero, objective, jnp.zeros_like(objective), status.astype(jnp.int32))
-    if plan.solver == "newton":
-        return newton(problem, theta, inputs.tol, log)
-    if working_size:
-        theta, log = head_start(problem, theta, inputs.tol, log)
-    if isinstance(plan.solver, str):
-        method = (fista if plan.solver == "fista" else lbfgs)(problem, theta)
-    else:
-        method = optimizer_method(problem, theta, plan.solver)
-    return descend(problem, method, inputs.tol, log)
+@compiled(3)
+def _solve(rados: Any, mu: Array, request: Request, plan: Plan) -> Solution:
+    kind = MomentFit if isinstance(rados, Moments) else RadoFit
+    return minimise(kind.of(rados, plan.pair, mu), request, plan)

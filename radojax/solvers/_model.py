@@ -1,68 +1,156 @@
-"""The proximal Newton step, and the optimality residual that every solver stops on.
+"""The quadratic model of a problem at a point, with a d×d matrix or without one.
 
-The residual is √(2·gain/scale), where gain is what the local quadratic model says can still be won
-and scale is the size of the objective. Rescaling or mixing the features does not change it.
+A model's `gain` is twice the decrease that it still promises. Every solver stops on the residual
+√(gain/scale), which rescaling or mixing the features does not change.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._linalg import cholesky, dot, eps, ratio, solve
-from radojax.objectives import penalty as value_of
-from radojax.solvers._batching import only_if
-from radojax.solvers._losses import Loss
-from radojax.solvers._problem import Penalty, Problem, positive_curvature
+from radojax._ground import cholesky, compiled, conjugate_gradients, dot, eps, only_if, ratio, solve
+from radojax._problems import MarginFit, Penalty, Point, Problem, typical
 
-_SWEEPS, _SWEEP_LENGTH = 50, 12
+# Rounding in a Hessian's entries, in units of eps, against which it is damped.
+_DAMPING = 4
+
+# Where the curvature vanishes, a step may promise this many times the objective's size.
+_BOLDEST_STEP = 1e3
+
+_SWEEPS, _SWEEP_LENGTH = 50, 12  # ADMM factors once for each sweep, and retunes between them.
+_OVER_RELAXATION = 1.5  # Boyd et al. (2011), section 3.4.3, advise 1.5 to 1.8.
+
+# Without a matrix, no direction is taken to be flatter than this share of its columns' variances.
+_FLATTEST = 1e-4
+_MOST_PRODUCTS = 250
 
 
-class Step(NamedTuple):
-    """Where the model sends θ, the first-order change in the objective, and θ's residual."""
+class Model(NamedTuple):
+    """What the model says at a point.
+
+    Attributes:
+        target: its minimiser.
+        slope: the first-order change in the objective on the way there.
+        gain: twice the decrease that it promises.
+        curvature: the Hessian's diagonal, made positive.
+        gradient: that of the loss and the quadratic part of the penalty.
+        unbalanced: what is left of the model's gradient at the target, without the damping.
+        damped: whether damping, rather than curvature, set the length of the step.
+        blurred: whether some direction has less curvature than this model can resolve.
+        underflowed: whether a coordinate moved whose curvature is too small to represent.
+    """
 
     target: Array
     slope: Array
-    residual: Array
+    gain: Array
+    curvature: Array
+    gradient: Array
+    unbalanced: Array
+    damped: Array
+    blurred: Array
+    underflowed: Array
 
 
-def newton_step(
-    theta: Array,
-    gradient: Array,
-    hessian: Array,
-    penalty: Penalty,
-    reference: Array,
-    scale: Array,
-    tol: Array,
-) -> Step:
-    """Minimises the penalty plus the loss's quadratic model, given its gradient and Hessian."""
-    gradient, hessian = gradient + penalty.apply(theta), hessian + penalty.matrix()
-    curvature = positive_curvature(jnp.diagonal(hessian), reference)
-    damping = 4 * eps(theta) * curvature
-    if penalty.rest is None:
-        step = -solve(cholesky(hessian, damping), gradient)
-        slope = dot(gradient, step)
-        return Step(theta + step, slope, _residual(-slope, scale))
-    hessian += jnp.diag(damping)
-    target, unsolved = _admm(theta, gradient, hessian, curvature, penalty, scale, tol)
-    step = target - theta
-    slope, sure = _slope(theta, target, gradient, penalty)
-    gain = jnp.maximum(dot(step, dot(hessian, step)), sure) + unsolved
-    return Step(target, slope, _residual(gain, scale))
+class Factor(NamedTuple):
+    """A factored matrix plus a diagonal. It is scaled to a unit diagonal, so nothing underflows."""
+
+    lower: Array
+    root: Array
+    damping: Array
+
+    @classmethod
+    def of(cls, matrix: Array, diagonal: Array) -> "Factor":
+        root = jnp.sqrt(jnp.abs(jnp.diagonal(matrix)) + diagonal)
+        scaled = (matrix + jnp.diag(diagonal)) * (1 / root)[:, None] * (1 / root)[None]
+        lower, damping = cholesky(scaled, jnp.full_like(root, _DAMPING * eps(root)))
+        return cls(lower, root, diagonal + damping * root * root)
+
+    def solve(self, b: Array) -> Array:
+        return solve(self.lower, b / self.root) / self.root
 
 
-def _residual(twice_gain: Array, scale: Array) -> Array:
-    twice_gain = jnp.abs(twice_gain)
-    relative = jnp.where(twice_gain == 0, 0, twice_gain / scale)
+def residual_of(gain: Array, scale: Array) -> Array:
+    """√(gain/scale), kept finite where the scale is 0."""
+    relative = jnp.where(gain == 0, 0, jnp.abs(gain) / scale)
     return jnp.sqrt(jnp.minimum(relative, jnp.finfo(scale.dtype).max))
+
+
+def penalty_curvature(gradient: Array, scale: Array) -> Array:
+    """The curvature that a penalty which balances this gradient is worth.
+
+    At such a slope, a move of scale/|gradient| would cost the whole objective.
+    """
+    return jnp.where(scale > 0, ratio(gradient, scale) * gradient, jnp.abs(gradient))
+
+
+def positive_curvature(diagonal: Array, gradient: Array, scale: Array) -> Array:
+    """A Hessian's diagonal, raised where it is too small to set the length of a step."""
+    curvature = jnp.maximum(diagonal, penalty_curvature(gradient, scale) / _BOLDEST_STEP)
+    curvature = jnp.where(curvature < _least_curvature(curvature), 0, curvature)
+    # Where there is no scale at all, borrow one that leaves the others' mean unchanged.
+    return jnp.where(curvature == 0, typical(curvature), curvature)
+
+
+def _least_curvature(like: Array) -> float:
+    return float(jnp.finfo(like.dtype).tiny) / eps(like)
 
 
 def _slope(theta: Array, target: Array, gradient: Array, penalty: Penalty) -> tuple[Array, Array]:
     """The first-order change in the objective, and how much of a decrease is beyond rounding."""
-    before, after = value_of(penalty.rest, theta), value_of(penalty.rest, target)
+    before, after = penalty.rest_value(theta), penalty.rest_value(target)
     slope = dot(gradient, target - theta) + (after - before)
     return slope, jnp.maximum(-slope - 16 * eps(theta) * (before + after), 0)
+
+
+@compiled()
+def dense_model(
+    theta: Array, gradient: Array, hessian: Array, penalty: Penalty, scale: Array, tol: Array
+) -> tuple[Model, Factor]:
+    """Minimises the penalty plus the loss's quadratic model, given its gradient and Hessian."""
+    gradient, hessian = gradient + penalty.apply(theta), hessian + penalty.matrix()
+    diagonal = jnp.diagonal(hessian)
+    curvature = positive_curvature(diagonal, gradient, scale)
+    factor = Factor.of(hessian, curvature - diagonal)
+    if penalty.rest is None:
+        step = -factor.solve(gradient)
+        target, slope, error = theta + step, dot(gradient, step), 0.0
+        gain = -slope
+    else:
+        hessian += jnp.diag(factor.damping)
+        target, error, unsolved = _admm(theta, gradient, hessian, curvature, penalty, scale, tol)
+        step = target - theta
+        slope, sure = _slope(theta, target, gradient, penalty)
+        gain = jnp.maximum(dot(step, dot(hessian, step)), sure) + unsolved
+    held_back = factor.damping * step
+    lost = diagonal < _least_curvature(theta)
+    least_pivot = jnp.square(jnp.diagonal(factor.lower)).min()
+    model = Model(
+        target,
+        slope,
+        gain,
+        curvature,
+        gradient,
+        unbalanced=error - held_back,
+        damped=dot(held_back, step) > gain / 2,
+        blurred=(least_pivot < 100 * _DAMPING * eps(theta)) | (lost & (theta != 0)).any(),
+        underflowed=(lost & (step != 0)).any(),
+    )
+    return model, factor
+
+
+class _Splitting(NamedTuple):
+    """ADMM's state: the prox's last output, the subgradient there, and its step parameter ρ."""
+
+    point: Array
+    subgradient: Array
+    rho: Array
+    error: Array
+    unsolved: Array
+    goes_on: Array
+    sweeps: Array
 
 
 def _admm(
@@ -73,87 +161,138 @@ def _admm(
     penalty: Penalty,
     scale: Array,
     tol: Array,
-) -> tuple[Array, Array]:
-    """The model's minimiser, and a measure of the gain that is left in the model there.
+) -> tuple[Array, Array, Array]:
+    """The model's minimiser, its gradient there, and the gain that this gradient stands for.
 
     ADMM needs only the prox, so it serves every regularizer, and it solves with the Hessian, so
     correlated features slow it far less than they would slow a gradient method.
     """
     metric = penalty.metric(curvature)
-    # The prox yields a subgradient, whose error is measured in the inverse Hessian's norm. More
-    # damping than the step's keeps rounding in flat directions from dominating that measure.
-    gauge = cholesky(hessian, eps(theta) ** 0.5 * curvature)
+    # Along a flat direction the penalty, not the loss, limits what an error in the slope can gain.
+    limit = jnp.minimum(penalty_curvature(gradient, scale), eps(theta) ** 0.5 * curvature)
+    gauge = Factor.of(hessian, limit)
 
-    def sweep(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        u, subgradient, rho, _, _, count = state
-        weights = rho * metric
-        factor = cholesky(hessian, weights)
+    def sweep(state: _Splitting) -> _Splitting:
+        weights = state.rho * metric
+        factor = Factor.of(hessian, weights)
 
-        def iterate(_: Array, point: tuple[Array, ...]) -> tuple[Array, ...]:
-            u, subgradient = point[:2]
-            error = gradient + dot(hessian, u - theta) + subgradient
-            relaxed = u - 1.5 * solve(factor, error)
+        def iterate(_: Array, last: tuple[Array, ...]) -> tuple[Array, ...]:
+            point, subgradient = last[:2]
+            error = gradient + dot(hessian, point - theta) + subgradient
+            relaxed = point - _OVER_RELAXATION * factor.solve(error)
             shifted = relaxed + subgradient / weights
             new = penalty.prox(shifted, weights)
-            return new, weights * (shifted - new), relaxed - new, new - u
+            return new, weights * (shifted - new), relaxed - new, new - point
 
-        u, subgradient, apart, moved = jax.lax.fori_loop(
-            0, _SWEEP_LENGTH, iterate, (u, subgradient, u, u)
-        )
-        step = u - theta
-        pushed = dot(hessian, step)
+        start = (state.point, state.subgradient, state.point, state.point)
+        point, subgradient, apart, moved = jax.lax.fori_loop(0, _SWEEP_LENGTH, iterate, start)
+        pushed = dot(hessian, point - theta)
         error = gradient + pushed + subgradient
-        unsolved, gain = dot(error, solve(gauge, error)), dot(step, pushed)
-        # Solve roughly while far from the optimum, and ever more exactly near it.
+        unsolved, gain = dot(error, gauge.solve(error)), dot(point - theta, pushed)
+        # Solve to a tenth while far from the optimum, and ever more exactly near it.
         wanted = jnp.maximum(jnp.minimum(ratio(gain, scale), 1e-2) * gain, tol**2 * scale / 16)
-        # Balance the two residuals of ADMM, which is what makes it fast.
+        # ADMM is fastest when its two residuals are alike, so ρ moves to balance them.
         apart, moved = (dot(metric, v * v) for v in (apart, moved))
         change = jnp.clip(jnp.where(apart == moved, 1, apart / moved) ** 0.25, 0.1, 10)
-        rho = jnp.clip(rho * change, eps(theta), 1 / eps(theta) ** 2)
-        return u, subgradient, rho, unsolved, unsolved > wanted, count + 1
+        rho = jnp.clip(state.rho * change, eps(theta), 1 / eps(theta) ** 2)
+        goes_on = (unsolved > wanted) & (state.sweeps + 1 < _SWEEPS)
+        return _Splitting(point, subgradient, rho, error, unsolved, goes_on, state.sweeps + 1)
 
-    one = jnp.ones_like(scale)
-    start: tuple[Array, ...] = (theta, -gradient, 0.2 * one, one, jnp.array(True), jnp.array(0))
-    u, _, _, unsolved, *_ = jax.lax.while_loop(lambda s: s[4] & (s[5] < _SWEEPS), sweep, start)
-    return u, unsolved
+    # Correlated features have eigenvalues well below the diagonal, so ρ starts under 1.
+    rho = jnp.full_like(scale, 0.2)
+    start = _Splitting(theta, -gradient, rho, gradient, scale, jnp.array(True), jnp.int32(0))
+    end = jax.lax.while_loop(lambda state: state.goes_on, sweep, start)
+    return end.point, end.error, end.unsolved
 
 
-def matrix_free_step(problem: Problem, theta: Array, z: Array, scale: Array, tol: Array) -> Step:
-    """The residual when d is too large for a d×d matrix.
+def matrix_free_model(
+    problem: Problem, point: Point, scale: Array, tol: Array, *, eager: bool, working_size: int = 0
+) -> tuple[Model, Array, Callable[[Array], Array]]:
+    """The model when d is too large for a d×d matrix, a probe, and a rough solver for the Hessian.
 
-    A proximal gradient step gives a subgradient. Near the tolerance, conjugate gradients then weigh
-    it by the inverse Hessian of the features in use, which exposes flat directions.
+    A proximal gradient step gives a subgradient. Conjugate gradients then weigh it by the inverse
+    Hessian of the features in use: always if `eager`, else only near the tolerance. The probe is
+    the target, moved on by what they left unsolved.
     """
-    loss, penalty = problem.loss, problem.penalty
-    gradient = loss.pull(loss.slopes(z)) + penalty.apply(theta)
-    curvature = problem.curvature(z)
+    fit, penalty, theta = problem.fit, problem.penalty, point.theta
+    assert isinstance(fit, MarginFit)
+    gradient = fit.gradient(point) + penalty.apply(theta)
+    diagonal = fit.diagonal(point.cache) + penalty.diagonal()
+    curvature = positive_curvature(diagonal, gradient, scale)
+    proxed, error = proximal_gradient(theta, gradient, curvature, penalty)
+    rough = jnp.maximum(dot(error, error / curvature), _slope(theta, proxed, gradient, penalty)[1])
+    in_use = (theta != 0) | (proxed != 0)
+
+    ridge = penalty.quadratic if penalty.quadratic.ndim == 1 else 0
+    damping = jnp.maximum(_FLATTEST * fit.variance_shares() * curvature - ridge, 0)
+    damping += curvature - diagonal
+    if penalty.rest is not None:
+        damping += jnp.minimum(penalty_curvature(gradient, scale), eps(theta) ** 0.5 * curvature)
+    least, wanted = jnp.maximum(ridge + damping, _least_curvature(theta)), tol**2 * scale
+
+    def search(b: Array, solved: Callable, part: MarginFit, columns: Array | slice) -> tuple:
+        def product(v: Array) -> Array:
+            total = penalty.apply(v) + damping * v
+            return jnp.where(
+                in_use, total.at[columns].add(part.hessian_product(point, v[columns])), 0
+            )
+
+        return conjugate_gradients(product, b, lambda v: v / curvature, solved, _MOST_PRODUCTS)
+
+    def shrunk(b: Array, remainder: Array, factor: Array | float) -> Array:
+        return dot(remainder, remainder / curvature) <= factor * dot(b, b / curvature)
+
+    def weighed(error: Array, part: MarginFit, columns: Array | slice) -> tuple[Array, Array]:
+        def solved(x: Array, remainder: Array) -> Array:
+            # A loose solve gives a good step. Only a claim to have converged must bound the rest.
+            found = dot(error, x)
+            settles = (found > wanted) | (found + dot(remainder, remainder / least) <= wanted)
+            return settles & shrunk(
+                error, remainder, jnp.clip(residual_of(found, scale), 1e-2, 0.1)
+            )
+
+        return search(error, solved, part, columns)
+
+    def weighed_on_few(error: Array) -> tuple[Array, Array]:
+        columns = jnp.nonzero(in_use, size=working_size, fill_value=jnp.argmin(in_use))[0]
+        return weighed(error, fit.narrowed(columns), columns)  # type: ignore[attr-defined]
+
+    # With a zero right-hand side, conjugate gradients return at once.
+    weighs = eager | (rough <= wanted)
+    error = jnp.where(in_use & weighs, error, 0)
+    few = weighs & (in_use.sum() <= working_size) & bool(working_size)
+    found = weighed(jnp.where(few, 0, error), fit, slice(None))
+    x, remainder = only_if(few, weighed_on_few, error, found) if working_size else found
+    gain = dot(error, x)
+    gain += jnp.where(gain > wanted, 0, dot(remainder, remainder / least))
+    target = jnp.where(weighs, theta - x, proxed)
+    lost = diagonal < _least_curvature(theta)
+    model = Model(
+        target,
+        _slope(theta, target, gradient, penalty)[0],
+        gain if eager and penalty.rest is None else jnp.maximum(rough, gain),
+        curvature,
+        gradient,
+        unbalanced=jnp.zeros_like(theta),
+        damped=dot(damping * x, x) > gain / 2,
+        blurred=(lost & (theta != 0)).any() | (penalty.growth(theta) == 0),
+        underflowed=(lost & (proxed != theta)).any(),
+    )
+
+    def solve_roughly(b: Array) -> Array:
+        b = jnp.where(in_use, b, 0)
+        return search(b, lambda _, remainder: shrunk(b, remainder, 1e-5), fit, slice(None))[0]
+
+    return model, target - remainder / curvature, solve_roughly
+
+
+def proximal_gradient(
+    theta: Array, gradient: Array, curvature: Array, penalty: Penalty
+) -> tuple[Array, Array]:
+    """A proximal gradient step's end, and the gradient plus the subgradient there."""
+    if penalty.rest is None:
+        return theta - gradient / curvature, gradient
     metric = penalty.metric(curvature)
     shifted = theta - gradient / metric
     target = penalty.prox(shifted, metric)
-    error = gradient + metric * (shifted - target)
-    slope, sure = _slope(theta, target, gradient, penalty)
-    rough = jnp.maximum(dot(error, error / curvature), sure)
-    in_use = (theta != 0) | (target != 0)
-
-    def weighed(error: Array, part: Loss, columns: Array | slice) -> Array:
-        def times_hessian(v: Array) -> Array:
-            product = part.pull(part.bend(z, part.margins(v[columns])))
-            rest = penalty.apply(v) + eps(theta) ** 0.5 * curvature * v
-            return in_use * rest.at[columns].add(product)
-
-        # With a zero right-hand side, conjugate gradients return at once.
-        return jax.scipy.sparse.linalg.cg(
-            times_hessian, error, tol=0.05, maxiter=30, M=lambda v: v / curvature
-        )[0]
-
-    def weighed_on_few(in_use: Array) -> Array:
-        columns = jnp.argsort(~in_use)[: problem.working_size]
-        return weighed(error, loss.narrowed(columns), columns)
-
-    error *= in_use & (_residual(rough, scale) <= tol)
-    few = error.any() & (in_use.sum() <= problem.working_size)
-    step = weighed(error * ~few, loss, slice(None))
-    if problem.working_size:
-        step = only_if(few, weighed_on_few, in_use, step)
-    gain = jnp.maximum(rough, dot(error, step))
-    return Step(jnp.where(error.any(), theta - step, target), slope, _residual(gain, scale))
+    return target, gradient + metric * (shifted - target)

@@ -1,122 +1,136 @@
 """Proximal Newton with a backtracking line search."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._pytree import select
-from radojax.solvers._model import Step, newton_step
-from radojax.solvers._problem import Problem, recedes
-from radojax.solvers._solution import RUNNING, Log, Solution, Status, verdict
+from radojax._ground import only_if, select, while_loop
+from radojax._problems import Derivatives, Point, Problem
+from radojax.solvers._certificate import Evidence, judge
+from radojax.solvers._driver import Finding, Method
+from radojax.solvers._model import dense_model, matrix_free_model
+
+# A step must win this share of the decrease that its slope promises (Armijo's rule).
+_SUFFICIENT_DECREASE = 1e-2
+
+# With a good Hessian the residual falls faster than this each step, and steps are not this short.
+_SLOW, _SHORT = 0.6, 0.2
 
 
-class Progress(NamedTuple):
-    """Counts the steps in a row that improved neither the objective nor the residual."""
+class NewtonState(NamedTuple):
+    """An iterate, the derivatives there if they are `known`, and the step that they give."""
 
-    best_residual: Array
-    idle: Array
-
-    @classmethod
-    def start(cls, dtype: jnp.dtype) -> "Progress":
-        return cls(jnp.array(jnp.inf, dtype), jnp.int32(0))
-
-    def after(self, residual: Array, objective_fell: Array) -> "Progress":
-        better = objective_fell | (residual < 0.9 * self.best_residual)
-        return Progress(jnp.where(better, residual, self.best_residual), ~better * (self.idle + 1))
+    point: Point
+    objective: Array
+    derivatives: Derivatives | None
+    known: Array
+    effort: Array
+    count: Array
+    target: Point
+    slope: Array
+    noise: Array
+    estimate: Array
+    slow: Array
+    doubtful: Array
 
     @property
-    def stalled(self) -> Array:
-        return self.idle >= 8
+    def theta(self) -> Array:
+        return self.point.theta
 
 
-class _State(NamedTuple):
-    theta: Array
-    z: Array
-    objective: Array
-    step: Step
-    blocks: Array
-    progress: Progress
-    status: Array
-    log: Log
+@dataclasses.dataclass(frozen=True)
+class Newton(Method):
+    """Gradients are exact. The Hessian is a cheap estimate for as long as that serves.
 
+    Attributes:
+        dense: whether to form the d×d Hessian. If not, the penalty must need no prox.
+        seeks_rays: False if the problem is known to have a minimiser.
+    """
 
-def newton(problem: Problem, theta: Array, tol: Array, log: Log) -> Solution:
-    """Runs from `theta`. Gradients are exact; the Hessian uses a share of the rows while it can."""
-    loss = problem.loss
+    dense: bool = True
+    seeks_rays: bool = True
 
-    def advance(state: _State) -> _State:
-        theta, z, objective = state[:3]
-        derivatives = loss.pull(loss.slopes(z)), loss.hessian(z, state.blocks)
-        scale = problem.scale(objective)
-        step = newton_step(theta, *derivatives, problem.penalty, loss.reference, scale, tol)
-        target_z = loss.margins(step.target)
-        status = verdict(
-            finite=jnp.isfinite(objective + step.residual),
-            hopeless=problem.falls_along(step.target, target_z),
-            converged=step.residual <= tol,
-            exhausted=state.log.full | state.progress.stalled,
+    def init(self, problem: Problem, theta: Array) -> NewtonState:
+        point, zero, no = problem.fit.at(theta), jnp.zeros((), theta.dtype), jnp.array(False)
+        blank = None
+        if self.dense:
+            blank = Derivatives(zero, theta, jnp.zeros((len(theta),) * 2, theta.dtype), zero, no)
+        effort, count = zero + problem.fit.first_effort(), jnp.int32(0)
+        return NewtonState(
+            point, zero, blank, no, effort, count, point, zero, zero, zero + jnp.inf, no, no
         )
-        noise = problem.noise(theta, objective)
-        length, point = _search(problem, state, step, target_z, noise)
-        running = status == RUNNING
-        theta, z, value = select(running & (length > 0), point, (theta, z, objective))
-        # A short step or slow progress suggests that the rows left out of the Hessian matter.
-        slow = (length < 1) | (step.residual > 0.6 * state.step.residual)
-        blocks = jnp.where(length < 0.2, loss.num_blocks, state.blocks * (1 + slow))
-        blocks = jnp.minimum(blocks, loss.num_blocks).astype(jnp.int32)
-        progress = state.progress.after(step.residual, value < objective - noise)
-        log = state.log.append(theta, value, when=running)
-        return _State(theta, z, value, step, blocks, progress, status, log)
 
-    z = loss.margins(theta)
-    unknown = jnp.array(jnp.inf, theta.dtype)
-    start = _State(
-        theta,
-        z,
-        problem.objective(theta, z),
-        Step(theta, unknown, unknown),
-        jnp.int32(loss.enough_blocks),
-        Progress.start(theta.dtype),
-        jnp.int32(RUNNING),
-        log,
-    )
-    end = jax.lax.while_loop(lambda state: state.status == RUNNING, advance, start)
-    endless = recedes(loss, problem.penalty, end.theta, end.step.target - end.theta)
-    return conclude(end.log, end.theta, end.objective, end.step.residual, end.status, endless)
+    def resume(self, problem: Problem, state: NewtonState) -> NewtonState:
+        # The loss is the same, so its derivatives still hold.
+        return state._replace(estimate=jnp.full_like(state.estimate, jnp.inf))
+
+    def residual(self, problem: Problem, state: NewtonState, tol: Array) -> tuple[Finding, Any]:
+        evidence, state = self.examine(problem, state, tol)
+        finding, doubtful = judge(problem, evidence, tol, self.seeks_rays)
+        slow = finding.estimate > _SLOW * state.estimate
+        return finding, state._replace(estimate=finding.estimate, slow=slow, doubtful=doubtful)
+
+    def examine(self, problem: Problem, state: NewtonState, tol: Array) -> tuple[Evidence, Any]:
+        """The model at the iterate, and the state with its step."""
+        fit, point, derivatives = problem.fit, state.point, state.derivatives
+        if derivatives is None:
+            objective = problem.objective(point)
+            scale = problem.scale(objective)
+            model, probe, solve = matrix_free_model(problem, point, scale, tol, eager=True)
+            target = fit.at(model.target)
+            evidence = Evidence(point, objective, model, fit.at(probe), solve)
+        else:
+            arguments = (point, state.effort, state.count)
+            derivatives = only_if(
+                ~state.known, lambda a: fit.derivatives(*a), arguments, derivatives
+            )
+            loss, gradient, hessian, *trust = derivatives
+            objective = loss + problem.penalty(point.theta)
+            scale = problem.scale(objective)
+            model, factor = dense_model(point.theta, gradient, hessian, problem.penalty, scale, tol)
+            target = fit.toward(point, model.target)
+            evidence = Evidence(point, objective, model, target, factor.solve, *trust)
+            evidence = evidence._replace(best=state.effort >= 1)
+        return evidence, state._replace(
+            objective=objective,
+            derivatives=derivatives,
+            known=jnp.array(True),
+            target=target,
+            slope=model.slope,
+            noise=problem.noise(point.theta, objective, model.curvature),
+        )
+
+    def step(self, problem: Problem, state: NewtonState) -> NewtonState:
+        length, point, objective = line_search(
+            problem, state.point, state.objective, state.target, state.slope, state.noise
+        )
+        # A short step or slow progress suggests that what the Hessian left out matters.
+        effort = jnp.where(state.slow | (length < 1), 2 * state.effort, state.effort)
+        effort = jnp.where(state.doubtful | (length < _SHORT), 1, jnp.minimum(effort, 1))
+        moved = state._replace(point=point, objective=objective, known=jnp.array(False))
+        return moved._replace(effort=effort, count=state.count + 1)
 
 
-def conclude(
-    log: Log, theta: Array, objective: Array, residual: Array, status: Array, endless: Array
-) -> Solution:
-    """The solution of a finished loop; `endless` overrules it if there is no minimiser."""
-    endless &= status != int(Status.NON_FINITE)
-    status = jnp.where(endless, int(Status.UNBOUNDED), status)
-    return log.solution(theta, objective, residual, status)
-
-
-def _search(
-    problem: Problem, state: _State, step: Step, target_z: Array, noise: Array
-) -> tuple[Array, tuple[Array, Array, Array]]:
-    """The step length that Armijo's rule accepts, or 0, and the θ, margins and objective there."""
-    shortest = jnp.finfo(noise.dtype).eps ** 3
-
-    def at(length: Array) -> tuple[Array, Array, Array]:
-        # Written so that a whole step lands on the target exactly, zeros included.
-        theta = (1 - length) * state.theta + length * step.target
-        z = (1 - length) * state.z + length * target_z
-        return theta, z, problem.objective(theta, z)
+def line_search(
+    problem: Problem, start: Point, objective: Array, end: Point, slope: Array, noise: Array
+) -> tuple[Array, Point, Array]:
+    """The share of a step that Armijo's rule accepts, or 0, and the point and objective there."""
+    shortest = float(jnp.finfo(noise.dtype).eps) ** 3
 
     def rejected(trial: tuple[Array, Array]) -> Array:
         length, value = trial
-        allowed = state.objective + 1e-2 * length * jnp.minimum(step.slope, 0) + noise
+        allowed = objective + _SUFFICIENT_DECREASE * length * jnp.minimum(slope, 0) + noise
         return ~(value <= allowed) & (length > shortest)
 
     def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
-        length = trial[0] / jnp.where(trial[0] > 1e-2, 2, 4)
-        return length, at(length)[2]
+        # A step that fails at a hundredth of its length is far too long, so it shrinks faster.
+        length = trial[0] / jnp.where(trial[0] > 1e-2, 2, 4).astype(noise.dtype)
+        return length, problem.objective(problem.fit.between(start, end, length))
 
-    start = (jnp.full_like(noise, 2), jnp.full_like(noise, jnp.nan))
-    length, value = jax.lax.while_loop(rejected, shorten, start)
-    return jnp.where(length > shortest, length, 0), (*at(length)[:2], value)
+    first = (jnp.full_like(noise, 2), jnp.full_like(noise, jnp.inf))
+    length, value = while_loop(rejected, shorten, first)
+    accepted = length > shortest
+    moved = (length, problem.fit.between(start, end, length), value)
+    return select(accepted, moved, (jnp.zeros_like(length), start, objective))

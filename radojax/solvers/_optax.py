@@ -1,5 +1,6 @@
-"""Any optax optimizer as a method, L-BFGS among them."""
+"""The methods that optax supplies: L-BFGS, and any optimizer of the user's."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,47 +8,95 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from radojax._linalg import dot
-from radojax.solvers._first_order import Iterate, Method
-from radojax.solvers._problem import Problem
+from radojax._ground import dot, ratio
+from radojax._problems import Point, Problem
+from radojax.solvers._descent import Descent, DescentState
+from radojax.solvers._newton import line_search
+
+# Where the loss is all but flat, a Newton step along the line would leap past all that is known.
+_LONGEST_STEP = 1e3
 
 
-def optimizer_method(problem: Problem, theta: Array, optimizer: Any) -> Method:
-    """Runs a user's optimizer on θ and on the objective just as they are."""
-    return _method(problem, theta, optax.with_extra_args_support(optimizer), whiten=False)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Lbfgs(Descent):
+    """optax's L-BFGS directions, on features rescaled to unit curvature.
 
+    The line search works on the margins, so a step costs two passes over the data however many
+    lengths it tries.
+    """
 
-def lbfgs(problem: Problem, theta: Array) -> Method:
-    """optax's L-BFGS with its zoom line search, on features rescaled to unit curvature."""
-    return _method(problem, theta, optax.lbfgs(), whiten=True)
+    def fresh_memory(self, problem: Problem, point: Point) -> Any:
+        return jax.tree.map(jnp.asarray, optax.scale_by_lbfgs().init(point.theta))
 
+    def exact_point(self, problem: Problem, state: DescentState) -> Point:
+        return problem.fit.at(state.theta)
 
-def _method(problem: Problem, theta: Array, optimizer: Any, whiten: bool) -> Method:
-    curvature = problem.curvature(problem.origin)
-    unit = jax.lax.rsqrt(curvature) if whiten else jnp.ones_like(theta)
-
-    def objective(x: Array) -> Array:
-        return problem.objective(unit * x, problem.loss.margins(unit * x))
-
-    def update(iterate: Iterate) -> Iterate:
-        x, gradient, state = iterate.memory
+    def step(self, problem: Any, state: DescentState) -> DescentState:
+        fit, penalty, point = problem.fit, problem.penalty, state.point
+        gradient, root = fit.gradient(point) + penalty.apply(point.theta), jnp.sqrt(state.curvature)
         with jax.default_matmul_precision("highest"):
-            change, new_state = optimizer.update(
-                gradient, state, x, value=iterate.objective, grad=gradient, value_fn=objective
+            uphill, memory = optax.scale_by_lbfgs().update(
+                gradient / root, state.memory, point.theta * root
             )
-        x = optax.apply_updates(x, change)
-        # The line search has already evaluated the point that it chose.
-        value, gradient = (
-            optax.value_and_grad_from_state(objective)(x, state=new_state)
-            if whiten
-            else jax.value_and_grad(objective)(x)
+        line = fit.at(-uphill.astype(root.dtype) / root)
+        slope = dot(gradient, line.theta)
+        bend = (line.cache * fit.bend(point.cache, line.cache)).sum()
+        bend += dot(line.theta, penalty.apply(line.theta))
+        length = ratio(-slope, jnp.maximum(bend, jnp.abs(slope) / _LONGEST_STEP))
+        end = jax.tree.map(lambda here, change: here + length * change, point, line)
+        noise = problem.noise(point.theta, state.objective, state.curvature)
+        _, point, objective = line_search(
+            problem, point, state.objective, end, length * slope, noise
         )
-        # While x64 is on, optax widens some of its state, which a loop's carry may not do.
-        state = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), new_state, state)
-        gain = dot(gradient / unit, gradient / (unit * curvature))
-        return Iterate(unit * x, value.astype(x.dtype), gain, (x, gradient, state))
+        guess = dot(gradient, gradient / state.curvature)
+        memory = _like(memory, state.memory)
+        return state._replace(point=point, objective=objective, guess=guess, memory=memory)
 
-    x = theta / unit
-    value, gradient = jax.value_and_grad(objective)(x)
-    state = jax.tree.map(jnp.asarray, optimizer.init(x))
-    return Iterate(theta, value, jnp.ones_like(value), (x, gradient, state)), update
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Optimizer(Descent):
+    """A user's optimizer. It sees θ and the objective in the user's own units."""
+
+    optimizer: Any
+
+    # It may wander for long, on a schedule that only the user knows.
+    patience = 2**30
+
+    def fresh_memory(self, problem: Problem, point: Point) -> Any:
+        theta = problem.frame.outward(point.theta)
+        gradient = jax.grad(_objective, 1)(problem, theta)
+        return theta, gradient, jax.tree.map(jnp.asarray, self.optimizer.init(theta))
+
+    def rescaled(self, problem: Problem, state: DescentState, curvature: Array, goal: Array) -> Any:
+        return state._replace(
+            curvature=curvature, goal=jnp.where(state.guess < jnp.inf, state.goal, goal)
+        )
+
+    def exact_point(self, problem: Problem, state: DescentState) -> Point:
+        return problem.fit.at(state.theta)
+
+    def step(self, problem: Problem, state: DescentState) -> DescentState:
+        theta, gradient, inner = state.memory
+        known = {"value": state.objective, "grad": gradient}
+        with jax.default_matmul_precision("highest"):
+            change, new_inner = optax.with_extra_args_support(self.optimizer).update(
+                gradient, inner, theta, value_fn=lambda x: _objective(problem, x), **known
+            )
+        theta = optax.apply_updates(theta, change)
+        objective, gradient = jax.value_and_grad(_objective, 1)(problem, theta)
+        scaled = gradient / problem.frame.units
+        return state._replace(
+            point=state.point._replace(theta=problem.frame.inward(theta)),
+            objective=objective,
+            guess=dot(scaled, scaled / state.curvature),
+            memory=(theta, gradient, _like(new_inner, inner)),
+        )
+
+
+def _objective(problem: Problem, theta: Array) -> Array:
+    return problem.objective(problem.fit.at(problem.frame.inward(theta)))
+
+
+def _like(new: Any, old: Any) -> Any:
+    """While x64 is on, optax widens some of its state, which a loop's carry may not do."""
+    return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), new, old)

@@ -2,17 +2,23 @@
 
 import dataclasses
 import enum
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._pytree import pytree
+from radojax._ground import STATIC, checks, pytree
 
 
 class Status(enum.IntEnum):
-    """How a solver ended."""
+    """How a solver ended.
+
+    Example:
+        >>> print(rj.Status(rj.fit_examples([[1.0]], [1], rj.LOG_EXP).status).name)
+        UNBOUNDED
+    """
 
     CONVERGED = 0
     MAX_STEPS = 1
@@ -20,8 +26,6 @@ class Status(enum.IntEnum):
     INFEASIBLE = 3
     NON_FINITE = 4
 
-
-RUNNING = -1
 
 _ADVICE = {
     Status.CONVERGED: "The residual is within the tolerance.",
@@ -46,6 +50,48 @@ _STALLED = (
 )
 
 
+class _PerStep:
+    """A field with a row for each step, which reads as NaN past `num_steps`.
+
+    It is stored without NaN, which would trip `jax_debug_nans` in every fit.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, solution: Any, value: Any) -> None:
+        vars(solution)[self.name] = value
+
+    def __get__(self, solution: Any, owner: type) -> Any:
+        if solution is None:
+            raise AttributeError(self.name)  # This tells dataclasses that there is no default.
+        values, steps = vars(solution)[self.name], solution.num_steps
+        if not (isinstance(values, Array | np.ndarray) and values.dtype.kind == "f"):
+            return values  # None, or one of the placeholders that JAX puts in trees.
+        axis = np.ndim(steps)
+        if values.ndim <= axis:
+            return values
+        numbers = np.arange(values.shape[axis], dtype=np.int32)
+        numbers = numbers.reshape((1,) * axis + (-1,) + (1,) * (values.ndim - axis - 1))
+        steps = steps.reshape(steps.shape + (1,) * (values.ndim - axis))
+        with jax.debug_nans(False):
+            if checks.is_traced(solution.theta):
+                values = _without_derivative(values, solution.theta)
+            xp: Any = jnp if isinstance(values, Array) else np
+            return xp.where(numbers < steps, values, np.nan)
+
+
+@jax.custom_jvp
+def _without_derivative(values: Array, theta: Array) -> Array:
+    """The steps on the way to θ depend on what θ does, but only θ has a derivative."""
+    return values
+
+
+@_without_derivative.defjvp
+def _nan_derivative(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return primals[0], jnp.broadcast_to(jnp.nan * tangents[1].sum(), primals[0].shape)
+
+
 @pytree
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Solution:
@@ -59,6 +105,13 @@ class Solution:
         status: an int32 array holding a `Status`.
         history: (max_steps,), the objective after each step, and NaN past `num_steps`.
         iterates: what `path` returns, or None.
+        ray: (d,); if the status is `UNBOUNDED`, a direction along which the objective keeps falling.
+        note: anything else that `message` should say. Static.
+
+    Example:
+        >>> fit = rj.fit_examples([[1.0], [2.0]], [1, 0], rj.LOG_EXP)
+        >>> print(fit.converged, f"{fit.theta[0]:.2f}")
+        True -0.42
     """
 
     theta: Array
@@ -66,8 +119,10 @@ class Solution:
     residual: Array
     num_steps: Array
     status: Array
-    history: Array
-    iterates: Array | None
+    history: Any = _PerStep()
+    iterates: Any = _PerStep()
+    ray: Array | None = dataclasses.field(default=None, kw_only=True)
+    note: str = dataclasses.field(default="", kw_only=True, metadata=STATIC)
 
     @property
     def converged(self) -> Array:
@@ -87,8 +142,8 @@ class Solution:
         runs = (np.ravel(np.asarray(x)) for x in (self.status, self.num_steps, self.residual))
         for code, steps, residual in zip(*runs, strict=True):
             status = Status(code)
-            stalled = status == Status.MAX_STEPS and steps < self.history.shape[-1]
-            advice = _STALLED if stalled else _ADVICE[status]
+            stalled = status == Status.MAX_STEPS and steps < vars(self)["history"].shape[-1]
+            advice = f"{_STALLED if stalled else _ADVICE[status]} {self.note}".strip()
             lines.append(f"{status.name} after {steps} steps, residual {residual:.2g}. {advice}")
         return "\n".join(lines)
 
@@ -100,50 +155,3 @@ class Solution:
         except (TypeError, ValueError):  # A batch, a tracer or a placeholder.
             shown["status"] = self.status
         return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in shown.items())})"
-
-
-class Log(NamedTuple):
-    """The steps taken so far, in buffers of fixed size."""
-
-    steps: Array
-    history: Array
-    iterates: Array | None
-
-    @classmethod
-    def empty(cls, theta: Array, max_steps: int, keep_path: bool) -> "Log":
-        iterates = jnp.full((max_steps, len(theta)), jnp.nan, theta.dtype) if keep_path else None
-        return cls(jnp.int32(0), jnp.full(max_steps, jnp.nan, theta.dtype), iterates)
-
-    @property
-    def full(self) -> Array:
-        return self.steps >= len(self.history)
-
-    def append(self, theta: Array, objective: Array, *, when: Array | bool = True) -> "Log":
-        """Records a step, if `when` holds."""
-        slot = jnp.where(when, self.steps, len(self.history))
-        history = self.history.at[slot].set(objective, mode="drop")
-        iterates = None if self.iterates is None else self.iterates.at[slot].set(theta, mode="drop")
-        return Log(self.steps + jnp.int32(when), history, iterates)
-
-    def solution(
-        self, theta: Array, objective: Array, residual: Array, status: Array, cls: Any = Solution
-    ) -> Any:
-        """The result. A run that met NaN or inf returns NaN, never a plausible θ."""
-        spoil = jnp.where(status == int(Status.NON_FINITE), jnp.nan, 1)
-        values = (spoil * theta, spoil * objective, spoil * residual)
-        return cls(*values, self.steps, status, self.history, self.iterates)
-
-
-def verdict(
-    *,
-    finite: Array,
-    converged: Array,
-    exhausted: Array,
-    hopeless: Array,
-    reason: Status = Status.UNBOUNDED,
-) -> Array:
-    """The status that some findings amount to, or RUNNING. `hopeless` ends with `reason`."""
-    status = jnp.where(exhausted, int(Status.MAX_STEPS), RUNNING)
-    status = jnp.where(converged, int(Status.CONVERGED), status)
-    status = jnp.where(hopeless, int(reason), status)
-    return jnp.where(finite, status, int(Status.NON_FINITE)).astype(jnp.int32)

@@ -4,62 +4,107 @@ It only proposes a starting point. The solver on all the columns then judges tha
 from it if need be, so no status depends on the choice of columns.
 """
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax.solvers._first_order import Iterate
-from radojax.solvers._fista import fista
-from radojax.solvers._problem import Problem
-from radojax.solvers._solution import Log
+from radojax._ground import dot, only_if
+from radojax._problems import Frame, Penalty, Point, Problem
+from radojax.solvers._descent import DescentState
+from radojax.solvers._driver import Finding, Method
+from radojax.solvers._fista import Fista
+from radojax.solvers._model import positive_curvature, proximal_gradient, residual_of
 
-_ROUNDS, _STEPS_PER_ROUND = 12, 300
+# A round ends once its gain has fallen this far, since by then other columns matter more.
+_ROUND_GAIN, _STEPS_PER_ROUND, _ROUNDS = 1e-4, 300, 12
+
+_FULL = 0.95  # With this share of its columns in use, the set is too small to hold the solution.
 
 
 class _State(NamedTuple):
     theta: Array
+    curvature: Array
+    columns: Array
+    narrow: Problem
+    inner: DescentState
     rounds: Array
-    gained: Array
-    log: Log
+
+    @property
+    def objective(self) -> Array:
+        return self.inner.objective
 
 
-def head_start(problem: Problem, theta: Array, tol: Array, log: Log) -> tuple[Array, Log]:
-    """Works on `problem.working_size` columns at a time, until θ fills them or gains stop."""
-    loss, size = problem.loss, problem.working_size
-    assert problem.penalty.whole is not None
-    regularizer = problem.penalty.whole.on_subset(size)
+@dataclasses.dataclass(frozen=True)
+class WorkingSet(Method):
+    """Works on `size` columns at a time, until θ fills them or there is little left to gain."""
 
-    def negligible(iterate: Iterate) -> Array:
-        return tol**2 * problem.scale(iterate.objective) / 16
+    size: int
 
-    def one_round(state: _State) -> _State:
-        gradient = loss.pull(loss.slopes(loss.margins(state.theta)))
-        # The last column is always kept, and stays last, since it may be a free intercept.
-        priority = jnp.where(state.theta != 0, jnp.inf, jnp.abs(gradient)).at[-1].set(jnp.inf)
-        columns = jnp.sort(jax.lax.top_k(priority, size)[1])
-        start, update = fista(Problem(loss.narrowed(columns), regularizer), state.theta[columns])
+    def init(self, problem: Any, theta: Array) -> _State:
+        point = problem.fit.at(theta)
+        objective, columns = problem.objective(point), jnp.arange(self.size, dtype=jnp.int32)
+        narrow = jax.tree.map(
+            lambda leaf: jnp.zeros(leaf.shape, leaf.dtype),
+            jax.eval_shape(_narrowed, problem, columns),
+        )
+        inner = _inner(
+            narrow, Point(theta[columns], point.cache), objective, theta[columns], objective
+        )
+        curvature = problem.fit.diagonal(point.cache) + problem.penalty.diagonal()
+        return _State(theta, curvature, columns, narrow, inner, jnp.int32(0))
 
-        def widened(iterate: Iterate) -> Array:
-            return jnp.zeros_like(theta).at[columns].set(iterate.theta)
+    def residual(self, problem: Any, state: _State, tol: Array) -> tuple[Finding, _State]:
+        theta, margins, objective = state.theta, state.inner.point.cache, state.objective
+        gradient = problem.fit.gradient(Point(theta, margins)) + problem.penalty.apply(theta)
+        scale = problem.scale(objective)
+        curvature = positive_curvature(state.curvature, gradient, scale)
+        target, error = proximal_gradient(theta, gradient, curvature, problem.penalty)
+        gain = dot(error, error / curvature)
+        estimate = residual_of(gain, scale)
+        # The finding on all the columns weighs this gain by the inverse Hessian, which enlarges it.
+        done = estimate <= tol / 4
+        futile = (jnp.count_nonzero(theta) >= _FULL * self.size) | (state.rounds >= _ROUNDS)
 
-        def continues(carry: tuple[Iterate, Array, Log]) -> Array:
-            iterate, first_gain, log = carry
-            taken, goal = log.steps - state.log.steps, 1e-4 * first_gain + negligible(iterate)
-            return ((taken == 0) | (iterate.gain > goal)) & (taken < _STEPS_PER_ROUND) & ~log.full
+        def choose(gradient: Array) -> tuple[Array, Problem]:
+            # Columns in use come first, then those that the prox lets in, then the steepest.
+            pull = jnp.abs(gradient) * problem.frame.units
+            priority = jnp.where(
+                theta != 0, 3.0, (target != 0).astype(pull.dtype) + pull / pull.max()
+            )
+            free = problem.penalty.whole.unpenalized_indices(len(theta))
+            # `on_subset` is promised the last column, which may be an intercept of the user's own.
+            priority = priority.at[free].set(4).at[-1].set(4)
+            columns = jnp.sort(jax.lax.top_k(priority, self.size)[1]).astype(jnp.int32)
+            return columns, _narrowed(problem, columns)
 
-        def take_step(carry: tuple[Iterate, Array, Log]) -> tuple[Iterate, Array, Log]:
-            iterate, log = update(carry[0]), carry[2]
-            first_gain = jnp.where(log.steps == state.log.steps, iterate.gain, carry[1])
-            return iterate, first_gain, log.append(widened(iterate), iterate.objective)
+        misses = ((target != 0).at[state.columns].set(False)).any() | (state.rounds == 0)
+        kept = (state.columns, state.narrow)
+        columns, narrow = only_if(misses & ~done & ~futile, choose, gradient, kept)
+        # If no other column wants in, the round may as well go all the way.
+        goal = jnp.where(misses, _ROUND_GAIN * gain, 0) + tol**2 * scale / 64
+        inner = _inner(narrow, Point(theta[columns], margins), objective, curvature[columns], goal)
+        finding = Finding(estimate, done, jnp.array(False), estimate, 0 * objective, futile=futile)
+        return finding, _State(theta, state.curvature, columns, narrow, inner, state.rounds + 1)
 
-        end, first_gain, log = jax.lax.while_loop(continues, take_step, (start, tol, state.log))
-        return _State(widened(end), state.rounds + 1, first_gain > 4 * negligible(end), log)
+    def step(self, problem: Problem, state: _State) -> _State:
+        inner = Fista().step(state.narrow, state.inner)
+        return state._replace(theta=state.theta.at[state.columns].set(inner.theta), inner=inner)
 
-    def useful(state: _State) -> Array:
-        room = jnp.count_nonzero(state.theta) < 0.95 * size
-        return state.gained & room & (state.rounds < _ROUNDS) & ~state.log.full
+    def continues(self, state: _State, taken: Array, before: Array) -> Array:
+        return (state.inner.guess > state.inner.goal) & (taken < _STEPS_PER_ROUND)
 
-    end = jax.lax.while_loop(useful, one_round, _State(theta, jnp.int32(0), jnp.array(True), log))
-    return end.theta, end.log
+
+def _narrowed(problem: Any, columns: Array) -> Problem:
+    units = problem.frame.units[columns]
+    penalty = Penalty.of(problem.penalty.whole.on_columns(columns), units)
+    return Problem(problem.fit.narrowed(columns), penalty, Frame(units, None), problem.loss_at_zero)
+
+
+def _inner(
+    narrow: Problem, point: Point, objective: Array, curvature: Array, goal: Array
+) -> DescentState:
+    memory = Fista().fresh_memory(narrow, point)
+    return DescentState(point, objective, curvature, jnp.full_like(goal, jnp.inf), goal, memory)

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from radojax import _checks
-from radojax._checks import Data
+from radojax._ground import Data, checks
 from radojax.boosting import BoostResult, center_and_offsets
 from radojax.objectives import penalty
 from radojax.rados import Rados
-from radojax.regularizers import Lasso, LInf, Regularizer, Ridge, Slope
-from radojax.regularizers._base import bind
+from radojax.regularizers import Lasso, LInf, Regularizer, Ridge, Slope, bind
 from radojax.verify._report import Report, worst
 
 
@@ -79,7 +77,7 @@ def boosting_bound(
     theta_gaps[run.largest == 0] = np.abs(trace.theta[run.largest == 0])
     columns = [{"feature": k} for k in range(len(trace.theta))]
     product = penalties + np.cumsum(log_z)
-    checks = [
+    claims = [
         worst(
             "theta is the sum of the steps", theta_gaps, drift[-1] * np.abs(angles).sum(), columns
         ),
@@ -97,10 +95,10 @@ def boosting_bound(
         note = f"The condition of {theorem.name} does not hold ({reason}), so it promises nothing."
     else:
         bound = theorem.log_bound(omega)
-        checks.append(worst(theorem.name, log_risk[-1:] - bound, tolerance[-1], at[-1:]))
+        claims.append(worst(theorem.name, log_risk[-1:] - bound, tolerance[-1], at[-1:]))
         note = f"{theorem.name} applies: log R = {log_risk[-1]:.4g} against at most {bound:.4g}."
     name = "no regularizer" if regularizer is None else type(regularizer).__name__
-    return Report(f"boosting with {name}, {rounds} rounds", tuple(checks), (note,))
+    return Report(f"boosting with {name}, {rounds} rounds", tuple(claims), (note,))
 
 
 def largest_omega(result: BoostResult, rados: Rados | Data, regularizer: Regularizer) -> float:
@@ -131,7 +129,7 @@ def _read(result: BoostResult, rados: Rados | Data, regularizer: Regularizer | N
     with jax.enable_x64(True):
         center, offsets = (np.asarray(part, np.float64) for part in center_and_offsets(rados))
         bound = bind(regularizer, len(center), np.float64)
-    _checks.require_finite("rados", center + offsets)
+    checks.require_finite("rados", center + offsets)
     features = np.asarray(result.features)
     if len(result.theta) != len(center) or not 0 <= features.min() <= features.max() < len(center):
         raise ValueError(f"result is not from a run on rados with {len(center)} features.")

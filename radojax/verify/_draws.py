@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax import _checks
+from radojax._ground import checks
 
 KINDS = ("ordinary", "small", "large", "zero", "tied")
 
 
 def generator_from(key: Array) -> np.random.Generator:
     """A host generator seeded by a JAX key."""
-    return np.random.default_rng(np.asarray(jax.random.key_data(_checks.key(key))))
+    return np.random.default_rng(np.asarray(jax.random.key_data(checks.key(key))))
 
 
 def draw_margins(rng: np.random.Generator, m: int, mu: float, rounds: int) -> list[dict[str, Any]]:
@@ -40,7 +40,7 @@ def subset_sums(z: Array) -> Array:
 
 def limited_examples(value: Any, limit: int, reason: str) -> int:
     """Checks a number of examples whose 2^m rados will be enumerated."""
-    m = _checks.count("num_examples", value)
+    m = checks.count("num_examples", value)
     if m > limit:
         raise ValueError(
             f"num_examples must be at most {limit} {reason}, got {m}, which has 2^{m} rados. "

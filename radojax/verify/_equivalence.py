@@ -3,19 +3,16 @@
 import functools
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax import _checks
-from radojax._linalg import dot, eps
+from radojax._ground import Scalar, checks, dot, eps
 from radojax.objectives import penalty, regularize_rados
 from radojax.pairs import HINGE_MAX, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE, LossPair, check_pair
 from radojax.rados import Rados
-from radojax.regularizers import FreeIntercept, Lq, Regularizer
-from radojax.regularizers._base import bind
+from radojax.regularizers import FreeIntercept, Lq, Regularizer, bind
 from radojax.verify._draws import draw_margins, generator_from, limited_examples, subset_sums
 from radojax.verify._report import Report, worst
 
@@ -28,7 +25,7 @@ def equivalence(
     pair: LossPair,
     *,
     num_examples: int = 12,
-    mu: chex.Numeric = 1.0,
+    mu: Scalar = 1.0,
     regularizer: Regularizer | None = None,
     num_features: int | None = None,
 ) -> Report:
@@ -53,8 +50,8 @@ def equivalence(
     """
     rng, built_in = generator_from(key), check_pair(pair) in PAIRS
     limit = (30, "for the four pairs") if built_in else (22, "for a pair that cannot be streamed")
-    m, mu = limited_examples(num_examples, *limit), _checks.positive("mu", mu)
-    d = _width(regularizer) if num_features is None else _checks.count("num_features", num_features)
+    m, mu = limited_examples(num_examples, *limit), checks.positive("mu", mu)
+    d = _width(regularizer) if num_features is None else checks.count("num_features", num_features)
     draws = draw_margins(rng, m, mu, rounds=int(np.clip(2.0 ** (25 - m), 1, 20)))
     values, gradients = [], []
     with jax.enable_x64(True):
@@ -69,9 +66,9 @@ def equivalence(
             values.append(np.asarray(value))
             gradients.append(np.asarray(gradient))
     sides = {"value": np.transpose(values), "gradient": np.transpose(gradients)}
-    checks = tuple(worst(name, gaps, limits, draws) for name, (gaps, limits) in sides.items())
+    claims = tuple(worst(name, gaps, limits, draws) for name, (gaps, limits) in sides.items())
     moved = "" if regularizer is None else f", moved for {type(regularizer).__name__}"
-    return Report(f"{pair.name} on all 2^{m} rados{moved}, mu = {mu:g}, {len(draws)} draws", checks)
+    return Report(f"{pair.name} on all 2^{m} rados{moved}, mu = {mu:g}, {len(draws)} draws", claims)
 
 
 def _width(regularizer: Any) -> int:

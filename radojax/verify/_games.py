@@ -12,14 +12,12 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax import _checks
-from radojax._checks import Data
+from radojax._ground import Data, Scalar, checks
 from radojax.pairs import HINGE_MAX, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE, LossPair
 from radojax.verify._draws import limited_examples, subset_sums
 
@@ -36,7 +34,7 @@ class Game(NamedTuple):
 
 
 def example_game(
-    z: Data, generator: LossPair | Function, *, mu: chex.Numeric = 1.0, domain: Domain = REALS
+    z: Data, generator: LossPair | Function, *, mu: Scalar = 1.0, domain: Domain = REALS
 ) -> Game:
     """p* and L_e at the margins `z`.
 
@@ -66,7 +64,7 @@ def example_game(
 
 
 def rado_game(
-    z: Data, generator: LossPair | Function, *, mu: chex.Numeric = 1.0, domain: Domain = REALS
+    z: Data, generator: LossPair | Function, *, mu: Scalar = 1.0, domain: Domain = REALS
 ) -> Game:
     """q* and L_r at the examples' margins `z`: as `example_game`, with μ_r as `mu`.
 
@@ -94,7 +92,7 @@ def rado_game(
 
 def rado_mu(pair: LossPair, num_examples: int, *, mu: float = 1.0) -> float:
     """The μ_r that makes one of the four pairs' generators proportionate at μ_e = `mu`."""
-    m, mu = _checks.count("num_examples", num_examples), _checks.positive("mu", mu)
+    m, mu = checks.count("num_examples", num_examples), checks.positive("mu", mu)
     return 2.0 ** (m - 1) * mu if _built_in(pair) == SQUARE_MEAN_VARIANCE else mu
 
 
@@ -105,7 +103,7 @@ def game_constant(pair: LossPair, num_examples: int, *, mu: float = 1.0) -> floa
         >>> rj.verify.game_constant(rj.LOG_EXP, 3, mu=2.0)
         -4.0
     """
-    m, mu = _checks.count("num_examples", num_examples), _checks.positive("mu", mu)
+    m, mu = checks.count("num_examples", num_examples), checks.positive("mu", mu)
     return {LOG_EXP: -1.0, SQUARE_MEAN_VARIANCE: 0.25}.get(_built_in(pair), 0.0) * mu * (m - 1)
 
 
@@ -114,9 +112,9 @@ def check_size(m: int, generator: Any) -> int:
     return limited_examples(m, 22 if isinstance(generator, LossPair) else 14, "for this game")
 
 
-def _read(z: Data, mu: chex.Numeric) -> tuple[Array, float]:
-    margins = np.asarray(_checks.numeric("z", z), np.float64)
-    return _checks.vector("z", margins), _checks.positive("mu", mu)
+def _read(z: Data, mu: Scalar) -> tuple[Array, float]:
+    margins = np.asarray(checks.numeric("z", z), np.float64)
+    return checks.vector("z", margins), checks.positive("mu", mu)
 
 
 def _game(weights: Array, value: Array) -> Game:

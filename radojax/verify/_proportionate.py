@@ -1,11 +1,10 @@
 """Checks whether a generator's two games differ by a constant."""
 
-import chex
 import jax
 import numpy as np
 from jax import Array
 
-from radojax import _checks
+from radojax._ground import Scalar, checks
 from radojax.pairs import LossPair
 from radojax.verify import _games
 from radojax.verify._draws import draw_margins, generator_from
@@ -20,8 +19,8 @@ def proportionate(
     generator: LossPair | Function,
     *,
     num_examples: int = 6,
-    mu_e: chex.Numeric = 1.0,
-    mu_r: chex.Numeric = 1.0,
+    mu_e: Scalar = 1.0,
+    mu_r: Scalar = 1.0,
     domain: Domain = REALS,
     example_generator: Function | None = None,
 ) -> Report:
@@ -49,7 +48,7 @@ def proportionate(
         False
     """
     rng, m = generator_from(key), _games.check_size(num_examples, generator)
-    mu_e, mu_r = _checks.positive("mu_e", mu_e), _checks.positive("mu_r", mu_r)
+    mu_e, mu_r = checks.positive("mu_e", mu_e), checks.positive("mu_r", mu_r)
     closed_form = isinstance(generator, LossPair)
     if closed_form and example_generator is not None:
         raise ValueError("example_generator needs generator to be a function, got a pair.")
@@ -77,17 +76,17 @@ def proportionate(
         differences, sizes, weight_gaps, weight_sizes = np.transpose(rows[1:])
         b, size_at_zero = rows[0][:2]
         tolerances = _RELATIVE * (sizes + size_at_zero)
-        checks = [
+        claims = [
             # A minimiser is known only to about the square root of the value's precision.
             worst("p* = G q*", weight_gaps, _RELATIVE**0.75 * weight_sizes, draws),
             worst("L_e - L_r is constant", np.abs(differences - b), tolerances, draws),
         ]
         if not isinstance(generator, LossPair):
             phi_e = example_generator or _games.Symmetrised(generator)
-            checks.append(_lemma_4(generator, phi_e, domain))
+            claims.append(_lemma_4(generator, phi_e, domain))
     name = getattr(generator, "name", getattr(generator, "__name__", "generator"))
     title = f"games of {name}, m = {m}, mu_e = {mu_e:g}, mu_r = {mu_r:g}"
-    return Report(title, tuple(checks), (f"At z = 0, b = L_e - L_r = {b:.12g}.",))
+    return Report(title, tuple(claims), (f"At z = 0, b = L_e - L_r = {b:.12g}.",))
 
 
 def _lemma_4(phi: Function, phi_e: Function, domain: Domain) -> Check:

@@ -79,7 +79,7 @@ def test_the_gpu_paths_run_through_the_public_function(monkeypatch):
         np.testing.assert_allclose(
             rj.sample_rados(KEY, X, y, 21, method=name).values, values, atol=1e-3
         )
-    assert choose_plan(1, 1, np.float32, "gpu").block * 128 <= 2**24
+    assert choose_plan(1, 1, np.float32, on_cpu=False).block * 128 <= 2**24
 
 
 def test_limbs_are_differentiable_and_keep_non_finite_values():

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from radojax import _checks
+from radojax._ground import checks
 
 
 class Layout(NamedTuple):
@@ -41,9 +41,11 @@ class Layout(NamedTuple):
         return size
 
 
-def layout_of(X: Array) -> Layout:
+def layout_of(X: Any) -> Layout:
     """How the rows of X are spread over devices."""
-    traced = _checks.is_traced(X)
+    if not isinstance(X, Array):
+        return Layout()
+    traced = checks.is_traced(X)
     sharding = jax.typeof(X).sharding if traced else X.sharding
     if not isinstance(sharding, NamedSharding) or sharding.mesh.empty:
         return Layout()
@@ -58,7 +60,7 @@ def layout_of(X: Array) -> Layout:
     return Layout(mesh, axes) if axes else Layout()
 
 
-def over_rows(function: Callable[..., Any], layout: Layout, shared: Any, *rows: Array) -> Any:
+def over_rows(function: Callable[..., Any], layout: Layout, shared: Any, *rows: Any) -> Any:
     """Calls `function(shared, *rows)` on each device's rows, padded with zeros to divide evenly.
 
     `function` must combine its results with `layout.total`, so that every device returns the same.
@@ -81,4 +83,4 @@ def over_rows(function: Callable[..., Any], layout: Layout, shared: Any, *rows: 
         in_specs=(PartitionSpec(), *[by_rows] * len(rows)),
         out_specs=PartitionSpec(),
         check_vma=False,
-    )(shared, *map(place, rows))
+    )(shared, *jax.tree.map(place, rows))

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any, TypeVar, dataclass_transform
 
 import jax
 
@@ -23,7 +23,7 @@ def pytree(cls: type[T]) -> type[T]:
     leaves = [f.name for f in fields if f.name not in static]
 
     def flatten(tree: T) -> tuple[list[Any], tuple[Any, ...]]:
-        children = [(jax.tree_util.GetAttrKey(name), getattr(tree, name)) for name in leaves]
+        children = [(jax.tree_util.GetAttrKey(name), _stored(tree, name)) for name in leaves]
         return children, tuple(getattr(tree, name) for name in static)
 
     def unflatten(aux: tuple[Any, ...], children: Any) -> T:
@@ -34,9 +34,26 @@ def pytree(cls: type[T]) -> type[T]:
     return cls
 
 
+def _stored(tree: Any, name: str) -> Any:
+    """A field as it is held, which for a descriptor may differ from how it reads."""
+    return vars(tree)[name] if name in vars(tree) else getattr(tree, name)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
+class Node:
+    """Makes each subclass a frozen dataclass and a pytree."""
+
+    def __init_subclass__(cls) -> None:
+        pytree(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
 def assign(tree: T, **values: Any) -> T:
     """Sets fields of a frozen dataclass in place, for use while it is being built."""
     vars(tree).update(values)
+    # An optional static field that is unset stays out of `vars`, which users send as plain arrays.
+    for name in getattr(tree, "_omitted_if_none", ()):
+        if vars(tree).get(name) is None:
+            vars(tree).pop(name, None)
     return tree
 
 

@@ -1,6 +1,8 @@
-"""The matrix product and the norms that every layer shares."""
+"""The matrix product, norms and linear solvers."""
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -58,8 +60,8 @@ def conjugate(p: float) -> float:
     return 1.0 if p == math.inf else p / (p - 1)
 
 
-def cholesky(matrix: Array, damping: Array) -> Array:
-    """The lower factor of `matrix + diag(damping)`.
+def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
+    """The lower factor of `matrix + diag(damping)`, and the damping that was used.
 
     Rounding can leave a semidefinite matrix indefinite; the damping then grows until it factors.
     """
@@ -70,12 +72,54 @@ def cholesky(matrix: Array, damping: Array) -> Array:
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         boost, _ = state
-        return 10 * boost, jnp.linalg.cholesky(matrix + jnp.diag(boost * damping))
+        damped = matrix + jnp.diag(10 * boost * damping)
+        return 10 * boost, jax.lax.linalg.cholesky(damped, symmetrize_input=False)
 
-    start = (jnp.ones((), matrix.dtype), jnp.zeros_like(matrix))
-    return jax.lax.while_loop(failed, attempt, start)[1]
+    start = (jnp.full((), 0.1, matrix.dtype), jnp.zeros_like(matrix))
+    boost, factor = jax.lax.while_loop(failed, attempt, start)
+    return factor, boost * damping
 
 
 def solve(factor: Array, b: Array) -> Array:
     """Solves with a factor from `cholesky`."""
     return jax.scipy.linalg.cho_solve((factor, True), b)
+
+
+class _Search(NamedTuple):
+    x: Array
+    remainder: Array
+    direction: Array
+    size: Array
+    count: Array
+
+
+def conjugate_gradients(
+    product: Callable[[Array], Array],
+    b: Array,
+    precondition: Callable[[Array], Array],
+    solved: Callable[[Array, Array], Array],
+    max_steps: int,
+) -> tuple[Array, Array]:
+    """x with `product(x)` = b for a semidefinite product, and the remainder b − `product(x)`.
+
+    `solved(x, remainder)` ends the search. JAX's own version stops on the remainder's plain length,
+    which depends on the units of each coordinate, and does not say whether it got there.
+    """
+
+    def advance(search: _Search) -> _Search:
+        preconditioned = precondition(search.remainder)
+        size = (search.remainder * preconditioned).sum()
+        direction = preconditioned + ratio(size, search.size) * search.direction
+        pushed = product(direction)
+        length = ratio(size, (direction * pushed).sum())
+        x, remainder = search.x + length * direction, search.remainder - length * pushed
+        # With no curvature left along the direction, further steps would change nothing.
+        count = jnp.where(length > 0, search.count + 1, max_steps)
+        return _Search(x, remainder, direction, size, count)
+
+    def continues(search: _Search) -> Array:
+        return ~solved(search.x, search.remainder) & (search.count < max_steps)
+
+    zero = jnp.zeros_like(b)
+    start = _Search(zero, b, zero, jnp.zeros((), b.dtype), jnp.int32(0))
+    return jax.lax.while_loop(continues, advance, start)[:2]

@@ -1,4 +1,4 @@
-"""Branches that do not copy the data for every run under `vmap`."""
+"""Loops and branches that run compiled or on the host, and that share the data under `vmap`."""
 
 import functools
 from collections.abc import Callable
@@ -6,9 +6,18 @@ from typing import Any, TypeVar
 
 import jax
 
-from radojax._pytree import select
+from radojax._ground import checks
 
 T = TypeVar("T")
+
+
+def while_loop(condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop` under `jit`. Outside it, a Python loop, whose body may talk to holders."""
+    if checks.is_staging():
+        return jax.lax.while_loop(condition, body, state)
+    while condition(state):
+        state = body(state)
+    return state
 
 
 def only_if(condition: jax.Array, compute: Callable[[Any], T], operand: Any, otherwise: T) -> T:
@@ -17,11 +26,13 @@ def only_if(condition: jax.Array, compute: Callable[[Any], T], operand: Any, oth
     Under `vmap`, `lax.cond` would always compute, and on a copy of the data for every run. This
     loop of at most one turn shares the data, and is skipped if no run needs it.
     """
+    if not checks.is_staging():
+        return compute(operand) if condition else otherwise
 
     def turn(state: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
         # Tying the operand to the loop's state keeps XLA from hoisting the work out of the loop.
-        tied = select(state[0], operand, jax.tree.map(jax.numpy.zeros_like, operand))
-        return ~state[0], compute(tied)
+        pending, tied = jax.lax.optimization_barrier((state[0], operand))
+        return ~pending, compute(tied)
 
     return jax.lax.while_loop(lambda state: state[0], turn, (condition, otherwise))[1]
 
@@ -39,3 +50,8 @@ def unless_batched(alone: Callable[..., T], batched: Callable[..., T], *argument
         return result, jax.tree.map(lambda _: True, result)
 
     return call(*leaves)
+
+
+def by_platform(compute: Callable[[bool], T]) -> T:
+    """`compute(on_cpu)`, for the platform that the program is compiled for, which is the data's."""
+    return jax.lax.platform_dependent(cpu=lambda: compute(True), default=lambda: compute(False))

@@ -7,6 +7,7 @@ when it is traced.
 import math
 import numbers
 import operator
+import os
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -18,6 +19,9 @@ from jax import Array
 # What users pass for an array: a list, or a NumPy, JAX or pandas object.
 Data = Any
 
+# What users pass for one number, which may be traced.
+Scalar = float | int | np.number | np.ndarray | Array
+
 MAX_EXAMPLES = 2**31 - 1
 """Examples are counted and numbered in int32, the widest integer that JAX always has."""
 
@@ -25,6 +29,16 @@ MAX_EXAMPLES = 2**31 - 1
 def is_traced(x: Any) -> bool:
     """Whether `x` is a JAX tracer, whose value cannot be read."""
     return isinstance(x, jax.core.Tracer)
+
+
+def is_staging() -> bool:
+    """Whether JAX operations are being recorded for compilation, even those on concrete values."""
+    return is_traced(jax.device_put(False))
+
+
+def is_concrete(tree: Any) -> bool:
+    """Whether a computation on these values would run at once, rather than be traced."""
+    return not any(map(is_traced, jax.tree.leaves(tree))) and not is_staging()
 
 
 def on_host(x: Any) -> np.ndarray:
@@ -36,18 +50,44 @@ def on_host(x: Any) -> np.ndarray:
 
 def is_clean(x: Any) -> bool:
     """Whether `x` is known to be finite: False for a tracer."""
-    return not is_traced(x) and bool(np.isfinite(on_host(x)).all())
+    if is_traced(x):
+        return False
+    if isinstance(x, Array) and x.size > 2**16 and x.is_fully_addressable:
+        # A large array is checked where it is, so that one boolean crosses to the host.
+        with jax.ensure_compile_time_eval():
+            return bool(jnp.isfinite(x).all())
+    return bool(np.isfinite(on_host(x)).all())
 
 
-def count(name: str, value: Any, *, least: int = 1) -> int:
-    """A static integer of at least `least`."""
+def require_room(what: str, shape: tuple[int, ...], dtype: Any, advice: str) -> None:
+    """Refuses at once a request for an array past the size limit."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    limit = float(os.environ.get("RADOJAX_MAX_GIB", 4))
+    if size > limit * 2**30:
+        raise ValueError(
+            f"{what} would take {size / 2**30:,.1f} GiB, past the limit of {limit:g} GiB for one "
+            f"array (the environment variable RADOJAX_MAX_GIB sets it). {advice}"
+        )
+
+
+def count(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
+    """A static integer from `least` to `most`."""
     if is_traced(value):
         raise TypeError(f"{name} sets a shape, so it cannot be traced; mark it static under jit.")
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, got {value!r}.")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, got {value}.")
+    if value > most:
+        raise ValueError(f"{name} is {value:,}, past the limit of {most:,}. Use fewer.")
     return operator.index(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """True or False, and nothing that merely converts to one."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:
@@ -83,6 +123,11 @@ def scalar(name: str, value: Any, meaning: str, valid: Callable[[Any], Any]) -> 
     if not valid(float(value)):
         raise ValueError(f"{name} must be {meaning}, got {value}.")
     return float(value)
+
+
+def finite(name: str, value: Any) -> Any:
+    """Any finite number."""
+    return scalar(name, value, "finite", lambda x: abs(x) < math.inf)
 
 
 def positive(name: str, value: Any) -> Any:
@@ -124,12 +169,19 @@ def column_name(source: Any, index: int) -> str:
     return f"column {index}" + ("" if names is None else f" ({names[index]!r})")
 
 
+def column_names(source: Any) -> tuple[str, ...] | None:
+    """A DataFrame's column names, if they are all text and all different."""
+    names = tuple(getattr(source, "columns", ()))
+    usable = all(isinstance(name, str) for name in names) and len(set(names)) == len(names) > 0
+    return tuple(map(str, names)) if usable else None
+
+
 def numeric(name: str, value: Data) -> Any:
     """A NumPy or JAX array of real numbers, left on the host if it is there."""
     if isinstance(value, Array):
         array: Any = value
     elif hasattr(value, "toarray") or hasattr(value, "todense"):
-        raise TypeError(f"{name} is a sparse matrix; radojax needs it dense: {name}.toarray().")
+        raise TypeError(f"{name} is a sparse matrix, but must be dense here: {name}.toarray().")
     elif isinstance(value, np.ma.MaskedArray) and value.mask.any():
         raise ValueError(f"{name} has masked entries; fill them, or drop their rows.")
     else:
@@ -160,25 +212,27 @@ def _unbox(name: str, array: np.ndarray, source: Any) -> np.ndarray:
     return boxed.astype(np.float64)
 
 
-def _float_dtype(array: Any) -> Any:
+def float_dtype(array: Any) -> Any:
+    """The dtype that an array is computed in."""
     wide = array.dtype.kind == "f" and array.dtype.itemsize >= 8
     return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
 
 
-def host_floats(array: np.ndarray) -> np.ndarray:
-    """`floats` for an array that stays on the host."""
+def floats_in_place(name: str, value: Data) -> Any:
+    """`floats`, but left on the host if it is there."""
+    array = numeric(name, value)
+    if isinstance(array, Array):
+        dtype = float_dtype(array)
+        return array if array.dtype == dtype and not array.weak_type else array.astype(dtype)
     # What overflows here is reported as infinite by `require_finite`.
     with np.errstate(over="ignore"):
-        return array.astype(_float_dtype(array), copy=False)
+        return array.astype(float_dtype(array), copy=False)
 
 
 def floats(name: str, value: Data) -> Array:
     """A float64 array if given one while x64 is on; float32 for everything else."""
-    array = numeric(name, value)
-    if isinstance(array, Array):
-        dtype = _float_dtype(array)
-        return array if array.dtype == dtype and not array.weak_type else array.astype(dtype)
-    return to_device(host_floats(array))
+    array = floats_in_place(name, value)
+    return array if isinstance(array, Array) else to_device(array)
 
 
 def to_device(array: np.ndarray) -> Array:
@@ -207,7 +261,21 @@ def check_matrix(name: str, array: Any) -> Any:
 
 def vector(name: str, value: Data, *, size: int | None = None) -> Array:
     """A non-empty float vector, finite if it is concrete."""
-    array = floats(name, value)
+    return check_vector(name, floats(name, value), size=size)
+
+
+def non_negative_vector(name: str, value: Data) -> Any:
+    """`vector`, left where it is. A negative entry raises if it is concrete, and is NaN if not."""
+    array = check_vector(name, floats_in_place(name, value))
+    if is_traced(array):
+        return jnp.where(array >= 0, array, jnp.nan)
+    if (on_host(array) < 0).any():
+        raise ValueError(f"{name} must be non-negative, got {array}.")
+    return on_host(array)
+
+
+def check_vector(name: str, array: Any, *, size: int | None = None) -> Any:
+    """Refuses an array that is not a vector, or is concrete and not finite."""
     if array.ndim != 1 or array.size == 0 or size not in (None, array.size):
         wanted = "a non-empty vector" if size is None else f"of shape ({size},), one per feature"
         raise ValueError(
@@ -219,7 +287,7 @@ def vector(name: str, value: Data, *, size: int | None = None) -> Array:
 
 def require_finite(name: str, array: Any, *, source: Any = None, rows: Any = True) -> None:
     """Raises if a concrete array has NaN or inf in the given rows, naming the first one."""
-    if is_traced(array):
+    if is_traced(array) or is_clean(array):
         return
     values = on_host(array)
     bad = ~np.isfinite(values) & np.reshape(rows, (-1,) + (1,) * (values.ndim - 1))

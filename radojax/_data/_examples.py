@@ -1,0 +1,241 @@
+"""Labelled examples: the one place that reads X, y, mask and sample_weight.
+
+Compiled code turns bad values into NaN. The host looks for the cause only when a result is not
+finite, so good data is never scanned just to be checked.
+"""
+
+from typing import Any, NamedTuple, NoReturn
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from radojax._data._design import Dense, Design
+from radojax._data._sparse import Sparse, is_sparse
+from radojax._ground import Data, Layout, aligned_empty, bucket, checks, layout_of, replace
+
+
+class Examples(NamedTuple):
+    """A design matrix (m, d), with its labels, sample weights and mask (m,) as they were given.
+
+    A mask is a weight of 0 or 1. It is kept apart only because the rows that it leaves out may
+    hold anything, NaN included.
+    """
+
+    design: Design
+    labels: Any
+    sample_weight: Any = None
+    mask: Any = None
+
+    @property
+    def X(self) -> Any:
+        """The rows, for the functions that take dense data only."""
+        assert isinstance(self.design, Dense)
+        return self.design.rows
+
+    @property
+    def layout(self) -> Layout:
+        """How the rows are spread over devices."""
+        return layout_of(self.X) if isinstance(self.design, Dense) else Layout()
+
+    def rows(self) -> Any:
+        """The design matrix with the rows that the mask leaves out set to zero."""
+        return self.design if self.mask is None else self.design.keep_rows(self.mask != 0)
+
+    def signs(self) -> Array:
+        """The labels as ±1, or all NaN unless they are ±1 or 0/1."""
+        y = self.labels.astype(self.design.dtype)
+        if self.mask is not None:
+            y = jnp.where(self.mask != 0, y, 1)
+        valid = (jnp.abs(y) == 1).all() | ((y == 0) | (y == 1)).all()
+        return jnp.where(valid, jnp.where(y > 0, 1, -1).astype(y.dtype), jnp.nan)
+
+    def weights(self) -> Array:
+        """How many times each row counts, or all NaN if the weights or the mask are not valid."""
+        dtype = self.design.dtype
+        if self.sample_weight is None and self.mask is None:
+            return jnp.ones(len(self.labels), dtype)
+        weights: Any = 1 if self.sample_weight is None else self.sample_weight.astype(dtype)
+        if self.mask is not None:
+            mask = self.mask.astype(dtype)
+            weights = jnp.where(mask == 1, weights, jnp.where(mask == 0, mask, jnp.nan))
+        valid = ((weights >= 0) & (weights < jnp.inf)).all() & (weights > 0).any()
+        return weights * jnp.where(valid, 1, jnp.nan)
+
+    def edges(self) -> Array:
+        """The (m, d) edges y·x, and zeros where the mask leaves a row out."""
+        return self.rows().rows * self.signs()[:, None]
+
+    def size(self) -> Array:
+        """How many rows count."""
+        return (self.weights() != 0).sum(dtype=jnp.int32)
+
+    def padded(self, leading_columns: int = 0) -> "Examples":
+        """Rows of weight 0 bring host data to one of a few lengths, which share compilations.
+
+        `leading_columns` of zeros do the same for the width.
+        """
+        m, d = self.design.shape
+        if not self.on_host:
+            return self
+        extra = padded_length(m) - m
+
+        def longer(values: Any, fill: float) -> Any:
+            return None if values is None else np.append(values, np.full(extra, fill, values.dtype))
+
+        if isinstance(self.design, Sparse):
+            design: Design = replace(self.design, dimensions=(m + extra, d))
+        elif extra or leading_columns:
+            rows = aligned_empty((m + extra, leading_columns + d), self.design.dtype)
+            rows[:m, leading_columns:], rows[:m, :leading_columns], rows[m:] = self.X, 0, 0
+            design = Dense(rows)
+        else:
+            design = self.design
+        weights = np.ones(m, design.dtype) if self.sample_weight is None else self.sample_weight
+        return Examples(design, longer(self.labels, 1), longer(weights, 0), longer(self.mask, 0))
+
+    @property
+    def on_host(self) -> bool:
+        """Whether every array is NumPy's."""
+        rows = self.X if isinstance(self.design, Dense) else None
+        return not any(isinstance(part, Array) for part in (rows, *self[1:]))
+
+    def explain(self, result: Any, source: Data) -> None:
+        """Raises on a bad concrete value, unless `result` is finite and so vouches for them all.
+
+        Args:
+            result: something computed from every row, label and weight.
+            source: X as the user gave it, for its column names.
+        """
+        if checks.is_clean(result) or checks.is_traced(self.mask):
+            return
+        kept = np.ones(len(self.labels), bool)
+        if self.mask is not None:
+            mask = checks.on_host(self.mask)
+            if not np.isin(mask, (0, 1)).all():
+                raise ValueError(f"mask must be boolean or 0/1, got {_listing(mask)}.")
+            if not mask.any():
+                raise ValueError("mask leaves no rows; keep at least one.")
+            kept = mask != 0
+        rows: Any = slice(None) if self.mask is None else kept
+        if not checks.is_traced(self.labels):
+            check_labels(checks.on_host(self.labels)[rows])
+        if self.sample_weight is not None and not checks.is_traced(self.sample_weight):
+            check_weights(checks.on_host(self.sample_weight)[rows])
+        if isinstance(self.design, Sparse):
+            _require_finite_entries(source, self.design.dtype, kept)
+        else:
+            checks.require_finite("X", self.X, source=source, rows=self.mask is None or kept)
+
+
+def padded_length(m: int) -> int:
+    """The length that m rows are padded to: coarse while padding costs nothing, then within 6%."""
+    return bucket(m, unit=128, steps=2 if m < 2**12 else 16)
+
+
+def read_examples(
+    X: Data,
+    y: Data,
+    mask: Data | None = None,
+    sample_weight: Data | None = None,
+    *,
+    sparse: bool = False,
+) -> Examples:
+    """Converts them and checks their shapes. `Examples.explain` checks their values.
+
+    What is on the host stays there. `sparse` says whether a SciPy sparse X is welcome.
+    """
+    design: Design
+    if sparse and is_sparse(X):
+        if X.dtype.kind == "c":
+            raise TypeError(f"X must be real, got dtype {X.dtype}.")
+        design = Sparse.of(checks.check_matrix("X", X), checks.float_dtype(X))
+    else:
+        design = Dense(checks.check_matrix("X", checks.floats_in_place("X", _near(X))))
+    m = design.shape[0]
+
+    def per_row(name: str, value: Data | None) -> Any:
+        return None if value is None else uniform(_per_row(name, checks.numeric(name, value), m))
+
+    def uniform(array: Any) -> Any:
+        # One dtype for every host array, so that the kind of label never costs a compilation.
+        array = _near(array)
+        with np.errstate(over="ignore"):
+            return array if isinstance(array, Array) else array.astype(design.dtype, copy=False)
+
+    labels = uniform(read_labels(y, m))
+    return Examples(design, labels, per_row("sample_weight", sample_weight), per_row("mask", mask))
+
+
+def _near(value: Any) -> Any:
+    """A small JAX array that is tied to no device moves to the host, where it can be padded."""
+    concrete = isinstance(value, Array) and not checks.is_traced(value)
+    return np.asarray(value) if concrete and value.size <= 2**18 and not value.committed else value
+
+
+def read_labels(y: Data, num_rows: int) -> Any:
+    """Numeric labels of the right shape, left where they are."""
+    try:
+        labels = checks.numeric("y", y)
+    except ValueError:
+        _refuse_labels(np.asarray(y, dtype=object).astype(str))
+    return _per_row("y", labels, num_rows)
+
+
+def read_weights(sample_weight: Data, num_rows: int, *, may_be_zero: bool = False) -> np.ndarray:
+    """Valid sample weights as float64 on the host. `may_be_zero` lets all of them be 0."""
+    weights = np.asarray(checks.numeric("sample_weight", sample_weight), np.float64)
+    if _per_row("sample_weight", weights, num_rows).any() or not may_be_zero:
+        check_weights(weights)
+    return weights
+
+
+def check_labels(labels: np.ndarray) -> None:
+    """Raises unless the labels are all ±1 or all 0/1."""
+    if not ((np.abs(labels) == 1).all() or ((labels == 0) | (labels == 1)).all()):
+        _refuse_labels(labels)
+
+
+def check_weights(weights: np.ndarray) -> None:
+    """Raises unless the weights are finite, non-negative and not all zero."""
+    bad = ~((weights >= 0) & (weights < np.inf))
+    if bad.any():
+        raise ValueError(
+            f"sample_weight must be non-negative and finite, got {_listing(weights[bad])}. A weight "
+            "of 0 leaves a row out."
+        )
+    if not weights.any():
+        raise ValueError("sample_weight is all zero; give at least one row a positive weight.")
+
+
+def _require_finite_entries(matrix: Any, dtype: Any, kept: np.ndarray) -> None:
+    entries = matrix.tocoo()
+    bad = np.flatnonzero(~(np.abs(entries.data) <= np.finfo(dtype).max) & kept[entries.row])
+    if len(bad):
+        value, column, row = (part[bad[0]] for part in (entries.data, entries.col, entries.row))
+        raise ValueError(
+            f"X must be finite in {dtype}, got {value} in column {column}, row {row}. Fill or drop "
+            "missing values (NaN), and rescale infinite ones."
+        )
+
+
+def _refuse_labels(labels: np.ndarray) -> NoReturn:
+    raise ValueError(
+        f"y must hold the labels -1/+1, 0/1 or booleans, got {_listing(labels)}. Pass "
+        "y == positive_class, or use radojax.estimators, which accept any classes."
+    ) from None
+
+
+def _listing(values: np.ndarray) -> str:
+    seen = np.unique(values).tolist()
+    return str(seen) if len(seen) <= 10 else f"{seen[:10]} and {len(seen) - 10} more"
+
+
+def _per_row(name: str, array: Any, num_rows: int) -> Any:
+    if array.shape != (num_rows,):
+        advice = f" Pass {name}.ravel()." if array.size == num_rows else ""
+        raise ValueError(
+            f"{name} must have shape ({num_rows},), one entry per row of X, got shape "
+            f"{array.shape}.{advice}"
+        )
+    return array

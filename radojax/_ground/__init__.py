@@ -1,0 +1,53 @@
+"""What every layer shares: checks, linear algebra, pytrees, sharding and compilation."""
+
+from radojax._ground import checks
+from radojax._ground._compilation import aligned_empty, bucket, compiled, enable_compilation_cache
+from radojax._ground._control import by_platform, only_if, unless_batched, while_loop
+from radojax._ground._linalg import (
+    cholesky,
+    conjugate,
+    conjugate_gradients,
+    dot,
+    eps,
+    magnitude,
+    norm,
+    power,
+    ratio,
+    solve,
+)
+from radojax._ground._pytree import STATIC, Node, assign, pytree, replace, select
+from radojax._ground._sharding import Layout, layout_of, over_rows
+from radojax._ground.checks import Data, Scalar
+
+__all__ = [
+    "STATIC",
+    "Data",
+    "Layout",
+    "Node",
+    "Scalar",
+    "aligned_empty",
+    "assign",
+    "bucket",
+    "by_platform",
+    "checks",
+    "cholesky",
+    "compiled",
+    "conjugate",
+    "conjugate_gradients",
+    "dot",
+    "enable_compilation_cache",
+    "eps",
+    "layout_of",
+    "magnitude",
+    "norm",
+    "only_if",
+    "over_rows",
+    "power",
+    "pytree",
+    "ratio",
+    "replace",
+    "select",
+    "solve",
+    "unless_batched",
+    "while_loop",
+]

@@ -1,0 +1,114 @@
+"""Compiling quickly, seldom, and in bounded memory."""
+
+import functools
+import math
+import os
+import pathlib
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+
+from radojax._ground import checks
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# A compiled fit holds about 320 of the 65,530 memory maps that Linux allows a process, and 10 MB.
+_PROGRAMS_KEPT = 96
+
+# Unoptimised code compiles five times as fast and runs 3 to 30 times slower. Up to about this many
+# numbers, a call still takes milliseconds.
+_SMALL_WORK = 2**15
+_QUICK_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):
+    _QUICK_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+
+# JAX on a CPU reads an array in place if it starts on this boundary.
+_ALIGNMENT = 64
+
+
+def compiled(*static: int, work: Callable[..., int] | None = None) -> Callable[[F], F]:
+    """`jax.jit`, with the arguments at the positions `static` static.
+
+    A call on concrete values also gets a quick compilation if its work is small, and its program
+    is freed once enough others have been used since. Both depend on shapes alone, so results do
+    not depend on the order of calls.
+
+    Args:
+        static: positions of hashable arguments.
+        work: how many numbers a call handles, from its arguments; by default, all that they hold.
+    """
+
+    def decorate(function: Any) -> Any:
+        shared = jax.jit(function, static_argnums=static)
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            dynamic = [value for i, value in enumerate(arguments) if i not in static]
+            leaves, structure = jax.tree.flatten(dynamic)
+            if not checks.is_concrete(leaves):
+                return shared(*arguments)
+            size = work(*arguments) if work else sum(map(np.size, leaves))
+            quick = size <= _SMALL_WORK and jax.devices()[0].platform == "cpu"
+            types = tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
+            signature = (structure, types, *(arguments[i] for i in static))
+            placed = iter(jax.tree.unflatten(structure, map(_aligned, leaves)))
+            ready = (value if i in static else next(placed) for i, value in enumerate(arguments))
+            return _program(function, static, quick, signature)(*ready)
+
+        return call
+
+    return cast(Callable[[F], F], decorate)
+
+
+@functools.lru_cache(_PROGRAMS_KEPT)
+def _program(function: Any, static: tuple[int, ...], quick: bool, signature: Any) -> Any:
+    """One `jit` for each signature. JAX frees what it compiled when the wrapper is dropped."""
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    options = _QUICK_OPTIONS if quick else None
+    return jax.jit(wrapper, static_argnums=static, compiler_options=options)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An uninitialised array that JAX on a CPU reads without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def _aligned(leaf: Any) -> Any:
+    """NumPy copies a large array several times as fast as JAX does, since it asks for huge pages."""
+    if not isinstance(leaf, np.ndarray) or leaf.nbytes < 2**22:
+        return leaf
+    if leaf.flags.c_contiguous and leaf.ctypes.data % _ALIGNMENT == 0:
+        return leaf
+    copy = aligned_empty(leaf.shape, leaf.dtype)
+    copy[...] = leaf
+    return copy
+
+
+def bucket(size: int, *, unit: int, steps: int) -> int:
+    """Rounds up to a multiple of `unit`, and to one of `steps` sizes in each doubling."""
+    unit = max(unit, 2 ** (size.bit_length() - 1) // steps)
+    return -(-size // unit) * unit
+
+
+def enable_compilation_cache(folder: str | os.PathLike[str]) -> None:
+    """Keeps compiled programs in a folder, so that later processes need not compile them again.
+
+    This turns on JAX's persistent cache for the whole process, for programs of any size. Call it
+    before the first computation. Whoever can write to the folder can run code as you.
+
+    Example:
+        >>> rj.enable_compilation_cache("~/.cache/radojax")  # doctest: +SKIP
+    """
+    path = pathlib.Path(folder).expanduser()
+    path.mkdir(parents=True, exist_ok=True)
+    jax.config.update("jax_compilation_cache_dir", str(path))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,146 @@
+"""Versioned .npz archives that NumPy alone can read: atomic to write, and checked when read."""
+
+import contextlib
+import io
+import math
+import os
+import pathlib
+import secrets
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+Path = str | os.PathLike[str]
+
+_HEADER_READERS = {
+    (1, 0): np.lib.format.read_array_header_1_0,
+    (2, 0): np.lib.format.read_array_header_2_0,
+}
+
+
+class Field(NamedTuple):
+    """An array's NumPy dtype kinds and number of axes, and whether it may be left out."""
+
+    kinds: str
+    ndim: int
+    optional: bool = False
+
+    def admits(self, value: np.ndarray) -> bool:
+        """Whether an array is of this sort. Floats must be float32 or float64."""
+        narrow = value.dtype.kind == "f" and value.dtype.itemsize not in (4, 8)
+        return value.dtype.kind in self.kinds and value.ndim == self.ndim and not narrow
+
+
+class Archive(NamedTuple):
+    """One kind of file: the name and version that it records, and what errors call it."""
+
+    format: str
+    version: int
+    noun: str
+    writer: str
+    fields: Mapping[str, Field]
+
+    def require_folder(self, path: Path) -> pathlib.Path:
+        """The file that `save` would write. A link is followed, so that the link itself stays."""
+        target = pathlib.Path(os.path.realpath(path))
+        if not target.parent.is_dir():
+            raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist.")
+        return target
+
+    def save(self, path: Path, arrays: Mapping[str, Any]) -> None:
+        """Writes to exactly `path`. If that fails, a file that was there is intact."""
+        target = self.require_folder(path)
+        scratch = target.with_name(f".radojax-{secrets.token_hex(8)}.tmp")
+        header = {"format": np.array(self.format), "version": np.array(self.version, np.int64)}
+        try:
+            with open(scratch, "xb") as file:
+                if target.exists():
+                    shutil.copymode(target, scratch)
+                np.savez(file, **{**header, **arrays})
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(scratch, target)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def load(
+        self, path: Path, max_bytes: int = 2**31, *, also: "Archive | None" = None
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Yields the arrays of a file of this kind, or of the kind `also`.
+
+        A `ValueError`, from here or from the caller's own checks, names the file.
+        """
+        with open(path, "rb") as file:
+            try:
+                yield self._read(file, max_bytes, also or self)
+            except ValueError as error:
+                raise ValueError(f"Cannot load {path}: {error}") from None
+
+    def _read(self, file: BinaryIO, max_bytes: int, also: "Archive") -> dict[str, np.ndarray]:
+        foreign = f"it is not a {self.noun}"
+        if not b"PK".startswith(file.read(2)):
+            raise ValueError(f"{foreign} (not an .npz archive). Write one with {self.writer}.")
+        with _decoding():
+            archive = zipfile.ZipFile(file)
+            names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+            headers = {name: _header(archive, name) for name in names}
+        for name, (_, dtype) in headers.items():
+            if dtype.hasobject:
+                raise ValueError(f"its {name!r} holds pickled objects, which are never loaded.")
+        size = sum(abs(math.prod(shape)) * dtype.itemsize for shape, dtype in headers.values())
+        if size > max_bytes:
+            raise ValueError(
+                f"its arrays declare {size:,} bytes, past the size limit of {max_bytes:,}. If you "
+                "trust the file, raise max_bytes."
+            )
+
+        def array(name: str, field: Field) -> np.ndarray:
+            if name not in names:
+                raise ValueError(f"{foreign}: it has no {name!r} array.")
+            with _decoding(), archive.open(f"{name}.npy") as member:
+                value = np.lib.format.read_array(member, allow_pickle=False)
+                if member.read(1):
+                    raise EOFError(f"{name} is longer than it declares")
+            if not field.admits(value):
+                found = f"{value.dtype}{value.shape}"
+                raise ValueError(f"its {name} has the wrong dtype or shape: {found}.")
+            return value
+
+        found = str(array("format", Field("U", 0)))
+        kind = also if found == also.format else self
+        if found != kind.format:
+            raise ValueError(f"{foreign}: its format is {found[:40]!r}.")
+        if (version := int(array("version", Field("iu", 0)))) != kind.version:
+            later = version > kind.version
+            advice = "a later version; upgrade radojax" if later else "which is unknown"
+            raise ValueError(
+                f"it has format version {version}, {advice}. This reads {kind.version}."
+            )
+        wanted = (item for item in kind.fields.items() if item[0] in names or not item[1].optional)
+        return {name: array(name, field) for name, field in wanted}
+
+
+@contextlib.contextmanager
+def _decoding() -> Iterator[None]:
+    """zipfile, zlib and NumPy's header parser raise a dozen kinds of error on damaged bytes."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(f"it is truncated or damaged ({error}). Get a new copy.") from None
+
+
+def _header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and dtype that an array claims, read without touching its data."""
+    with archive.open(f"{name}.npy") as member:
+        # A header may claim to be 4 GiB long. NumPy accepts 10,000 bytes, so no more are read.
+        start = io.BytesIO(member.read(2**14))
+    version = np.lib.format.read_magic(start)
+    # Version 3.0 differs from 2.0 only in the encoding of field names, which no array here has.
+    shape, _, dtype = _HEADER_READERS[min(version, (2, 0))](start)
+    return shape, dtype

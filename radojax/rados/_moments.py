@@ -1,0 +1,281 @@
+"""The exact mean and covariance of all 2^m rados."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from radojax._data import Design, Examples, read_examples
+from radojax._ground import (
+    STATIC,
+    Data,
+    Layout,
+    assign,
+    checks,
+    compiled,
+    eps,
+    norm,
+    over_rows,
+    pytree,
+    replace,
+)
+from radojax.rados._batches import Batches
+from radojax.rados._names import Names, align_columns, read_names
+from radojax.rados._types import build
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class Moments:
+    """The mean and covariance of a rado that holds example i, of weight w_i, with probability p_i.
+
+    Uniform rados have p_i = ½. Rados tilted at θ have p_i = sigmoid(−θ·y_i·x_i); their center is
+    minus the gradient of the logistic loss, and their covariance is its Hessian.
+
+    Attributes:
+        center: (d,), Σ w_i·p_i·y_i·x_i.
+        covariance: (d, d), Σ w_i·p_i·(1 − p_i)·x_i·x_iᵀ.
+        total_weight: Σ w_i.
+        theta: (d,), the point that they are tilted at, or None if they are uniform.
+        feature_names: the columns' names if they came from a DataFrame, else None. Static.
+
+    Example:
+        >>> print(rj.Moments([1.0], [[0.5]], 2).total_weight)
+        2.0
+    """
+
+    center: Array
+    covariance: Array
+    total_weight: Array
+    theta: Array | None = None
+    feature_names: Names = dataclasses.field(default=None, metadata=STATIC)
+    _omitted_if_none = ("theta", "feature_names")
+
+    def __init__(
+        self,
+        center: Data,
+        covariance: Data,
+        total_weight: Data,
+        *,
+        theta: Data | None = None,
+        feature_names: Any = None,
+    ) -> None:
+        covariance = checks.floats("covariance", covariance)
+        center = checks.vector("center", center).astype(covariance.dtype)
+        d, dtype = len(center), center.dtype
+        if covariance.shape != (d, d):
+            raise ValueError(f"covariance must have shape ({d}, {d}), got {covariance.shape}.")
+        assign(
+            self,
+            center=center,
+            covariance=covariance,
+            total_weight=jnp.asarray(checks.positive("total_weight", total_weight), dtype),
+            theta=None if theta is None else checks.vector("theta", theta, size=d).astype(dtype),
+            feature_names=read_names(feature_names, d),
+        )
+
+    def explain(self, result: Any) -> None:
+        """Raises on concrete NaN or inf in these moments, unless `result` is finite."""
+        if not checks.is_clean(result):
+            checks.require_finite("moments.center", self.center)
+            checks.require_finite("moments.covariance", self.covariance)
+
+
+def rado_moments(
+    X: Data,
+    y: Data,
+    *,
+    theta: Data | None = None,
+    sample_weight: Data | None = None,
+    mask: Data | None = None,
+) -> Moments:
+    """The exact moments of all 2^m rados, in O(m·d²): less than a sample of 8d rados costs.
+
+    They are differentiable in X, θ and the weights. If X is sharded by rows, only the sums cross
+    between devices. Moments carry no formal privacy guarantee.
+
+    Args:
+        X: (m, d) features, dense or sparse.
+        y: (m,) labels: ±1, 0/1 or booleans.
+        theta: (d,), the point to tilt the rados at; by default they are uniform.
+        sample_weight: (m,); a weight of k is k copies of the row.
+        mask: (m,) booleans; rows where it is False are left out.
+
+    Example:
+        >>> moments = rj.rado_moments([[1.0], [3.0]], [1, -1])
+        >>> print(moments.center, moments.covariance)
+        [-1.] [[2.5]]
+    """
+    examples = read_examples(X, y, mask, sample_weight, sparse=True)
+    d, dtype = examples.design.shape[1], examples.design.dtype
+    advice = "Use fewer features, or fit_examples, which needs no such matrix."
+    checks.require_room(f"The covariance of {d:,} features", (d, d), dtype, advice)
+    if theta is not None:
+        theta = checks.vector("theta", theta, size=d).astype(dtype)
+    moments = _moments(examples.padded(), theta, examples.layout)
+    examples.explain(moments.center, X)
+    if not checks.is_traced(moments.covariance) and not checks.is_clean(moments.covariance):
+        raise ValueError(f"The squares of X overflow {dtype}. Rescale its columns, or use float64.")
+    return replace(moments, feature_names=checks.column_names(X))
+
+
+@compiled(2)
+def _moments(examples: Examples, theta: Array | None, layout: Layout) -> Moments:
+    def local(theta: Array | None, design: Design, signs: Array, weights: Array) -> Any:
+        z = jnp.zeros_like(signs) if theta is None else signs * design.times(theta)
+        included = weights * jax.nn.sigmoid(-z)
+        sums = design.pull(signs * included), design.gram(included * jax.nn.sigmoid(z))
+        return layout.total((*sums, weights.sum()))
+
+    rows = examples.rows(), examples.signs(), examples.weights()
+    center, covariance, total = over_rows(local, layout, theta, *rows)
+    covariance = jnp.where(jnp.isfinite(center).all(), (covariance + covariance.T) / 2, jnp.nan)
+    return build(Moments, center=center, covariance=covariance, total_weight=total, theta=theta)
+
+
+def merge_moments(*parts: Moments) -> Moments:
+    """The moments of the union of disjoint sets of examples. Named columns are aligned by name.
+
+    The parts must all be uniform, or all be tilted at one θ.
+
+    Example:
+        >>> parts = rj.rado_moments([[1.0]], [1]), rj.rado_moments([[3.0]], [-1])
+        >>> print(rj.merge_moments(*parts).covariance)
+        [[2.5]]
+    """
+    if not parts:
+        raise ValueError("merge_moments needs at least one part.")
+    owners = [f"part {number}" for number in range(len(parts))]
+    for part, owner in zip(parts, owners, strict=True):
+        check_moments(part, name=owner).explain(np.nan)
+    names, orders = align_columns([part.feature_names for part in parts], owners)
+    merged, *others = (_reordered(part, order) for part, order in zip(parts, orders, strict=True))
+    for part, owner in zip(others, owners[1:], strict=True):
+        if part.center.shape != merged.center.shape:
+            raise ValueError(
+                f"{owner} has {len(part.center)} features, but part 0 has {len(merged.center)}."
+            )
+        if not _may_be_equal(part.theta, merged.theta):
+            raise ValueError(
+                f"{owner} and part 0 are not tilted at the same theta, so they do not add. Give "
+                "every part one theta, or none."
+            )
+        merged = _add(merged, part)
+    return replace(merged, feature_names=names)
+
+
+def _reordered(moments: Moments, order: Any) -> Moments:
+    if isinstance(order, slice):
+        return replace(moments, feature_names=None)
+    return build(
+        Moments,
+        center=moments.center[order],
+        covariance=moments.covariance[order][:, order],
+        total_weight=moments.total_weight,
+        theta=None if moments.theta is None else moments.theta[order],
+    )
+
+
+def _may_be_equal(a: Array | None, b: Array | None) -> bool:
+    if a is None or b is None:
+        return a is b
+    return checks.is_traced(a) or checks.is_traced(b) or np.array_equal(a, b)
+
+
+@compiled()
+def _add(a: Moments, b: Moments) -> Moments:
+    dtype = np.promote_types(a.center.dtype, b.center.dtype)
+    a, b = jax.tree.map(lambda leaf: leaf.astype(dtype), (a, b))
+    total = replace(jax.tree.map(jnp.add, a, b), theta=a.theta)
+    same_tilt = True if a.theta is None else (a.theta == b.theta).all()
+    return jax.tree.map(lambda leaf: jnp.where(same_tilt, leaf, jnp.nan), total)
+
+
+def stream_moments(
+    batches: Iterable[tuple[Data, ...]], *, theta: Data | None = None, progress: bool = False
+) -> Moments:
+    """The moments that `rado_moments` gives for all the batches joined, in one pass over them.
+
+    Memory does not grow with m, and the running sums are float64 on the host, so they do not drift.
+
+    Args:
+        batches: yields (X, y) or (X, y, sample_weight), dense and of any lengths.
+        theta: (d,), the point to tilt the rados at; by default they are uniform.
+        progress: whether to show a count of the examples; needs tqdm, from the `plot` extra.
+
+    Example:
+        >>> batches = ((np.ones((size, 1)), np.ones(size)) for size in (3, 5))
+        >>> print(rj.stream_moments(batches).covariance)
+        [[2.]]
+    """
+
+    def sums(X: np.ndarray, labels: np.ndarray, weights: np.ndarray, first: int) -> Any:
+        moments = rado_moments(X, labels, theta=theta, sample_weight=weights)
+        return moments.center, moments.covariance, moments.total_weight
+
+    stream = Batches(batches, weighted=True)
+    return Moments(*stream.total(sums, progress), theta=theta, feature_names=stream.names)
+
+
+def standard_errors(moments: Moments, *, of: Data | None = None) -> Array:
+    """(d,): the standard errors of an unpenalised logistic regression.
+
+    They are the square roots of the diagonal of the covariance's inverse, for moments that are
+    tilted at the optimum. A covariance that is singular to rounding is refused; under `jit` it
+    gives NaN.
+
+    Args:
+        moments: from `rado_moments` at the fitted θ, merged over any holders.
+        of: a (k, d) matrix A, for the standard errors of A·θ instead.
+
+    Example:
+        >>> print(rj.standard_errors(rj.rado_moments([[1.0]] * 4, [1, 1, 0, 0], theta=[0.0])))
+        [1.]
+    """
+    check_moments(moments).explain(np.nan)
+    if of is not None:
+        of = checks.matrix("of", of).astype(moments.center.dtype)
+        checks.require_finite("of", of)
+        if of.shape[1] != len(moments.center):
+            raise ValueError(f"of must have shape (k, {len(moments.center)}), got {of.shape}.")
+    errors, flattest = _standard_errors(moments.covariance, of)
+    if checks.is_traced(errors) or checks.is_clean(errors):
+        return errors
+    involved = np.flatnonzero(np.abs(flattest) >= 0.1 * np.abs(flattest).max()).tolist()
+    names = moments.feature_names
+    raise ValueError(
+        f"The covariance is singular in {errors.dtype}, so there are no standard errors: the "
+        f"columns {[names[k] for k in involved] if names else involved} are zero or collinear, or "
+        "they separate the classes. Drop one of them; if they are only nearly collinear, centre "
+        "the features or use float64."
+    )
+
+
+@compiled()
+def _standard_errors(covariance: Array, of: Array | None) -> tuple[Array, Array]:
+    """The errors or NaN, and the direction in which the covariance is flattest."""
+    diagonal = jnp.diagonal(covariance)
+    root = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
+    correlation = covariance / root[:, None] / root[None]
+    values, vectors = jnp.linalg.eigh(jax.lax.stop_gradient(correlation))
+    # Rounding moves each eigenvalue by about eps times the largest. This leaves two digits.
+    regular = values[0] > 100 * eps(values) * values[-1]
+    combinations = jnp.diag(1 / root) if of is None else of.T / root[:, None]
+    whitened = jax.scipy.linalg.solve_triangular(
+        jnp.linalg.cholesky(correlation), combinations, lower=True
+    )
+    errors = norm(whitened, 2, axis=0)
+    return jnp.where(regular, errors, jnp.nan), vectors[:, 0]
+
+
+def check_moments(moments: Any, *, name: str = "moments") -> Moments:
+    """Refuses anything but one set of moments."""
+    if not isinstance(moments, Moments):
+        raise TypeError(f"{name} must be Moments from rado_moments, got {type(moments).__name__}.")
+    if np.ndim(moments.center) != 1:
+        raise ValueError(f"{name} is a batch, of shape {moments.center.shape}; use jax.vmap.")
+    return moments

@@ -1,0 +1,43 @@
+"""Column names, which travel with rados and moments so that merging cannot mix up columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+Names = tuple[str, ...] | None
+
+
+def read_names(names: Any, num_features: int) -> Names:
+    """One distinct name for each feature, or None."""
+    if names is None:
+        return None
+    listed = tuple(names) if np.ndim(names) == 1 else ()
+    if not all(isinstance(name, str) for name in listed) or not (
+        len(set(listed)) == len(listed) == num_features
+    ):
+        raise ValueError(f"feature_names must be {num_features} different strings, got {names!r}.")
+    return tuple(map(str, listed))
+
+
+def align_columns(names: Sequence[Names], owners: Sequence[str]) -> tuple[Names, list[Any]]:
+    """The names of the first part that has any, and for each part an index into that order.
+
+    A part with no names is taken to be in that order already. `owners` says what errors call them.
+    """
+    first = next((i for i, own in enumerate(names) if own is not None), 0)
+    common = names[first]
+    orders: list[Any] = []
+    for own, owner in zip(names, owners, strict=True):
+        if own is None or common is None or own == common:
+            orders.append(slice(None))
+            continue
+        if set(own) != set(common):
+            missing, extra = sorted(set(common) - set(own)), sorted(set(own) - set(common))
+            raise ValueError(
+                f"The columns of {owner} differ from those of {owners[first]}: it lacks {missing} "
+                f"and has {extra} instead. Use the same columns everywhere, in any order."
+            )
+        position = {name: index for index, name in enumerate(own)}
+        orders.append(np.array([position[name] for name in common], np.int32))
+    return common, orders
