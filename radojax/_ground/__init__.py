@@ -1,16 +1,24 @@
 """What every layer shares: checks, linear algebra, pytrees, sharding and compilation."""
 
 from radojax._ground import checks
-from radojax._ground._compilation import aligned_empty, bucket, compiled, enable_compilation_cache
+from radojax._ground._compilation import (
+    SMALL_WORK,
+    aligned_empty,
+    bucket,
+    compiled,
+    enable_compilation_cache,
+)
 from radojax._ground._control import by_platform, only_if, unless_batched, while_loop
 from radojax._ground._linalg import (
     cholesky,
     conjugate,
     conjugate_gradients,
+    diagonal_of,
     dot,
     eps,
     magnitude,
     norm,
+    plus_diagonal,
     power,
     ratio,
     solve,
@@ -20,6 +28,7 @@ from radojax._ground._sharding import Layout, layout_of, over_rows
 from radojax._ground.checks import Data, Scalar
 
 __all__ = [
+    "SMALL_WORK",
     "STATIC",
     "Data",
     "Layout",
@@ -34,6 +43,7 @@ __all__ = [
     "compiled",
     "conjugate",
     "conjugate_gradients",
+    "diagonal_of",
     "dot",
     "enable_compilation_cache",
     "eps",
@@ -42,6 +52,7 @@ __all__ = [
     "norm",
     "only_if",
     "over_rows",
+    "plus_diagonal",
     "power",
     "pytree",
     "ratio",

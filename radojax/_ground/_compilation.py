@@ -19,10 +19,13 @@ _PROGRAMS_KEPT = 96
 
 # Unoptimised code compiles five times as fast and runs 3 to 30 times slower. Up to about this many
 # numbers, a call still takes milliseconds.
-_SMALL_WORK = 2**15
+SMALL_WORK = 2**15
 _QUICK_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0}
 if jax.__version_info__ < (0, 11):
     _QUICK_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+
+# XLA compiles a CPU program in 32 parts, each with its own overhead, however few the cores.
+_CPU_OPTIONS = {"xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32)}
 
 # JAX on a CPU reads an array in place if it starts on this boundary.
 _ALIGNMENT = 64
@@ -50,7 +53,7 @@ def compiled(*static: int, work: Callable[..., int] | None = None) -> Callable[[
             if not checks.is_concrete(leaves):
                 return shared(*arguments)
             size = work(*arguments) if work else sum(map(np.size, leaves))
-            quick = size <= _SMALL_WORK and jax.devices()[0].platform == "cpu"
+            quick = size <= SMALL_WORK
             types = tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
             signature = (structure, types, *(arguments[i] for i in static))
             placed = iter(jax.tree.unflatten(structure, map(_aligned, leaves)))
@@ -70,7 +73,9 @@ def _program(function: Any, static: tuple[int, ...], quick: bool, signature: Any
     def wrapper(*arguments: Any) -> Any:
         return function(*arguments)
 
-    options = _QUICK_OPTIONS if quick else None
+    options = None
+    if jax.devices()[0].platform == "cpu":
+        options = _CPU_OPTIONS | (_QUICK_OPTIONS if quick else {})
     return jax.jit(wrapper, static_argnums=static, compiler_options=options)
 
 

@@ -60,6 +60,17 @@ def conjugate(p: float) -> float:
     return 1.0 if p == math.inf else p / (p - 1)
 
 
+def diagonal_of(matrix: Array) -> Array:
+    """A square matrix's diagonal, as a slice. `jnp.diagonal` is a gather, which compiles slowly."""
+    return jax.lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
+
+
+def plus_diagonal(matrix: Array, diagonal: Array) -> Array:
+    """`matrix + diag(diagonal)`."""
+    rows, columns = (jax.lax.broadcasted_iota(jnp.int32, matrix.shape, axis) for axis in (0, 1))
+    return jnp.where(rows == columns, matrix + diagonal[None], matrix)
+
+
 def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
     """The lower factor of `matrix + diag(damping)`, and the damping that was used.
 
@@ -68,11 +79,11 @@ def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
 
     def failed(state: tuple[Array, Array]) -> Array:
         boost, factor = state
-        return ~(jnp.diagonal(factor) > 0).all() & (boost < 1 / eps(matrix) ** 2)
+        return ~(diagonal_of(factor) > 0).all() & (boost < 1 / eps(matrix) ** 2)
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         boost, _ = state
-        damped = matrix + jnp.diag(10 * boost * damping)
+        damped = plus_diagonal(matrix, 10 * boost * damping)
         return 10 * boost, jax.lax.linalg.cholesky(damped, symmetrize_input=False)
 
     start = (jnp.full((), 0.1, matrix.dtype), jnp.zeros_like(matrix))

@@ -55,6 +55,7 @@ class ExampleFit(MarginFit):
         margins = jax.lax.stop_gradient(self.mu) * (self.signs * z)
         return margins if self.margin is None else margins - self.margin
 
+    @jax.jit
     def value(self, z: Array) -> Array:
         t = 1 if self.temperature is None else self.temperature
         return t * (self.weights * self.pair.example_terms(self._excess(z) / t, self.mu)).sum()
@@ -93,13 +94,14 @@ class ExampleFit(MarginFit):
         z = jnp.where((jnp.abs(z) <= rounding) | (self.weights == 0), 0, z)
         rates = self.weights * z * jnp.where(z < 0, left, right)
         rate = (rates + 8 * eps(z) * jnp.abs(rates)).sum()
-        return self.layout.total((rate, (z > 0).sum(dtype=jnp.int32)))
+        # Margins of the order of their rounding are noise, even those that happen to exceed it.
+        return self.layout.total((rate, (z > 64 * rounding).sum(dtype=jnp.int32)))
 
     def rounded_ray_rates(self, directions: Array) -> tuple[Array, Array]:
         """`ray_rates` of (k, d) directions, with margins within rounding of 0 taken as 0."""
 
         def one(direction: Array) -> tuple[Array, Array]:
-            rounding = 8 * eps(direction) * self.design.term_sizes(direction)
+            rounding = 4 * eps(direction) * self.design.term_sizes(direction)
             return self.ray_rates(self.margins(direction), rounding)
 
         return jax.lax.map(one, directions)
@@ -112,7 +114,7 @@ class ExampleFit(MarginFit):
 
     def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
         """For a softened fit, along a Newton step."""
-        slopes, change = jax.jvp(self.slopes, (start.cache,), (end.cache - start.cache,))
+        slopes, change = self.slopes(start.cache), self.bend(start.cache, end.cache - start.cache)
         at_start, at_end = (self.signs * self._excess(p.cache) / self.mu for p in (start, end))
         return self.layout.total(HingeBounds(dot(slopes, at_start), dot(slopes + change, at_end)))
 

@@ -140,10 +140,13 @@ class MarginFit(DataFit):
         """Aᵀ·slopes: turns a derivative in the margins into one in θ."""
         return self.layout.total(self.design.pull(slopes))
 
+    # Under jit, the derivative is traced once however many places need it.
+    @jax.jit
     def slopes(self, z: Array) -> Array:
         """The derivative of the loss in the margins."""
         return jax.grad(self.value)(z)
 
+    @jax.jit
     def bend(self, z: Array, change: Array) -> Array:
         """The second derivative in the margins, times a change in them."""
         return jax.jvp(self.slopes, (z,), (change,))[1]
@@ -194,7 +197,7 @@ class MarginFit(DataFit):
         Such a predicted slope is the true one somewhere on the way, so it is dual feasible, and
         its row adds at most four times the model's gain to the duality gap.
         """
-        slopes, predicted = jax.jvp(self.slopes, (z,), (change,))
+        slopes, predicted = self.slopes(z), self.bend(z, change)
         moved = (self.slopes(z + 2 * change) - slopes) * jnp.sign(predicted)
         return moved >= jnp.abs(predicted) - self._slope_allowance(z, slopes)
 

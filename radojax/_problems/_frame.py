@@ -14,6 +14,8 @@ from radojax.regularizers import Regularizer
 # are not worth a copy of X.
 LARGE_OFFSET = 16
 
+_NUDGES = 1024  # Trying so many values each way leaves about a 2,000th of the rounding.
+
 
 class Centring(NamedTuple):
     """Column k loses `multiples[k]` times the `anchor` column, which is constant and unpenalised.
@@ -31,7 +33,8 @@ def find_centring(sample: Array, unpenalized: np.ndarray, layout: Layout) -> Cen
     used = (sample != 0).any(1, keepdims=True)
     high = layout.largest(jnp.where(used, sample, -jnp.inf).max(0))
     low = -layout.largest(jnp.where(used, -sample, -jnp.inf).max(0))
-    constant = (high == low)[unpenalized] & (high != 0)[unpenalized]
+    # Multiples of the anchor are exact if it holds a power of two, as a column of ones does.
+    constant = ((high == low) & (high != 0) & (_power_of_two(high) == high))[unpenalized]
     anchor = jnp.asarray(unpenalized)[constant.argmax()]
     # Taking off the value nearest to 0 never rounds a small entry away, as an outlier's mean would.
     offsets = jnp.clip(jnp.zeros_like(low), low, high)
@@ -62,8 +65,7 @@ class Frame(NamedTuple):
             units = jnp.maximum(units, jnp.sqrt(ridge))
             # A norm such as SLOPE has a prox only if the coordinates that it joins share a unit.
             units = units if rest is None else rest.metric(units)
-        exponent_bits = int(jnp.finfo(units.dtype).nexp)
-        return cls(jax.lax.reduce_precision(units, exponent_bits, 0), centring)
+        return cls(_power_of_two(units), centring)
 
     def inward(self, theta: Array) -> Array:
         """The solver's coordinates for a θ."""
@@ -76,15 +78,49 @@ class Frame(NamedTuple):
     def _shifted(self, theta: Array, sign: int) -> Array:
         if self.centring is None:
             return theta
-        return theta.at[self.centring.anchor].add(sign * dot(self.centring.multiples, theta))
-
-    def rounding_cost(self, inner: Array, curvature: Array) -> Array | float:
-        """Twice what the objective may gain when `outward` rounds a large intercept."""
-        if self.centring is None:
-            return 0.0
         anchor, multiples = self.centring
-        error = eps(inner) / 2 * dot(jnp.abs(multiples), jnp.abs(inner / self.units))
-        return curvature[anchor] * jnp.square(error * self.units[anchor])
+        return jnp.asarray(theta).at[anchor].add(sign * dot(multiples, theta))
+
+    def representable(self, inner: Array) -> tuple[Array, Array]:
+        """A θ in floating point that is all but `outward(inner)`, and its exact inner coordinates.
+
+        After centring, the intercept can be so large that rounding it would undo the fit. Nudging
+        the weight of the largest offset by a few rounding units finds one that barely rounds.
+        """
+        assert self.centring is not None
+        (anchor, multiples), theta = self.centring, inner / self.units
+        effects = jnp.abs(multiples * theta)
+        spacing = _spacing(effects.sum() + jnp.abs(theta[anchor]))
+        # Products of halves are exact, and so are their whole and fractional parts in this spacing.
+        parts = [-a * b for a in _halves(multiples) for b in _halves(theta)]
+        terms = jnp.concatenate([*parts, theta[anchor][None]]) / spacing
+        whole, fraction = jnp.round(terms).sum(), (terms - jnp.round(terms)).sum()
+
+        k = effects.argmax()
+        nudges = jnp.arange(-_NUDGES, _NUDGES, dtype=theta.dtype) * _spacing(theta[k])
+        nudged = jax.lax.optimization_barrier(theta[k] + jnp.where(effects[k] > 0, nudges, 0))
+        nudges = nudged - theta[k]
+        fractions = fraction - multiples[k] * nudges / spacing
+        misses = (jnp.round(fractions) - fractions) * spacing
+        best = jnp.hypot(misses * self.units[anchor], nudges * self.units[k]).argmin()
+        theta = theta.at[k].add(nudges[best])
+        outer = theta.at[anchor].set((whole + jnp.round(fractions[best])) * spacing)
+        return outer, theta.at[anchor].add(misses[best]) * self.units
+
+
+def _power_of_two(x: Array) -> Array:
+    return jax.lax.reduce_precision(x, int(jnp.finfo(x.dtype).nexp), 0)
+
+
+def _spacing(x: Array) -> Array:
+    """A power of two whose multiples are representable up to |x| at least."""
+    return jnp.maximum(_power_of_two(jnp.abs(x)) * eps(x), jnp.finfo(x.dtype).tiny)
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    info = jnp.finfo(x.dtype)
+    high = jax.lax.reduce_precision(x, int(info.nexp), int(info.nmant) // 2)
+    return high, x - high
 
 
 def typical(values: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._ground import dot, eps
+from radojax._ground import dot, eps, plus_diagonal
 from radojax._problems._fit import DataFit, Point
 from radojax._problems._frame import Frame
 from radojax.regularizers import Regularizer
@@ -43,8 +43,10 @@ class Penalty(NamedTuple):
         """Qθ."""
         return self.quadratic * theta if self.quadratic.ndim == 1 else dot(self.quadratic, theta)
 
-    def matrix(self) -> Array:
-        return jnp.diag(self.quadratic) if self.quadratic.ndim == 1 else self.quadratic
+    def added_to(self, hessian: Array) -> Array:
+        """`hessian` + Q."""
+        full = self.quadratic.ndim == 2
+        return hessian + self.quadratic if full else plus_diagonal(hessian, self.quadratic)
 
     def diagonal(self) -> Array:
         return self.quadratic if self.quadratic.ndim == 1 else jnp.diagonal(self.quadratic)

@@ -5,6 +5,7 @@ direction is too flat for it to see. Where either is in doubt, the doubtful dire
 on the data itself. That also finds the rays along which the objective falls for ever.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,19 @@ from radojax.solvers._model import Model, penalty_curvature, residual_of
 
 # Far from the optimum no step follows the model, so doubts are looked into only below this residual.
 _NEAR = 1e-2
+
+
+class Scrutiny(NamedTuple):
+    """How far a finding looks.
+
+    Attributes:
+        seeks_rays: False if the problem is known to have a minimiser.
+        investigates: if False, a doubt that stands in the way of a verdict ends the run instead.
+            That compiles faster, for a caller who then runs again in full.
+    """
+
+    seeks_rays: bool = True
+    investigates: bool = True
 
 
 class Evidence(NamedTuple):
@@ -45,35 +59,39 @@ class Evidence(NamedTuple):
 
 
 def judge(
-    problem: Problem, evidence: Evidence, tol: Array, seeks_rays: bool
+    problem: Problem, evidence: Evidence, tol: Array, scrutiny: Scrutiny
 ) -> tuple[Finding, Array]:
-    """The finding, and whether a better Hessian is needed to settle it."""
+    """The finding, and whether the model is in doubt."""
     fit, (point, objective, model, probe) = problem.fit, evidence[:4]
-    seeks_rays &= fit.may_fall_for_ever
+    seeks_rays = scrutiny.seeks_rays and fit.may_fall_for_ever
     scale = problem.scale(objective)
     estimate = residual_of(model.gain, scale)
     near = estimate <= jnp.maximum(tol, _NEAR)
     follows = jnp.array(True)
     if not fit.pair.facts.quadratic:
-        test = lambda probe: fit.follows_model(point, probe, evidence.overweight)  # noqa: E731
+        test = functools.partial(fit.follows_model, point, overweight=evidence.overweight)
         follows = only_if(near, test, probe, follows)
     doubtful = model.damped | near & ~follows | (estimate <= tol) & model.blurred
 
-    hidden, ray = only_if(
-        doubtful & evidence.best,
-        lambda model: _investigate(problem, evidence._replace(model=model), seeks_rays),
-        model,
-        (jnp.zeros_like(scale), jnp.zeros_like(point.theta)),
-    )
+    def investigate(model: Model) -> tuple[Array, Array]:
+        return _investigate(problem, evidence._replace(model=model), seeks_rays)
+
+    hidden, ray = jnp.zeros_like(scale), jnp.zeros_like(point.theta)
+    investigated = doubtful & evidence.best & scrutiny.investigates
+    if scrutiny.investigates:
+        hidden, ray = only_if(investigated, investigate, model, (hidden, ray))
     if seeks_rays:
         ray = jnp.where(
             fit.falls_along(probe, problem.penalty.growth(probe.theta)), probe.theta, ray
         )
     hopeless = (ray != 0).any()
 
-    gain = model.gain + hidden + problem.frame.rounding_cost(point.theta, model.curvature)
-    residual = residual_of(gain, scale)
-    sound = follows & ~model.underflowed & (evidence.best | ~doubtful) & evidence.conclusive
+    residual = residual_of(model.gain + hidden, scale)
+    sound = follows & ~model.underflowed & (investigated | ~doubtful) & evidence.conclusive
+    # Further down an exponential tail, the slopes would underflow and look like a minimum.
+    futile = ~follows & (estimate < eps(scale) ** 1.5)
+    if not scrutiny.investigates:
+        futile |= doubtful & (estimate <= tol)
     finding = Finding(
         # A residual of 1 claims only that the objective is within its own size of the optimum.
         residual=jnp.where(sound & ~hopeless | ~near, residual, jnp.maximum(residual, 1)),
@@ -82,10 +100,9 @@ def judge(
         estimate=estimate + 0 * objective,
         noise=problem.noise(point.theta, objective, model.curvature),
         ray=ray,
-        # Further down an exponential tail, the slopes would underflow and look like a minimum.
-        futile=~follows & (estimate < eps(scale) ** 1.5),
+        futile=futile,
     )
-    return finding, doubtful | (estimate <= tol) & ~sound
+    return finding, doubtful
 
 
 def _investigate(problem: Problem, evidence: Evidence, seeks_rays: bool) -> tuple[Array, Array]:

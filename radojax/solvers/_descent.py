@@ -9,7 +9,7 @@ from jax import Array
 
 from radojax._ground import select
 from radojax._problems import Point, Problem
-from radojax.solvers._certificate import Evidence, judge
+from radojax.solvers._certificate import Evidence, Scrutiny, judge
 from radojax.solvers._driver import Finding, Method
 from radojax.solvers._model import dense_model, matrix_free_model
 
@@ -45,11 +45,11 @@ class Descent(Method):
     """A gradient method, judged by the same model as Newton's.
 
     Attributes:
-        seeks_rays: False if the problem is known to have a minimiser.
+        scrutiny: how far a finding looks.
         working_size: how many columns a finding may copy out, to work on those in use.
     """
 
-    seeks_rays: bool = True
+    scrutiny: Scrutiny = dataclasses.field(default=Scrutiny())
     working_size: int = 0
 
     # Each stretch adds a sixteenth to the steps at least, so this allows seven times as many.
@@ -67,7 +67,7 @@ class Descent(Method):
 
     def residual(self, problem: Problem, state: DescentState, tol: Array) -> tuple[Finding, Any]:
         evidence = self._examine(problem, state, tol)
-        finding, _ = judge(problem, evidence, tol, self.seeks_rays)
+        finding, _ = judge(problem, evidence, tol, self.scrutiny)
         scale = problem.scale(state.objective)
         # The guess must fall by the factor that the gain still has to, and a little more.
         shortfall = jnp.minimum(jnp.square(tol / finding.estimate), 0.5) / 2

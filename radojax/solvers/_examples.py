@@ -14,7 +14,7 @@ from radojax._ground import Data, Layout, Node, bucket, checks, compiled, over_r
 from radojax._problems import Centring, find_centring
 from radojax.regularizers import Regularizer, widened
 from radojax.solvers._driver import trimmed
-from radojax.solvers._plan import Plan, Request
+from radojax.solvers._plan import Plan, Request, lean_first
 from radojax.solvers._solution import Solution
 
 # Up to this many entries a whole fit takes far less time than a compilation, so columns are padded.
@@ -69,7 +69,12 @@ def solve_examples(
             and not checks.on_host(centring.multiples).any()
         ):
             centring = None  # This spares the copy of X.
-    solution = _solve(task, padded, request, centring, plan, layout)
+
+    def solve(plan: Plan) -> Solution:
+        return _solve(task, padded, request, centring, plan, layout)
+
+    is_local = concrete and not layout.axes
+    solution = lean_first(solve, plan, _work(task, padded)) if is_local else solve(plan)
     examples.explain(solution.objective, source)
     return trimmed(solution, int(request.max_steps), extra * task.columns_per_feature())
 
@@ -109,7 +114,7 @@ def _find_centring(examples: Examples, unpenalized: tuple[int, ...], layout: Lay
     return over_rows(local, layout, None, examples.design, kept)
 
 
-def _work(task: Task, examples: Examples, request: Request, *_: Any) -> int:
+def _work(task: Task, examples: Examples, *_: Any) -> int:
     return sum(map(np.size, jax.tree.leaves(examples.design))) * task.repeats()
 
 

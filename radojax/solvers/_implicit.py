@@ -87,7 +87,7 @@ def _rough_hessian(
     fit, penalty, hessian = problem.fit, problem.penalty, None
     if len(gradient) <= SMALL_MATRIX:
         effort = jnp.full_like(objective, max(fit.first_effort(), 0.1))
-        hessian = fit.hessian(point.cache, effort)[0] + penalty.matrix()
+        hessian = penalty.added_to(fit.hessian(point.cache, effort)[0])
         diagonal = jnp.diagonal(hessian)
     else:
         diagonal = fit.diagonal(point.cache) + penalty.diagonal()

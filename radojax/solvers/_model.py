@@ -5,13 +5,24 @@ A model's `gain` is twice the decrease that it still promises. Every solver stop
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._ground import cholesky, compiled, conjugate_gradients, dot, eps, only_if, ratio, solve
+from radojax._ground import (
+    cholesky,
+    compiled,
+    conjugate_gradients,
+    diagonal_of,
+    dot,
+    eps,
+    only_if,
+    plus_diagonal,
+    ratio,
+    solve,
+)
 from radojax._problems import MarginFit, Penalty, Point, Problem, typical
 
 # Rounding in a Hessian's entries, in units of eps, against which it is damped.
@@ -63,8 +74,8 @@ class Factor(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Array, diagonal: Array) -> "Factor":
-        root = jnp.sqrt(jnp.abs(jnp.diagonal(matrix)) + diagonal)
-        scaled = (matrix + jnp.diag(diagonal)) * (1 / root)[:, None] * (1 / root)[None]
+        root = jnp.sqrt(jnp.abs(diagonal_of(matrix)) + diagonal)
+        scaled = plus_diagonal(matrix, diagonal) * (1 / root)[:, None] * (1 / root)[None]
         lower, damping = cholesky(scaled, jnp.full_like(root, _DAMPING * eps(root)))
         return cls(lower, root, diagonal + damping * root * root)
 
@@ -107,26 +118,36 @@ def _slope(theta: Array, target: Array, gradient: Array, penalty: Penalty) -> tu
 
 @compiled()
 def dense_model(
-    theta: Array, gradient: Array, hessian: Array, penalty: Penalty, scale: Array, tol: Array
+    theta: Array,
+    gradient: Array,
+    hessian: Array,
+    penalty: Penalty,
+    scale: Array,
+    tol: Array,
+    caution: Array | None = None,
 ) -> tuple[Model, Factor]:
-    """Minimises the penalty plus the loss's quadratic model, given its gradient and Hessian."""
-    gradient, hessian = gradient + penalty.apply(theta), hessian + penalty.matrix()
-    diagonal = jnp.diagonal(hessian)
+    """Minimises the penalty plus the loss's quadratic model, given its gradient and Hessian.
+
+    `caution` adds that share of the Hessian's diagonal to the damping.
+    """
+    gradient, hessian = gradient + penalty.apply(theta), penalty.added_to(hessian)
+    diagonal = diagonal_of(hessian)
     curvature = positive_curvature(diagonal, gradient, scale)
-    factor = Factor.of(hessian, curvature - diagonal)
+    extra: Any = 0 if caution is None else caution
+    factor = Factor.of(hessian, curvature - diagonal + extra * curvature)
     if penalty.rest is None:
         step = -factor.solve(gradient)
         target, slope, error = theta + step, dot(gradient, step), 0.0
         gain = -slope
     else:
-        hessian += jnp.diag(factor.damping)
+        hessian = plus_diagonal(hessian, factor.damping)
         target, error, unsolved = _admm(theta, gradient, hessian, curvature, penalty, scale, tol)
         step = target - theta
         slope, sure = _slope(theta, target, gradient, penalty)
         gain = jnp.maximum(dot(step, dot(hessian, step)), sure) + unsolved
     held_back = factor.damping * step
     lost = diagonal < _least_curvature(theta)
-    least_pivot = jnp.square(jnp.diagonal(factor.lower)).min()
+    least_pivot = jnp.square(diagonal_of(factor.lower)).min()
     model = Model(
         target,
         slope,
@@ -135,7 +156,7 @@ def dense_model(
         gradient,
         unbalanced=error - held_back,
         damped=dot(held_back, step) > gain / 2,
-        blurred=(least_pivot < 100 * _DAMPING * eps(theta)) | (lost & (theta != 0)).any(),
+        blurred=(least_pivot < 100 * (_DAMPING * eps(theta) + extra)) | (lost & (theta != 0)).any(),
         underflowed=(lost & (step != 0)).any(),
     )
     return model, factor

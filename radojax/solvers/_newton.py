@@ -8,7 +8,7 @@ from jax import Array
 
 from radojax._ground import only_if, select, while_loop
 from radojax._problems import Derivatives, Point, Problem
-from radojax.solvers._certificate import Evidence, judge
+from radojax.solvers._certificate import Evidence, Scrutiny, judge
 from radojax.solvers._driver import Finding, Method
 from radojax.solvers._model import dense_model, matrix_free_model
 
@@ -32,8 +32,8 @@ class NewtonState(NamedTuple):
     slope: Array
     noise: Array
     estimate: Array
-    slow: Array
-    doubtful: Array
+    doubted: Array
+    length: Array
 
     @property
     def theta(self) -> Array:
@@ -46,11 +46,11 @@ class Newton(Method):
 
     Attributes:
         dense: whether to form the d×d Hessian. If not, the penalty must need no prox.
-        seeks_rays: False if the problem is known to have a minimiser.
+        scrutiny: how far a finding looks.
     """
 
-    dense: bool = True
-    seeks_rays: bool = True
+    dense: bool
+    scrutiny: Scrutiny
 
     def init(self, problem: Problem, theta: Array) -> NewtonState:
         point, zero, no = problem.fit.at(theta), jnp.zeros((), theta.dtype), jnp.array(False)
@@ -59,7 +59,7 @@ class Newton(Method):
             blank = Derivatives(zero, theta, jnp.zeros((len(theta),) * 2, theta.dtype), zero, no)
         effort, count = zero + problem.fit.first_effort(), jnp.int32(0)
         return NewtonState(
-            point, zero, blank, no, effort, count, point, zero, zero, zero + jnp.inf, no, no
+            point, zero, blank, no, effort, count, point, zero, zero, zero + jnp.inf, no, zero
         )
 
     def resume(self, problem: Problem, state: NewtonState) -> NewtonState:
@@ -68,12 +68,18 @@ class Newton(Method):
 
     def residual(self, problem: Problem, state: NewtonState, tol: Array) -> tuple[Finding, Any]:
         evidence, state = self.examine(problem, state, tol)
-        finding, doubtful = judge(problem, evidence, tol, self.seeks_rays)
-        slow = finding.estimate > _SLOW * state.estimate
-        return finding, state._replace(estimate=finding.estimate, slow=slow, doubtful=doubtful)
+        finding, doubtful = judge(problem, evidence, tol, self.scrutiny)
+        # Slow progress suggests that what the Hessian left out matters. One doubt usually passes
+        # with the next step; a second, or a verdict that waits, calls for the best Hessian.
+        effort = jnp.where(finding.estimate > _SLOW * state.estimate, 2, 1) * state.effort
+        waits = (finding.estimate <= tol) & ~jnp.asarray(evidence.conclusive)
+        effort = jnp.where(doubtful & state.doubted | waits, 1, effort)
+        return finding, state._replace(estimate=finding.estimate, effort=effort, doubted=doubtful)
 
-    def examine(self, problem: Problem, state: NewtonState, tol: Array) -> tuple[Evidence, Any]:
-        """The model at the iterate, and the state with its step."""
+    def examine(
+        self, problem: Problem, state: NewtonState, tol: Array, caution: Array | None = None
+    ) -> tuple[Evidence, Any]:
+        """The model at the iterate, and the state with its step. `caution` is `dense_model`'s."""
         fit, point, derivatives = problem.fit, state.point, state.derivatives
         if derivatives is None:
             objective = problem.objective(point)
@@ -89,7 +95,9 @@ class Newton(Method):
             loss, gradient, hessian, *trust = derivatives
             objective = loss + problem.penalty(point.theta)
             scale = problem.scale(objective)
-            model, factor = dense_model(point.theta, gradient, hessian, problem.penalty, scale, tol)
+            model, factor = dense_model(
+                point.theta, gradient, hessian, problem.penalty, scale, tol, caution
+            )
             target = fit.toward(point, model.target)
             evidence = Evidence(point, objective, model, target, factor.solve, *trust)
             evidence = evidence._replace(best=state.effort >= 1)
@@ -106,11 +114,10 @@ class Newton(Method):
         length, point, objective = line_search(
             problem, state.point, state.objective, state.target, state.slope, state.noise
         )
-        # A short step or slow progress suggests that what the Hessian left out matters.
-        effort = jnp.where(state.slow | (length < 1), 2 * state.effort, state.effort)
-        effort = jnp.where(state.doubtful | (length < _SHORT), 1, jnp.minimum(effort, 1))
+        effort = jnp.minimum(jnp.where(length < 1, 2, 1) * state.effort, 1)
+        effort = jnp.where(length < _SHORT, 1, effort)
         moved = state._replace(point=point, objective=objective, known=jnp.array(False))
-        return moved._replace(effort=effort, count=state.count + 1)
+        return moved._replace(effort=effort, count=state.count + 1, length=length)
 
 
 def line_search(

@@ -1,5 +1,6 @@
 """From a user's options to a method, and from a data fit to a `Solution`."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -9,10 +10,11 @@ import optax
 from jax import Array
 
 from radojax._data import Dense
-from radojax._ground import Data, Scalar, checks, select, unless_batched
+from radojax._ground import SMALL_WORK, Data, Scalar, checks, only_if, ratio, select, unless_batched
 from radojax._problems import Centring, DataFit, ExampleFit, Frame, MarginFit, Penalty, Problem
 from radojax.pairs import LossPair, check_pair
 from radojax.regularizers import Regularizer, bind, grows_everywhere
+from radojax.solvers._certificate import Scrutiny
 from radojax.solvers._descent import SMALL_MATRIX
 from radojax.solvers._driver import Budget, Log, Method, Outcome, drive
 from radojax.solvers._fista import Fista
@@ -50,12 +52,14 @@ class Plan(NamedTuple):
 
     Attributes:
         has_minimiser: whether that is known for a loss that is at least 0, so no ray need be sought.
+        investigates: as in `Scrutiny`.
     """
 
     pair: LossPair
     solver: Any
     budget: Budget
     has_minimiser: bool
+    investigates: bool = True
 
 
 def default_tol(dtype: Any) -> float:
@@ -130,7 +134,8 @@ def suits_newton(pair: LossPair, rows: int, d: int) -> bool:
 def _choose(problem: Problem, plan: Plan) -> Method:
     fit, solver, d = problem.fit, plan.solver, len(problem.frame.units)
     needs_prox = problem.penalty.rest is not None
-    seeks_rays = not (plan.has_minimiser and (fit.non_negative or not needs_prox))
+    has_minimiser = plan.has_minimiser and (fit.non_negative or not needs_prox)
+    scrutiny = Scrutiny(not has_minimiser, plan.investigates)
 
     def newton(dense: bool) -> Newton:
         if dense:
@@ -138,14 +143,14 @@ def _choose(problem: Problem, plan: Plan) -> Method:
                 "Use solver='auto' with a smooth pair or with Ridge, which needs no such matrix."
             )
             checks.require_room(f"Newton's Hessian of {d:,} features", (d, d), fit.mu.dtype, advice)
-        return Newton(dense, seeks_rays)
+        return Newton(dense, scrutiny)
 
     if fit.pair.facts.softened is not None:
         if getattr(fit, "margin", None) is None:
             return AtZero()
         return Softening(newton(solver == "newton" or needs_prox or d <= _LARGEST_MATRIX))
     if not isinstance(solver, str):
-        return Optimizer(optimizer=solver, seeks_rays=seeks_rays)
+        return Optimizer(optimizer=solver, scrutiny=scrutiny)
     if solver == "lbfgs" and needs_prox:
         raise ValueError(
             "solver 'lbfgs' needs a smooth regularizer (Ridge, or none), got "
@@ -153,13 +158,13 @@ def _choose(problem: Problem, plan: Plan) -> Method:
         )
     if solver not in ("auto", MATRIX_FREE):
         methods = {"fista": Fista, "lbfgs": Lbfgs}
-        return methods[solver](seeks_rays=seeks_rays) if solver in methods else newton(True)
+        return methods[solver](scrutiny=scrutiny) if solver in methods else newton(True)
     assert isinstance(fit, MarginFit)
     if solver == "auto" and suits_newton(fit.pair, fit.design.shape[0], d):
         return newton(True)
     if fit.pair.smooth and not needs_prox:
-        return Lbfgs(seeks_rays=seeks_rays)
-    return Fista(seeks_rays=seeks_rays, working_size=_working_size(problem))
+        return Lbfgs(scrutiny=scrutiny)
+    return Fista(scrutiny=scrutiny, working_size=_working_size(problem))
 
 
 def _working_size(problem: Problem) -> int:
@@ -188,9 +193,22 @@ def _run(method: Method, problem: Problem, state: Any, tol: Array, log: Log) -> 
     # Under vmap, working sets would copy columns for every run. Plain FISTA shares the data, and
     # its products become one matrix product.
     def plain(*arguments: Any) -> Outcome:
-        return drive(Fista(seeks_rays=method.seeks_rays), *arguments)
+        return drive(Fista(scrutiny=method.scrutiny), *arguments)
 
     return unless_batched(with_head_start, plain, problem, state, tol, log)
+
+
+def lean_first(solve: Callable[[Plan], Solution], plan: Plan, size: int) -> Solution:
+    """`solve(plan)` on concrete data of a given size.
+
+    A small fit is mostly compilation, and few fits have doubts to look into. So the program without
+    that part runs first, and the whole one only if it stops short. Both take the same steps.
+    """
+    if size <= SMALL_WORK and plan.pair.smooth and isinstance(plan.solver, str):
+        solution = solve(plan._replace(investigates=False))
+        if (np.asarray(solution.status) != Status.MAX_STEPS).all():
+            return solution
+    return solve(plan)
 
 
 def minimise(
@@ -215,7 +233,7 @@ def minimise(
             problem = without_derivatives(f"A fit of pair {fit.pair.name!r}", problem)
         log = Log.empty(init, request.max_steps, plan.budget)
         outcome = _run(method, jax.lax.stop_gradient(problem), state, tol, log)
-        return outcome.state, _solution(problem, method, outcome)
+        return outcome.state, _solution(problem, method, outcome, tol)
 
     if omegas is None:
         return solve(problem, start)[1]
@@ -230,20 +248,47 @@ def minimise(
     return jax.lax.scan(solve_at, start, omegas)[1]
 
 
-def _solution(problem: Problem, method: Method, outcome: Outcome) -> Solution:
+def _solution(problem: Problem, method: Method, outcome: Outcome, tol: Array) -> Solution:
     """The outcome in the user's units, with its derivatives."""
-    theta, objective, frame = outcome.state.theta, outcome.state.objective, problem.frame
+    inner, objective, frame = outcome.state.theta, outcome.state.objective, problem.frame
     if problem.fit.pair.smooth:
         # A run that stalls short of a tighter tolerance than the default is at the optimum too.
-        close = (outcome.status == int(Status.MAX_STEPS)) & (
-            outcome.residual <= default_tol(theta.dtype)
-        )
+        stalled = outcome.status == int(Status.MAX_STEPS)
+        close = stalled & (outcome.residual <= default_tol(inner.dtype))
         valid = (outcome.status == int(Status.CONVERGED)) | close
-        theta, objective = optimum(problem, theta, objective, valid)
+        inner, objective = optimum(problem, inner, objective, valid)
+    theta = frame.outward(inner)
+    if frame.centring is not None:
+        frozen = jax.lax.stop_gradient((problem, theta))
+        rounded, cost, outcome = _rounded(*frozen, outcome, tol, isinstance(method, Softening))
+        theta, objective = rounded + (theta - frozen[1]), objective + cost
     log = outcome.log
     if log.iterates is not None:
         outcome = outcome._replace(log=log._replace(iterates=jax.vmap(frame.outward)(log.iterates)))
     note = _NO_MARGIN if isinstance(method, AtZero) else ""
-    return outcome.solution(
-        frame.outward(theta), objective, ray=frame.outward(outcome.ray), note=note
+    return outcome.solution(theta, objective, ray=frame.outward(outcome.ray), note=note)
+
+
+def _rounded(
+    problem: Problem, theta: Array, outcome: Outcome, tol: Array, is_gap: bool
+) -> tuple[Array, Array, Outcome]:
+    """θ after a centring, what its rounding adds to the objective, and the verdict with that."""
+    assert problem.frame.centring is not None
+    objective = outcome.state.objective
+
+    def round_off(inner: Array) -> tuple[Array, Array]:
+        theta, moved = problem.frame.representable(inner)
+        before, after = (problem.objective(problem.fit.at(point)) for point in (inner, moved))
+        return theta, jnp.maximum(after - before - problem.noise(inner, before, 0 * inner), 0)
+
+    centred = (problem.frame.centring.multiples != 0).any() & jnp.isfinite(objective)
+    theta, cost = only_if(
+        centred, round_off, outcome.state.theta, (theta, jnp.zeros_like(objective))
     )
+    share = ratio(cost, problem.scale(objective))
+    residual = (
+        outcome.residual + share if is_gap else jnp.hypot(outcome.residual, jnp.sqrt(2 * share))
+    )
+    spoilt = (outcome.status == int(Status.CONVERGED)) & (cost > 0) & (residual > tol)
+    status = jnp.where(spoilt, int(Status.MAX_STEPS), outcome.status)
+    return theta, cost, outcome._replace(status=status, residual=residual)

@@ -8,11 +8,16 @@ from jax import Array
 
 from radojax._ground import dot, eps, ratio
 from radojax._problems import Problem
+from radojax.solvers._certificate import Scrutiny, judge
 from radojax.solvers._driver import Finding, Method
 from radojax.solvers._newton import Newton, NewtonState
 
 # The temperature falls by this factor once the Newton gain is this share of what softening costs.
 _COOLING, _CENTRED = 4, 0.1
+
+# Only the rows near the kink curve the loss, and too few of them leave it flat in some direction.
+# So a step that is cut short raises the damping tenfold, and a whole one lowers it, in this range.
+_LEAST_CAUTION, _SOME_CAUTION, _MOST_CAUTION = 1e-11, 1e-4, 1.0
 
 
 class _State(NamedTuple):
@@ -20,6 +25,7 @@ class _State(NamedTuple):
     objective: Array
     lower_bound: Array
     temperature: Array
+    caution: Array
     cools: Array
 
     @property
@@ -41,12 +47,13 @@ class Softening(Method):
         newton = self.newton.init(_softened(problem, temperature), theta)
         newton = newton._replace(effort=jnp.ones_like(newton.effort))
         objective = problem.objective(newton.point)
-        return _State(newton, objective, jnp.zeros_like(objective), temperature, jnp.array(False))
+        zero = jnp.zeros_like(objective)
+        return _State(newton, objective, zero, temperature, zero + _LEAST_CAUTION, jnp.array(False))
 
     def residual(self, problem: Problem, state: _State, tol: Array) -> tuple[Finding, _State]:
         soft = _softened(problem, state.temperature)
         # The dual point is feasible only as far as the model is solved, so it is solved tightly.
-        evidence, newton = self.newton.examine(soft, state.newton, tol / 100)
+        evidence, newton = self.newton.examine(soft, state.newton, tol / 100, state.caution)
         point, target, model, penalty = newton.point, newton.target, evidence.model, problem.penalty
         bounds = soft.fit.hinge_bounds(point, target)
 
@@ -58,14 +65,14 @@ class Softening(Method):
             unbalanced += true_change - dot(newton.derivatives.hessian, step)
         slack = dot(jnp.abs(unbalanced), jnp.abs(target.theta))
         lower = bounds.predicted + penalty(target.theta) - slack
-        feasible = soft.fit.follows_model(point, target, jnp.ones_like(tol)) & ~model.underflowed
+        feasible = judge(soft, evidence, jnp.sqrt(tol), Scrutiny(seeks_rays=False))[0].converged
         lower = jnp.maximum(state.lower_bound, jnp.where(feasible, lower, 0))
         scale = problem.scale(state.objective)
         gap = ratio(jnp.maximum(state.objective - lower, 0), scale)
 
         softening_cost = state.objective - penalty(point.theta) - bounds.tangent
-        # Once softening costs well under the tolerance, only the dual point has to catch up.
-        worthwhile = softening_cost > jnp.maximum(tol / 2, 10 * eps(tol)) * scale
+        # Once softening costs less than the tolerance, only the dual point has to catch up.
+        worthwhile = softening_cost > jnp.maximum(0.9 * tol, 10 * eps(tol)) * scale
         cools = worthwhile & (model.gain < _CENTRED * softening_cost)
         estimate = ratio(jnp.abs(softening_cost) + jnp.abs(model.gain), scale) + 0 * state.objective
         finding = Finding(gap, gap <= tol, jnp.array(False), estimate, newton.noise)
@@ -75,7 +82,12 @@ class Softening(Method):
         newton = self.newton.step(_softened(problem, state.temperature), state.newton)
         temperature = jnp.where(state.cools, state.temperature / _COOLING, state.temperature)
         objective = problem.objective(newton.point)
-        return state._replace(newton=newton, objective=objective, temperature=temperature)
+        raised = jnp.clip(10 * state.caution, _SOME_CAUTION, _MOST_CAUTION)
+        caution = jnp.where(newton.length < 0.25, raised, state.caution)
+        caution = jnp.where(newton.length == 1, jnp.maximum(caution / 10, _LEAST_CAUTION), caution)
+        return state._replace(
+            newton=newton, objective=objective, temperature=temperature, caution=caution
+        )
 
 
 class _Zero(NamedTuple):
