@@ -45,9 +45,11 @@ from radojax.regularizers import (
     Unpenalized,
 )
 from radojax.solvers import (
+    BoostL1Result,
     Proposal,
     Solution,
     Status,
+    boost_l1,
     fit_examples,
     fit_path,
     fit_rados,
@@ -57,8 +59,9 @@ from radojax.solvers import (
     tilted_proposal,
     trial_losses,
 )
+from radojax.training import batch_loss
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "HINGE_MAX",
@@ -66,6 +69,7 @@ __all__ = [
     "LOG_EXP",
     "PAIRS",
     "SQUARE_MEAN_VARIANCE",
+    "BoostL1Result",
     "BoostResult",
     "ElasticNet",
     "FreeIntercept",
@@ -88,7 +92,9 @@ __all__ = [
     "TiltedRados",
     "Unpenalized",
     "all_rados",
+    "batch_loss",
     "boost",
+    "boost_l1",
     "datasets",
     "edges",
     "enable_compilation_cache",

@@ -2,18 +2,14 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from radojax._ground import Data, Scalar, checks, compiled, dot, pytree, ratio
-from radojax.rados import Rados, TiltedRados, check_rados
+from radojax.rados import Rados, center_and_offsets
 from radojax.regularizers import Regularizer, bind
-
-MAX_ROUNDS = 10**7
-"""Each round is recorded, and this many already take minutes on the smallest problem."""
 
 
 @pytree
@@ -28,6 +24,10 @@ class BoostResult:
         steps: (T,), what the round added to its weight.
         log_risk: (T,), log mean_j exp(−θ_t·π_j + ω·Ω(θ_t)) after each round.
         max_edge: the cap γ that the run used.
+
+    Example:
+        >>> print(rj.boost([[1.0, 0.0], [0.5, 1.0]], num_rounds=2).edges.round(2))
+        [0.75 0.69]
     """
 
     theta: Array
@@ -96,21 +96,13 @@ def boost(
         offsets,
         bind(regularizer, offsets.shape[1], offsets.dtype),
         checks.cast(checks.fraction("max_edge", max_edge), offsets.dtype),
-        checks.count("num_rounds", num_rounds, most=MAX_ROUNDS),
+        checks.count("num_rounds", num_rounds, most=checks.MAX_ROUNDS),
         bool(rank_capped),
     )
     if not checks.is_clean(result.theta):
         checks.require_finite("rados.center", center)
         checks.require_finite("rados", offsets, source=rados)
     return result
-
-
-def center_and_offsets(rados: Any) -> tuple[Array, Array]:
-    """The two parts of `Rados`; a plain matrix is all offsets."""
-    if isinstance(rados, Rados | TiltedRados):
-        return check_rados(rados).center, rados.offsets
-    values = checks.matrix("rados", rados)
-    return jnp.zeros(values.shape[1], values.dtype), values
 
 
 @compiled(4, 5, work=lambda center, offsets, _, __, rounds, ___: offsets.size * rounds // 256)

@@ -8,7 +8,13 @@ from jax import Array
 
 from radojax._ground import checks, compiled, dot
 
-__all__ = ["correlated_logistic", "majority", "two_sided_disjunction"]
+__all__ = [
+    "blocks",
+    "correlated_logistic",
+    "gaussian_with_margin",
+    "majority",
+    "two_sided_disjunction",
+]
 
 
 def _entries(key: Array, m: int, d: int, *_: object) -> int:
@@ -96,6 +102,73 @@ def _ranked_votes(key: Array, m: int, d: int, indicators: int) -> tuple[Array, A
     return w, jax.random.rademacher(keys[2], (m,), w.dtype), order, keys[3]
 
 
+def blocks(key: Array, m: int, d: int = 90, k: int = 9) -> tuple[Array, Array, Array]:
+    """The "Blocks" distribution of Balcan and Berlind (2014), whose margin at p = 1 is 1.
+
+    The features form k equal blocks, and the target is +1 or −1 on all of a block. Half the examples
+    set a random half of one block, and the others set a single feature. The defaults are those of
+    their Figure 1.
+
+    Example:
+        >>> X, y, w = rj.datasets.blocks(jax.random.key(0), 100)
+        >>> print(rj.margins.margin(w, X, y, 1))
+        1.0
+    """
+    m, d, k = checks.count("m", m), checks.count("d", d), checks.count("k", k)
+    if d % (2 * k):
+        raise ValueError(f"d must be a multiple of 2·k = {2 * k}, got {d}.")
+    return _blocks(checks.key(key), m, d, k)
+
+
+@compiled(1, 2, 3, work=_entries)
+def _blocks(key: Array, m: int, d: int, k: int) -> tuple[Array, Array, Array]:
+    keys, size = jax.random.split(key, 4), d // k
+    w = jnp.repeat(jax.random.rademacher(keys[0], (k,), float), size)
+    chosen = jax.random.randint(keys[1], (m, 1, 1), 0, k) == jnp.arange(k)[None, :, None]
+    ranks = jax.random.permutation(keys[2], jnp.tile(jnp.arange(size), (m, 1, 1)), 2, True)
+    active = jnp.where(jax.random.bernoulli(keys[3], shape=(m, 1, 1)), size // 2, 1)
+    X = (chosen & (ranks < active)).reshape(m, d).astype(w.dtype)
+    return X, jnp.sign(dot(X, w)), w
+
+
+def gaussian_with_margin(
+    key: Array, m: int, d: int = 100, margin: float = 0.075
+) -> tuple[Array, Array, Array]:
+    """Standard Gaussian examples, kept only if their margin at p = 1 is at least `margin`.
+
+    The target is a random vector of ±1. The defaults are those of Figure 1 in Balcan and Berlind
+    (2014). `margin` may be at most 3/√d, where about one draw in sixty is kept.
+
+    Example:
+        >>> X, y, w = rj.datasets.gaussian_with_margin(jax.random.key(0), 100)
+        >>> print(rj.margins.margin(w, X, y, 1) >= 0.075)
+        True
+    """
+    m, d = checks.count("m", m), checks.count("d", d)
+    most = min(3 / math.sqrt(d), 1)
+    margin = checks.scalar(
+        "margin", margin, f"in [0, {most:.3g}]", lambda g: (g >= 0) & (g <= most)
+    )
+    return _gaussian_with_margin(checks.key(key), m, d, margin)
+
+
+@compiled(1, 2, work=_entries)
+def _gaussian_with_margin(key: Array, m: int, d: int, margin: Array) -> tuple[Array, Array, Array]:
+    w = jax.random.rademacher(jax.random.fold_in(key, 0), (d,), float)
+
+    def rejected(X: Array) -> Array:
+        return (jnp.abs(dot(X, w)) < margin * jnp.abs(X).sum(1)) | (X == 0).all(1)
+
+    def redraw(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        X, count = state
+        fresh = jax.random.normal(jax.random.fold_in(key, count), (m, d))
+        return jnp.where(rejected(X)[:, None], fresh, X), count + 1
+
+    start = (jnp.zeros((m, d)), jnp.int32(1))
+    X = jax.lax.while_loop(lambda state: rejected(state[0]).any(), redraw, start)[0] + 0 * margin
+    return X, jnp.sign(dot(X, w)), w
+
+
 def correlated_logistic(
     key: Array, m: int, d: int, *, correlation: float = 0.9, num_informative: int | None = None
 ) -> tuple[Array, Array, Array]:
@@ -128,7 +201,9 @@ def _correlated_logistic(
     key: Array, m: int, d: int, rho: Array, informative: Array
 ) -> tuple[Array, Array, Array]:
     keys = jax.random.split(key, 5)
-    w = jax.random.normal(keys[0], (d,)) * (jax.random.permutation(keys[1], d) < informative)
+    w = jax.random.normal(keys[0], (d,)) * (
+        jax.random.permutation(keys[1], d) < informative
+    ).astype(float)
 
     def next_feature(last: Array, noise: Array) -> tuple[Array, Array]:
         feature = rho * last + jnp.sqrt(1 - rho**2) * noise

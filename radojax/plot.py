@@ -54,6 +54,11 @@ def convergence(
             It is needed only when both kinds are drawn.
         optimum: if given, draws the excess over it on a logarithmic axis.
         ax: where to draw.
+
+    Example:
+        >>> run = rj.boost([[1.0, 0.0], [0.5, 1.0]], num_rounds=5)
+        >>> rj.plot.convergence({"boosting": run}).get_ylabel()
+        'log risk'
     """
     if not isinstance(runs, Mapping) or not runs:
         raise TypeError("runs must map labels to runs, as in {'lasso': result}.")
@@ -90,6 +95,10 @@ def coefficient_paths(
         omegas: (k,), the ω of each row of the array, for the horizontal axis.
         feature_names: (d,).
         ax: where to draw.
+
+    Example:
+        >>> rj.plot.coefficient_paths([[0.0], [1.0]], omegas=[1.0, 0.1]).get_xlabel()
+        'ω'
     """
     path = run.path()[: _num_steps(run)] if isinstance(run, Run) else checks.matrix("run", run)
     weights = np.asarray(path)
@@ -133,6 +142,10 @@ def loss_curve(
         scales: the values of t; from −2 to 2 by default.
         mu: the scale μ.
         ax: where to draw.
+
+    Example:
+        >>> rj.plot.loss_curve([1.0], [[1.0], [2.0]], [1, 0], rj.LOG_EXP).get_title()
+        'log/exp'
     """
     rados = all_rados(X, y) if rados is None else rados
     scales = checks.vector("scales", np.linspace(-2, 2, 41) if scales is None else scales)
@@ -149,7 +162,12 @@ def loss_curve(
 def margin_histogram(
     w: Data, X: Data, y: Data, p: float, *, bins: int = 40, ax: Axes | None = None
 ) -> Axes:
-    """The examples' LqLp margins by class, with the least one marked."""
+    """The examples' LqLp margins by class, with the least one marked.
+
+    Example:
+        >>> rj.plot.margin_histogram([1.0], [[1.0], [-2.0]], [1, 0], 2).get_xlabel()
+        'margin at p = 2'
+    """
     margins, positive = np.asarray(example_margins(w, X, y, p)), np.asarray(y) > 0
     ax = _axes(ax, xlabel=f"margin at p = {p:g}", ylabel="examples")
     span = np.histogram_bin_edges(np.append(margins, 0), bins).tolist()

@@ -26,8 +26,8 @@ GRID = 2**15
 # One row moves each of the two sums by at most GRID², in the 2-norm. This rounds √2 up.
 SENSITIVITY = math.nextafter(math.sqrt(2), math.inf) * GRID**2
 
-# The range of σ. Noise of the least is still a thousand integers wide, and of the most fits int64.
-_LEAST_NOISE, _MOST_NOISE = 1e-6, 1e8
+# The range of σ: below it OpenDP's accounting overflows, and above it the noise would overflow int64.
+_LEAST_NOISE, _MOST_NOISE = 0.005, 1e8
 
 _BLOCK = 2**12  # Sums of this many products of two such integers are exact in float64.
 

@@ -25,6 +25,9 @@ Scalar = float | int | np.number | np.ndarray | Array
 MAX_EXAMPLES = 2**31 - 1
 """Examples are counted and numbered in int32, the widest integer that JAX always has."""
 
+MAX_ROUNDS = 10**7
+"""Each round of boosting is recorded, and this many take minutes on the smallest problem."""
+
 
 def is_traced(x: Any) -> bool:
     """Whether `x` is a JAX tracer, whose value cannot be read."""

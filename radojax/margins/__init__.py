@@ -4,10 +4,13 @@ Throughout, 1/p + 1/q = 1: p measures the examples and q the weights. p is stati
 """
 
 from radojax.margins._bounds import (
+    alpha_min,
     error_bound,
     fat_shattering_bound,
     growth_fit,
     non_realizable_rate,
+    separable_bound,
+    separable_rate,
 )
 from radojax.margins._complexity import (
     complexity_from_rados,
@@ -25,6 +28,7 @@ from radojax.margins._programs import MarginSolution, hard_margin, soft_margin
 
 __all__ = [
     "MarginSolution",
+    "alpha_min",
     "complexity_from_rados",
     "error_bound",
     "fat_shattering_bound",
@@ -42,5 +46,7 @@ __all__ = [
     "r_from_q",
     "rademacher_bound",
     "rademacher_complexity",
+    "separable_bound",
+    "separable_rate",
     "soft_margin",
 ]

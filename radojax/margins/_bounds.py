@@ -24,23 +24,57 @@ def growth_fit(key: Array, X: Data, p: float) -> tuple[Array, Array]:
         >>> print(f"{c:.2f} {alpha:.2f}")
         1.00 1.00
     """
-    rows = checks.matrix("X", X)
-    checks.count("the number of rows of X", len(rows), least=2)
-    checks.require_finite("X", rows, source=X)
-    return _growth_fit(checks.key(key), rows, checks.exponent("p", p))
+    return _growth_fit(checks.key(key), _several_rows(X), checks.exponent("p", p))
 
 
 @compiled(2)
 def _growth_fit(key: Array, X: Array, p: float) -> tuple[Array, Array]:
     sizes = np.unique(np.geomspace(max(len(X) // 32, 1), len(X), 12).round().astype(int))
-    rows = jax.random.permutation(key, ratio(X, norm(X, p).max()))
-    norms = norm(jnp.sqrt(jnp.cumsum(rows * rows, axis=0)[sizes - 1]), p)
+    norms = norm(jnp.sqrt(_running_squares(key, X, p)[sizes - 1]), p)
     # A subsample of all-zero rows has no logarithm and says nothing about the slope.
-    used = norms != 0
-    log_sizes, log_norms = np.log(sizes).astype(X.dtype), jnp.log(jnp.where(used, norms, 1))
-    centred = used * (log_sizes - ratio((used * log_sizes).sum(), used.sum().astype(X.dtype)))
+    used = (norms != 0).astype(X.dtype)
+    log_sizes, log_norms = np.log(sizes).astype(X.dtype), jnp.log(jnp.where(norms != 0, norms, 1))
+    centred = used * (log_sizes - ratio((used * log_sizes).sum(), used.sum()))
     alpha = ratio((centred * log_norms).sum(), (centred * centred).sum())
     return (norms * jnp.exp(-alpha * log_sizes)).max(), alpha
+
+
+def alpha_min(key: Array, X: Data, p: float, *, num_orders: int = 10) -> Array:
+    """Balcan and Berlind's estimate of the least α with ‖X‖_{2,p} ≤ m^α·R, where R = max ‖x‖_p.
+
+    It is the largest log(‖X_m‖_{2,p}/R)/log m over the first m ≥ 2 rows of `num_orders` random
+    orders. Like `growth_fit` it is a diagnostic: other samples from the domain may need more.
+
+    Example:
+        >>> print(f"{rj.margins.alpha_min(jax.random.key(0), np.eye(64), 2):.2f}")
+        0.50
+    """
+    keys = jax.random.split(checks.key(key), checks.count("num_orders", num_orders))
+    return _alpha_min(keys, _several_rows(X), checks.exponent("p", p))
+
+
+@compiled(2)
+def _alpha_min(keys: Array, X: Array, p: float) -> Array:
+    log_sizes = jnp.log(jnp.arange(2, len(X) + 1, dtype=X.dtype))
+
+    def largest(key: Array) -> Array:
+        norms = norm(jnp.sqrt(_running_squares(key, X, p)[1:]), p)
+        return (jnp.log(norms) / log_sizes).max()
+
+    return jnp.maximum(jax.lax.map(largest, keys).max(), 0)
+
+
+def _several_rows(X: Data) -> Array:
+    rows = checks.matrix("X", X)
+    checks.count("the number of rows of X", len(rows), least=2)
+    checks.require_finite("X", rows, source=X)
+    return rows
+
+
+def _running_squares(key: Array, X: Array, p: float) -> Array:
+    """(m, d): each column's sum of squares over the first rows of a random order, with R = 1."""
+    rows = jax.random.permutation(key, ratio(X, norm(X, p).max()))
+    return jnp.cumsum(rows * rows, axis=0)
 
 
 def fat_shattering_bound(
@@ -75,11 +109,66 @@ def fat_shattering_bound(
     return jnp.power(base, 1 / (1 - alpha))
 
 
+def separable_bound(
+    gamma: Scalar,
+    p: float,
+    num_features: int,
+    num_examples: Scalar,
+    *,
+    delta: Scalar = 0.05,
+    growth: tuple[Scalar, Scalar] | None = None,
+) -> Array:
+    """A bound on the error of a separator whose margin is at least γ on all m examples.
+
+    With probability 1 − δ it is at most (2/m)·(k·log(8em/k)·log(32m) + log(8m/δ)), where k is
+    `fat_shattering_bound` at γ/16. This is Theorem 3 in Balcan and Berlind (2014), who credit it to
+    Bartlett and Shawe-Taylor. They give no base for the logarithms; base 2, used here, is the larger
+    reading. A value above 1 says nothing, and it takes millions of examples to get under that.
+
+    Example:
+        >>> print(f"{rj.margins.separable_bound(0.5, 2, 10, 10**8):.3f}")
+        0.014
+    """
+    m, delta = checks.positive("num_examples", num_examples), checks.fraction("delta", delta)
+    fat = fat_shattering_bound(checks.positive("gamma", gamma) / 16, p, num_features, growth=growth)
+    # The formula turns down again past k = 8m, long after it has passed 1.
+    k = jnp.clip(fat, 1, 8 * m)
+    return 2 / m * (k * jnp.log2(8 * math.e * m / k) * jnp.log2(32 * m) + jnp.log2(8 * m / delta))
+
+
+def separable_rate(
+    gamma: Scalar,
+    p: float,
+    num_features: int,
+    num_examples: Scalar,
+    *,
+    delta: Scalar = 0.05,
+    growth: tuple[Scalar, Scalar] | None = None,
+) -> Array:
+    """((c·B_p/γ)^(1/(1 − α))·log²m + log(m/δ))/m, from Theorem 4 of Balcan and Berlind (2014).
+
+    It is how the error of `hard_margin` scales when the target has margin γ. Its constants are
+    hidden, so it compares choices of p but cannot be compared with an error; `separable_bound` can.
+
+    Example:
+        >>> print(f"{rj.margins.separable_rate(0.5, 2, 10, 10_000):.3f}")
+        0.035
+    """
+    m, delta = checks.positive("num_examples", num_examples), checks.fraction("delta", delta)
+    fat = fat_shattering_bound(gamma, p, num_features, growth=growth)
+    return (fat * jnp.log(m) ** 2 + jnp.log(m / delta)) / m
+
+
 def non_realizable_rate(w: Data, X: Data, y: Data, p: float, gamma: Scalar) -> Array:
     """(fat(γ/16) + Σ max(0, γ − margin_i)/γ) / m, with rows and w scaled to unit norm.
 
     This is a rate, not a bound: the result it comes from hides constants and logarithms, so it
     shows how the error scales and cannot be compared with an error. `error_bound` can.
+
+    Example:
+        >>> X, y = np.ones((10_000, 1)), np.ones(10_000)
+        >>> print(f"{rj.margins.non_realizable_rate([1.0], X, y, 2, 0.5):.4f}")
+        0.1024
     """
     gamma = checks.positive("gamma", gamma)
     margins = example_margins(w, X, y, p)

@@ -32,6 +32,11 @@ def complexity_from_rados(rados: Rados, p: float) -> tuple[Array, Array]:
 
     The standard error assumes independent rados. Hadamard rados give an unbiased estimate too, but
     that formula does not describe its error.
+
+    Example:
+        >>> rados = rj.all_rados(np.eye(4), np.ones(4))
+        >>> print(rj.margins.complexity_from_rados(rados, 2)[0])
+        0.5
     """
     checks.count("the number of rados", len(check_rados(rados).offsets), least=2)
     result = _estimate(rados, checks.exponent("p", p))
@@ -67,7 +72,12 @@ def massart_constant(num_features: int) -> float:
 
 
 def khintchine_bound(X: Data, p: float) -> Array:
-    """B_p·‖X‖_{2,p} / m, which is infinite at p = ∞."""
+    """B_p·‖X‖_{2,p} / m, which is infinite at p = ∞.
+
+    Example:
+        >>> print(rj.margins.khintchine_bound(np.eye(4), 2))
+        0.5
+    """
     return _scaled(khintchine_constant(p), X, p)
 
 
@@ -76,12 +86,21 @@ def kernel_learning_bound(X: Data, p: float) -> Array:
 
     For general kernels K_1, …, K_M, pass the m×M matrix of √K_k(x_i, x_i) as X, which gives
     √p·√‖(tr K_1, …, tr K_M)‖_{p/2} / m.
+
+    Example:
+        >>> print(rj.margins.kernel_learning_bound(np.eye(16), 4))
+        0.25
     """
     return _scaled(math.sqrt(checks.exponent("p", p)), X, p)
 
 
 def massart_bound(X: Data) -> Array:
-    """√(2·log 2d)·‖X‖_{2,∞} / m, the bound for p = ∞."""
+    """√(2·log 2d)·‖X‖_{2,∞} / m, the bound for p = ∞.
+
+    Example:
+        >>> print(f"{rj.margins.massart_bound(np.eye(4)):.2f}")
+        0.51
+    """
     rows = checks.check_matrix("X", checks.numeric("X", X))
     return _scaled(massart_constant(rows.shape[1]), X, math.inf)
 

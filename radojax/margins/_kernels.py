@@ -22,7 +22,12 @@ def q_from_r(r: float) -> float:
 
 
 def r_from_q(q: float) -> float:
-    """r = q/(2 − q), the inverse of `q_from_r`."""
+    """r = q/(2 − q), the inverse of `q_from_r`.
+
+    Example:
+        >>> rj.margins.r_from_q(1.5)
+        3.0
+    """
     q = checks.exponent("q", q)
     if q > 2:
         raise ValueError(f"q must be in [1, 2] to match a kernel-learning problem, got {q}.")

@@ -24,6 +24,7 @@ from radojax.rados._tilted import sampled_covariance as sampled_covariance
 from radojax.rados._tilted import tilted_offsets as tilted_offsets
 from radojax.rados._types import Rados, TiltedRados
 from radojax.rados._types import build as build
+from radojax.rados._types import center_and_offsets as center_and_offsets
 from radojax.rados._types import check_rados as check_rados
 
 __all__ = [

@@ -4,6 +4,8 @@ Each run of 64 examples has its own key, so the signs do not depend on how the r
 blocks, batches or devices.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -15,7 +17,15 @@ def threefry(key: Array) -> Array:
     """`key`, or a Threefry key derived from it. The data of a Threefry key is 64 random bits."""
     if jax.random.key_impl(key) == "threefry2x32":
         return key
-    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
+    words = as_in_a_loop(lambda key: jax.random.bits(key, (2,), jnp.uint32), key)
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def as_in_a_loop(draw: Callable[[Array], Array], key: Array) -> Array:
+    """`draw(key)`, the same under `vmap`, where `rbg` would draw a whole batch from its first key."""
+    if jax.random.key_impl(key) == "threefry2x32":
+        return draw(key)
+    return jax.custom_batching.sequential_vmap(draw)(key)
 
 
 def keys_at(key: Array, first: Array | int, count: int) -> Array:

@@ -1,5 +1,6 @@
 """Edges, and the rados of given signs."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -48,9 +49,10 @@ def rados_from_signs(signs: Data, X: Data, y: Data) -> Rados:
     signs = checks.numeric("signs", signs)
     if signs.ndim != 2 or signs.shape[1] != len(examples.X) or not len(signs):
         raise ValueError(f"signs must have shape (n, {len(examples.X)}), got {signs.shape}.")
-    known = np.ones(1) if checks.is_traced(signs) else checks.on_host(signs)
-    if signs.dtype == bool or not (np.abs(known) == 1).all():
-        seen = "booleans" if signs.dtype == bool else np.unique(known)[:10].tolist()
+    with jax.ensure_compile_time_eval():
+        is_wrong = not checks.is_traced(signs) and not (abs(signs) == 1).all()
+    if signs.dtype == bool or is_wrong:
+        seen = "booleans" if signs.dtype == bool else np.unique(checks.on_host(signs))[:10].tolist()
         raise ValueError(
             f"signs must be -1 or +1, got {seen}. σ = +1 does not mean 'included': example i is "
             "included when σ_i = y_i. From membership, pass where(included, y, -y) with y = ±1."

@@ -102,4 +102,7 @@ def transform(key: Array, sums: Array, n: int) -> Array:
     rows = rows.reshape(size, -1)
     if n == size:
         return rows
-    return rows[jax.random.permutation(jax.random.fold_in(key, 1), size)[:n]]
+    order = _bits.as_in_a_loop(
+        lambda key: jax.random.permutation(jax.random.fold_in(key, 1), size), key
+    )
+    return rows[order[:n]]

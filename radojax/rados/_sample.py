@@ -99,7 +99,7 @@ def partial_sums(
 
 def offsets_from(key: Array, sums: Array, n: int, method: str) -> Array:
     """The (n, d) offsets, from the sums over all the rows."""
-    return _hadamard.transform(_bits.threefry(key), sums, n) if method == "hadamard" else sums
+    return _hadamard.transform(key, sums, n) if method == "hadamard" else sums
 
 
 def shard_examples(X: Data, y: Data, mesh: Mesh) -> tuple[Array, Array, Array]:

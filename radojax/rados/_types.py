@@ -91,6 +91,11 @@ class TiltedRados(_RadoSet):
         num_examples: m, an int32 array.
         theta: (d,), the point they were drawn for.
         loss: the logistic loss there.
+
+    Example:
+        >>> rados = rj.sample_tilted_rados(jax.random.key(0), [0.0], [[2.0]], [1], n=4)
+        >>> print(rj.TiltedRados(**vars(rados)).center)
+        [1.]
     """
 
     theta: Array
@@ -132,3 +137,11 @@ def check_rados(rados: Any, *, name: str = "rados") -> Rados:
             f"{name} is a batch, with offsets of shape {rados.offsets.shape}; use jax.vmap."
         )
     return rados
+
+
+def center_and_offsets(rados: Any) -> tuple[Array, Array]:
+    """The two parts of `Rados`, as the boosters take them; a plain matrix is all offsets."""
+    if isinstance(rados, Rados | TiltedRados):
+        return check_rados(rados).center, rados.offsets
+    values = checks.matrix("rados", rados)
+    return checks.to_device(np.zeros(values.shape[1], values.dtype)), values

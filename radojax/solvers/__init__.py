@@ -3,6 +3,7 @@
 The names outside `__all__` are the core, which the holders, margins and estimators build on.
 """
 
+from radojax.solvers._boost_l1 import BoostL1Result, boost_l1
 from radojax.solvers._classes import fit_classes as fit_classes
 from radojax.solvers._driver import Budget as Budget
 from radojax.solvers._driver import Finding as Finding
@@ -26,9 +27,11 @@ from radojax.solvers._solution import Solution, Status
 from radojax.solvers._tilted import fit_tilted
 
 __all__ = [
+    "BoostL1Result",
     "Proposal",
     "Solution",
     "Status",
+    "boost_l1",
     "fit_examples",
     "fit_path",
     "fit_rados",

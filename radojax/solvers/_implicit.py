@@ -130,7 +130,7 @@ def without_derivatives(what: str, inputs: T) -> T:
     @identity.defjvp
     def refuse(primals: Any, tangents: Any) -> NoReturn:
         raise NotImplementedError(
-            f"{what} has no derivative in radojax, because its loss is not smooth. Differentiate "
+            f"{what} is not smooth, so radojax gives it no derivative. Differentiate "
             "a fit of a smooth pair such as LOG_EXP, or pass its inputs through "
             "jax.lax.stop_gradient."
         )

@@ -131,6 +131,11 @@ def suits_newton(pair: LossPair, rows: int, d: int) -> bool:
     return pair.smooth and (d <= SMALL_MATRIX or d <= min(rows, _LARGEST_MATRIX))
 
 
+def require_room_for_hessian(d: int, dtype: Any, advice: str) -> None:
+    """Refuses a d×d matrix past the size limit."""
+    checks.require_room(f"Newton's Hessian of {d:,} features", (d, d), dtype, advice)
+
+
 def _choose(problem: Problem, plan: Plan) -> Method:
     fit, solver, d = problem.fit, plan.solver, len(problem.frame.units)
     needs_prox = problem.penalty.rest is not None
@@ -139,10 +144,8 @@ def _choose(problem: Problem, plan: Plan) -> Method:
 
     def newton(dense: bool) -> Newton:
         if dense:
-            advice = (
-                "Use solver='auto' with a smooth pair or with Ridge, which needs no such matrix."
-            )
-            checks.require_room(f"Newton's Hessian of {d:,} features", (d, d), fit.mu.dtype, advice)
+            advice = "Use fit_examples with solver='auto', and a smooth pair or Ridge."
+            require_room_for_hessian(d, fit.mu.dtype, advice)
         return Newton(dense, scrutiny)
 
     if fit.pair.facts.softened is not None:

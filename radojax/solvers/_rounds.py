@@ -133,6 +133,11 @@ class Proposal:
         objective: the objective at the current θ.
         residual: the current θ's residual, as this round's rados estimate it. Stop when it is below
             about 1e-4. It proves nothing; `fit_holders` runs the rounds with a sound stopping rule.
+
+    Example:
+        >>> rados = rj.sample_tilted_rados(jax.random.key(0), [0.0], [[2.0], [1.0]], [1, 0])
+        >>> print(rj.tilted_proposal(rados).points.shape)
+        (16, 1)
     """
 
     points: Array
@@ -173,6 +178,13 @@ def tilted_accept(proposal: Proposal, losses: Data) -> Array:
     Args:
         proposal: from `tilted_proposal`.
         losses: the holder's `trial_losses` at `proposal.points`.
+
+    Example:
+        >>> X, y = [[2.0], [1.0]], [1, 0]
+        >>> proposal = rj.tilted_proposal(rj.sample_tilted_rados(jax.random.key(0), [0.0], X, y))
+        >>> losses = rj.trial_losses([0.0], proposal.points, X, y)
+        >>> print(f"{rj.tilted_accept(proposal, losses)[0]:.1f}")
+        0.4
     """
     losses = checks.floats("losses", losses)
     if losses.shape != proposal.penalties.shape:

@@ -4,6 +4,7 @@ Everything here runs on the host, in float64 whatever JAX's setting, and leaves 
 """
 
 from radojax.verify._boosting import boosting_bound, largest_omega
+from radojax.verify._enumerated import moments, multinomial
 from radojax.verify._equivalence import equivalence
 from radojax.verify._games import Game, example_game, game_constant, rado_game, rado_mu
 from radojax.verify._proportionate import proportionate
@@ -18,6 +19,8 @@ __all__ = [
     "example_game",
     "game_constant",
     "largest_omega",
+    "moments",
+    "multinomial",
     "proportionate",
     "rado_game",
     "rado_mu",

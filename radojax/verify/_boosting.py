@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from radojax._ground import Data, checks
-from radojax.boosting import BoostResult, center_and_offsets
+from radojax.boosting import BoostResult
 from radojax.objectives import penalty
-from radojax.rados import Rados
+from radojax.rados import Rados, center_and_offsets
 from radojax.regularizers import Lasso, LInf, Regularizer, Ridge, Slope, bind
 from radojax.verify._report import Report, worst
 
@@ -178,7 +178,7 @@ def _theorem(run: _Run) -> _Theorem | None:
         why_not = "" if cap <= 0.999 else "max_edge is above 0.999"
         limit = 2 * a * least**2 / (rounds * top)
         return _Theorem("Theorem 9", limit, lambda _: -a * g**2 * rounds / 2, why_not)
-    if isinstance(regularizer, Lasso | LInf):
+    if isinstance(regularizer, LInf) or (isinstance(regularizer, Lasso) and regularizer.weights is None):
         paying = rounds  # T*
         if isinstance(regularizer, LInf):
             paying = (trace.features == np.abs(trace.theta).argmax()).sum()

@@ -1,6 +1,7 @@
 """Compares a pair's example loss with its rado loss over all 2^m rados."""
 
 import functools
+import itertools
 from typing import Any
 
 import jax
@@ -10,13 +11,15 @@ from jax import Array
 
 from radojax._ground import Scalar, checks, dot, eps
 from radojax.objectives import penalty, regularize_rados
-from radojax.pairs import HINGE_MAX, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE, LossPair, check_pair
+from radojax.pairs import LossPair, check_pair
 from radojax.rados import Rados
-from radojax.regularizers import FreeIntercept, Lq, Regularizer, bind
+from radojax.regularizers import Lq, Regularizer, Unpenalized, bind
 from radojax.verify._draws import draw_margins, generator_from, limited_examples, subset_sums
-from radojax.verify._report import Report, worst
+from radojax.verify._report import Check, Report, worst
 
 _BLOCK_BITS = 16
+_SCALES = (1.0, 0.4, 2.5)  # Three, so that each meets each of the five kinds of draw.
+_ORDINARY_REACH = 10  # No exponential of a sum of 30 margins up to this size overflows.
 _RELATIVE = 2.0**-42  # About a thousand rounding units, since 2^m terms are summed.
 
 
@@ -25,7 +28,7 @@ def equivalence(
     pair: LossPair,
     *,
     num_examples: int = 12,
-    mu: Scalar = 1.0,
+    mu: Scalar | None = None,
     regularizer: Regularizer | None = None,
     num_features: int | None = None,
 ) -> Report:
@@ -33,13 +36,15 @@ def equivalence(
 
     Margins are drawn ordinary, small, large, zero and tied: 100 draws up to m = 20, falling to 5
     from m = 25. At a kink, equal functions may return different subgradients, so for a pair that is
-    not `smooth` the zero and tied draws compare gradients just beside the point.
+    not `smooth` the zero and tied draws compare gradients just beside the point. If a loss
+    overflows, the report says so, and compares the draws on which it does not.
 
     Args:
         key: a JAX key.
         pair: the pair to test.
         num_examples: m. At most 30 for the four pairs, whose rados are streamed, and 22 for others.
-        mu: the scale μ > 0.
+        mu: the scale μ > 0. By default the draws take turns at several, and the losses must depend
+            on it.
         regularizer: if given, checks Theorem 7 of Nock (2016): the example loss plus ω·Ω(θ) against
             the rado loss of the rados that `regularize_rados` moves.
         num_features: the length of θ; by default 5, or what the regularizer's arrays imply.
@@ -48,32 +53,62 @@ def equivalence(
         >>> rj.verify.equivalence(jax.random.key(0), rj.LOG_EXP, regularizer=rj.Lasso(0.3)).ok
         True
     """
-    rng, built_in = generator_from(key), check_pair(pair) in PAIRS
-    limit = (30, "for the four pairs") if built_in else (22, "for a pair that cannot be streamed")
-    m, mu = limited_examples(num_examples, *limit), checks.positive("mu", mu)
+    rng, streams = generator_from(key), check_pair(pair).facts.join_blocks is not None
+    limit = (30, "for the four pairs") if streams else (22, "for a pair that cannot be streamed")
+    m = limited_examples(num_examples, *limit)
+    scales = _SCALES if mu is None else (checks.positive("mu", mu),)
     d = _width(regularizer) if num_features is None else checks.count("num_features", num_features)
-    draws = draw_margins(rng, m, mu, rounds=int(np.clip(2.0 ** (25 - m), 1, 20)))
-    values, gradients = [], []
+    draws = draw_margins(rng, m, 1.0, rounds=int(np.clip(2.0 ** (25 - m), 1, 20)))
+    rows = []
     with jax.enable_x64(True):
         bound = bind(regularizer, d, np.float64)
-        for draw in draws:
-            z, theta = draw["z"], rng.normal(size=d) * draw["z"].any()
-            if regularizer is not None:
-                draw["theta"] = theta
-            value, gradient = _gaps(z, theta, pair, bound, mu)
+        for draw, scale in zip(draws, itertools.cycle(scales)):
+            z, theta = scale * draw["z"], rng.normal(size=d) * draw["z"].any()
+            draw |= {"z": z, "mu": scale} | ({} if regularizer is None else {"theta": theta})
+            value, gradient = _gaps(z, theta, pair, bound, scale)
             if not pair.smooth and draw["kind"] in ("zero", "tied"):
-                gradient = _gaps(z + 1e-6 * mu * rng.normal(size=m), theta, pair, bound, mu)[1]
-            values.append(np.asarray(value))
-            gradients.append(np.asarray(gradient))
-    sides = {"value": np.transpose(values), "gradient": np.transpose(gradients)}
-    claims = tuple(worst(name, gaps, limits, draws) for name, (gaps, limits) in sides.items())
+                gradient = _gaps(z + 1e-6 * scale * rng.normal(size=m), theta, pair, bound, scale)[
+                    1
+                ]
+            rows.append(np.array([value, gradient]))
+        claims, notes = _compare(np.array(rows), draws)
+        if mu is None and len({float(pair.example_loss(draws[0]["z"], s)) for s in scales}) == 1:
+            claims.append(Check("losses depend on mu", np.inf, 0.0, draws[0]))
+            notes.append("The example loss ignores mu, which should divide the margins.")
     moved = "" if regularizer is None else f", moved for {type(regularizer).__name__}"
-    return Report(f"{pair.name} on all 2^{m} rados{moved}, mu = {mu:g}, {len(draws)} draws", claims)
+    listed = ", ".join(f"{scale:g}" for scale in scales)
+    title = f"{pair.name} on all 2^{m} rados{moved}, mu = {listed}, {len(draws)} draws"
+    return Report(title, tuple(claims), tuple(notes))
+
+
+def _compare(results: np.ndarray, draws: list[dict[str, Any]]) -> tuple[list[Check], list[str]]:
+    """Checks from each draw's gap and tolerance, in value and in gradient."""
+    finite = np.isfinite(results).all((1, 2))
+    reaches = np.array([np.abs(draw["z"]).max() / draw["mu"] for draw in draws])
+    # NaN on margins that are small is no overflow, and stays a plain failure.
+    overflowed = ~finite & (reaches > _ORDINARY_REACH)
+    kept = [draw for draw, lost in zip(draws, overflowed, strict=True) if not lost]
+    sides = zip(("value", "gradient"), results[~overflowed].transpose(1, 2, 0), strict=True)
+    claims = [worst(name, gaps, limits, kept) for name, (gaps, limits) in sides]
+    if not overflowed.any():
+        return claims, []
+    first = np.where(overflowed, reaches, np.inf).argmin()
+    rest = "hold" if all(claim.ok for claim in claims) else "fail too"
+    note = (
+        f"A loss overflowed on {overflowed.sum()} draws, from |z|/mu = {reaches[first]:.3g}. The "
+        f"identities {rest} on the others, which include all up to |z|/mu = "
+        f"{reaches[reaches < reaches[first]].max():.3g}. Write the loss with jax.nn.softplus or "
+        "jax.nn.logsumexp, which do not overflow."
+    )
+    return [*claims, Check("no overflow", np.inf, 0.0, draws[first])], [note]
 
 
 def _width(regularizer: Any) -> int:
-    if isinstance(regularizer, FreeIntercept):
-        return _width(regularizer.regularizer) + 1
+    if isinstance(regularizer, Unpenalized):
+        needed = max(
+            (index + 1 if index >= 0 else -index for index in regularizer.indices), default=0
+        )
+        return max(_width(regularizer.regularizer) + len(set(regularizer.indices)), needed)
     if isinstance(regularizer, Lq) and regularizer.groups is not None:
         return len(regularizer.groups)
     return next((len(leaf) for leaf in jax.tree.leaves(regularizer) if np.ndim(leaf)), 5)
@@ -119,18 +154,12 @@ def _gaps(
 
 def _rado_loss(pair: LossPair, z: Array, common: Array, mu: Array) -> Array:
     """The rado loss of the margins `common + s_J`, each formed and handed to the pair."""
-    if pair not in PAIRS or len(z) <= _BLOCK_BITS:
+    if pair.facts.join_blocks is None or len(z) <= _BLOCK_BITS:
         return pair.rado_loss(common + subset_sums(z), mu)
     low, high = z[:_BLOCK_BITS], common + subset_sums(z[_BLOCK_BITS:])
-    losses = _block_losses(pair, low, high, mu)
-    # These rules hold for any numbers cut into equal blocks; none knows that they are subset sums.
-    if pair == LOG_EXP:
-        return jax.nn.logsumexp(losses) - np.log(len(losses))
-    if pair == HINGE_MAX:
-        return losses.max()
-    if pair == SQUARE_MEAN_VARIANCE:
-        return losses.mean() + jnp.var((subset_sums(low).mean() + high) / mu)
-    return losses.mean()
+    # The pair's rule holds for any numbers cut into equal blocks, not only for subset sums.
+    means = (subset_sums(low).mean() + high) / mu
+    return pair.facts.join_blocks(_block_losses(pair, low, high, mu), means)
 
 
 def _block_loss(pair: LossPair, low: Array, start: Array, mu: Array) -> Array:

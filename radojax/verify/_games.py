@@ -18,7 +18,8 @@ import numpy as np
 from jax import Array
 
 from radojax._ground import Data, Scalar, checks
-from radojax.pairs import HINGE_MAX, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE, LossPair
+from radojax.pairs import LossPair
+from radojax.verify._closed_forms import CLOSED_FORMS, ClosedForm
 from radojax.verify._draws import limited_examples, subset_sums
 
 Function = Callable[[Any], Any]
@@ -27,7 +28,12 @@ REALS = (-math.inf, math.inf)
 
 
 class Game(NamedTuple):
-    """A solved game in float64: p*, or q* in the order of `all_rados`, and the value."""
+    """A solved game in float64: p*, or q* in the order of `all_rados`, and the value.
+
+    Example:
+        >>> rj.verify.example_game([-2.0], rj.HINGE_MAX).value
+        -2.0
+    """
 
     weights: np.ndarray
     value: float
@@ -54,13 +60,7 @@ def example_game(
         if not isinstance(generator, LossPair):
             phi = Symmetrised(checked(generator, domain))
             return _game(*solve_examples(phi, z, mu, symmetric_domain(domain)))
-        u, m = z / mu, len(z)
-        if _built_in(generator) == LOG_EXP:
-            return _game(jax.nn.sigmoid(-u), -mu * (jnp.logaddexp(0, -u).sum() + m))
-        if generator == SQUARE_MEAN_VARIANCE:
-            return _game((1 - u) / 2, mu * (m / 2 - jnp.square(1 - u).sum() / 4))
-        weights = (z < 0) * 1.0 if generator == HINGE_MAX else jnp.full(m, 0.5)
-        return _game(weights, (weights * z).sum())
+        return _game(*_closed_form(generator).on_examples(z, mu))
 
 
 def rado_game(
@@ -80,20 +80,18 @@ def rado_game(
         s = subset_sums(z)
         if not isinstance(generator, LossPair):
             return _game(*solve_rados(checked(generator, domain, m), s, mu, _bounds(domain)))
-        if _built_in(generator) == LOG_EXP:
-            return _game(jax.nn.softmax(-s / mu), -mu * (jax.nn.logsumexp(-s / mu) + 1))
-        if generator == SQUARE_MEAN_VARIANCE:
-            weights = 2.0**-m - (s - s.mean()) / mu
-            return _game(weights, (weights * (s + mu * weights / 2)).sum())
-        lowest = jnp.arange(2**m) == s.argmin()
-        weights = lowest * 1.0 if generator == HINGE_MAX else jnp.full(2**m, 2.0**-m)
-        return _game(weights, (weights * s).sum())
+        return _game(*_closed_form(generator).on_rados(s, mu))
 
 
 def rado_mu(pair: LossPair, num_examples: int, *, mu: float = 1.0) -> float:
-    """The μ_r that makes one of the four pairs' generators proportionate at μ_e = `mu`."""
+    """The μ_r that makes one of the four pairs' generators proportionate at μ_e = `mu`.
+
+    Example:
+        >>> rj.verify.rado_mu(rj.SQUARE_MEAN_VARIANCE, 4)
+        8.0
+    """
     m, mu = checks.count("num_examples", num_examples), checks.positive("mu", mu)
-    return 2.0 ** (m - 1) * mu if _built_in(pair) == SQUARE_MEAN_VARIANCE else mu
+    return _closed_form(pair).mu_growth ** (m - 1) * mu
 
 
 def game_constant(pair: LossPair, num_examples: int, *, mu: float = 1.0) -> float:
@@ -104,7 +102,7 @@ def game_constant(pair: LossPair, num_examples: int, *, mu: float = 1.0) -> floa
         -4.0
     """
     m, mu = checks.count("num_examples", num_examples), checks.positive("mu", mu)
-    return {LOG_EXP: -1.0, SQUARE_MEAN_VARIANCE: 0.25}.get(_built_in(pair), 0.0) * mu * (m - 1)
+    return _closed_form(pair).constant * mu * (m - 1)
 
 
 def check_size(m: int, generator: Any) -> int:
@@ -121,13 +119,13 @@ def _game(weights: Array, value: Array) -> Game:
     return Game(np.asarray(weights), float(value))
 
 
-def _built_in(pair: Any) -> LossPair:
-    if pair not in PAIRS:
+def _closed_form(pair: Any) -> ClosedForm:
+    if pair not in CLOSED_FORMS:
         raise ValueError(
             f"Closed forms exist for the four pairs only, got {pair!r}. Pass the generator, "
             "as a function, to example_game, rado_game or proportionate."
         )
-    return pair
+    return CLOSED_FORMS[pair]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,11 +159,17 @@ def checked(generator: Any, domain: Domain, m: int = 1) -> Function:
             f"domain must be (low, high) with 2^-m = {2.0**-m:g} and 1/2 inside, got {domain}."
         )
     grid = np.linspace(max(domain[0], -2), min(domain[1], 3), 66)[1:-1]
-    values, slopes = jax.vmap(jax.value_and_grad(generator))(grid)
-    if not (np.isfinite(values).all() and (np.diff(slopes) > 0).all()):
+    values, slopes = jax.device_get(jax.vmap(jax.value_and_grad(generator))(grid))
+    undefined, flat = grid[~np.isfinite(values + slopes)], grid[1:][np.diff(slopes) <= 0]
+    if len(undefined):
         raise ValueError(
-            f"generator must be finite and strictly convex on the domain {domain}, but is not "
-            "between -2 and 3. If it is defined on less, say so, as in domain=(0, math.inf)."
+            f"generator must be finite and strictly convex on the domain {domain}, but is not finite "
+            f"at {undefined[0]:.3g}. If it is defined on less, say so, as in domain=(0, math.inf)."
+        )
+    if len(flat):
+        raise ValueError(
+            f"generator must be finite and strictly convex on the domain {domain}, but its slope "
+            f"does not rise near {flat[0]:.3g}."
         )
     return generator
 

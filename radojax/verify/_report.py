@@ -17,6 +17,10 @@ class Check:
         gap: by how much it was missed there; for a bound, negative when there is room.
         tolerance: the gap that rounding could explain there.
         input: that input, by name.
+
+    Example:
+        >>> rj.verify.Check("value", gap=1e-9, tolerance=1e-6, input={}).ok
+        True
     """
 
     name: str
@@ -51,6 +55,10 @@ class Report:
         title: what was verified.
         checks: one for each claim.
         notes: what the checks do not cover, such as a theorem whose condition is not met.
+
+    Example:
+        >>> rj.verify.Report("two sums", (rj.verify.Check("value", 0.5, 0.1, {"z": 1}),)).gaps
+        {'value': 0.5}
     """
 
     title: str
