@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from radojax._data import Dense
-from radojax._ground import STATIC, dot, eps, only_if, ratio, replace
+from radojax._ground import STATIC, compiled, dot, eps, only_if, ratio, replace
 from radojax._problems._fit import Derivatives, MarginFit, Point
 from radojax.rados import TiltedPlan, sampled_covariance, tilted_offsets
 
@@ -77,9 +77,10 @@ class ExampleFit(MarginFit):
             return 1.0
         used = (rows != 0).any(1, keepdims=True)
         rows = ratio(rows, jnp.abs(rows).max(0, keepdims=True))
-        mean = ratio(rows.sum(0), used.sum(dtype=rows.dtype))
-        scatter = jnp.where(used, jnp.square(rows - mean[None]), 0).sum(0)
-        # A constant column has been scaled to exactly ±1, so its scatter is exactly 0.
+        # Measured from one of its own entries, a constant column has a scatter of exactly 0.
+        gaps = jnp.where(used, rows - rows[used[:, 0].argmax()][None], 0)
+        mean = ratio(gaps.sum(0), used.sum(dtype=rows.dtype))
+        scatter = jnp.where(used, jnp.square(gaps - mean[None]), 0).sum(0)
         return jnp.where(scatter > 0, ratio(scatter, (rows * rows).sum(0)), 1)
 
     def _slope_allowance(self, z: Array, slopes: Array) -> Array:
@@ -132,6 +133,7 @@ class ExampleFit(MarginFit):
         return self.layout.total(tilted_offsets(key, self.design, factors, margins, plan, first))
 
 
+@compiled(0)
 def falls(never_flat: bool, rate: Array, gainers: Array, growth: Array) -> Array:
     """Whether an objective falls for ever, given `ExampleFit.ray_rates` and the penalty's slope."""
     creeps = never_flat & (rate == 0) & (growth == 0) & (gainers > 0)

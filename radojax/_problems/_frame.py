@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import Layout, dot, eps, ratio
+from radojax._ground import Layout, compiled, dot, eps, ratio
 from radojax.regularizers import Regularizer
 
 # An offset of this many ranges costs four of float32's seven digits in the Hessian. Smaller ones
@@ -49,9 +49,10 @@ class Frame(NamedTuple):
     units: Array
     centring: Centring | None
 
-    @classmethod
+    @staticmethod
+    @compiled()
     def choose(
-        cls, sizes: Array, mu: Array, regularizer: Regularizer | None, centring: Centring | None
+        sizes: Array, mu: Array, regularizer: Regularizer | None, centring: Centring | None
     ) -> "Frame":
         """Units in which the columns, or else the ridge on them, are of size 1."""
         sizes, mu, regularizer = jax.lax.stop_gradient((sizes, mu, regularizer))
@@ -65,7 +66,7 @@ class Frame(NamedTuple):
             units = jnp.maximum(units, jnp.sqrt(ridge))
             # A norm such as SLOPE has a prox only if the coordinates that it joins share a unit.
             units = units if rest is None else rest.metric(units)
-        return cls(_power_of_two(units), centring)
+        return Frame(_power_of_two(units), centring)
 
     def inward(self, theta: Array) -> Array:
         """The solver's coordinates for a θ."""
@@ -81,6 +82,7 @@ class Frame(NamedTuple):
         anchor, multiples = self.centring
         return jnp.asarray(theta).at[anchor].add(sign * dot(multiples, theta))
 
+    @compiled()
     def representable(self, inner: Array) -> tuple[Array, Array]:
         """A θ in floating point that is all but `outward(inner)`, and its exact inner coordinates.
 

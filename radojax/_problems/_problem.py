@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._ground import dot, eps, plus_diagonal
+from radojax._ground import compiled, dot, eps, plus_diagonal
 from radojax._problems._fit import DataFit, Point
 from radojax._problems._frame import Frame
 from radojax.regularizers import Regularizer
@@ -20,17 +20,19 @@ class Penalty(NamedTuple):
     rest: Regularizer | None
     units: Array
 
-    @classmethod
-    def of(cls, regularizer: Regularizer | None, units: Array) -> "Penalty":
+    @staticmethod
+    @compiled()
+    def of(regularizer: Regularizer | None, units: Array) -> "Penalty":
         if regularizer is None:
-            return cls(None, jnp.zeros_like(units), None, units)
+            return Penalty(None, jnp.zeros_like(units), None, units)
         quadratic, rest = regularizer.split(units)
         rows, columns = (units, units) if quadratic.ndim == 1 else (units[:, None], units[None])
         # The barrier stops XLA from squaring the units first, which could overflow.
-        return cls(
+        return Penalty(
             regularizer, jax.lax.optimization_barrier(quadratic / rows) / columns, rest, units
         )
 
+    @compiled()
     def __call__(self, theta: Array) -> Array:
         return (theta * self.apply(theta)).sum() / 2 + self.rest_value(theta)
 
@@ -65,6 +67,7 @@ class Penalty(NamedTuple):
             return self.rest.scaled_prox(theta, metric * self.units)
         return self.units * self.rest.scaled_prox(theta / self.units, metric * self.units**2)
 
+    @compiled()
     def growth(self, direction: Array) -> Array:
         """The slope of ω·Ω far along a direction, or an upper bound on it."""
         if self.whole is None:

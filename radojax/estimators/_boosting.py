@@ -16,6 +16,10 @@ from radojax.pairs import LOG_EXP
 from radojax.regularizers import FreeIntercept, Ridge
 from radojax.solvers import fit_examples
 
+# The rados of many examples cluster so tightly that every useful feature has an edge near 1, and
+# the first to be picked is picked for ever. So they are spread as if the rows weighed this in all.
+_TOTAL_WEIGHT = 8
+
 
 class Rounds(NamedTuple):
     """What `boost_class` returns, stacked over the separators, and the scaling that it is in."""
@@ -60,10 +64,8 @@ def boost_class(
     # classes get equal weight, and the rows are centred midway between them. Rados are linear in X.
     balance = weights.sum() / 2 / np.where(y > 0, weights[y > 0].sum(), weights[y < 0].sum())
     middle = sampler.sums(balance * weights)[:-1] / weights.sum()
-    center, offsets = (
-        sampler.sums(y * balance * weights) / 2,
-        sampler.offsets(balance * np.sqrt(weights)),
-    )
+    center = sampler.sums(y * balance * weights) / 2
+    offsets = sampler.offsets(np.sqrt(balance * weights * weights.sum() / _TOTAL_WEIGHT))
     rados = sampler.rados(center[:-1], offsets[:, :-1] - np.outer(offsets[:, -1], middle))
     run = jax.device_get(boost(rados, **options))
 

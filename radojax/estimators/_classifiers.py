@@ -267,11 +267,11 @@ def _two_classes(classes: Data) -> np.ndarray:
 
 
 class RadoBoostClassifier(RegularizedClassifier):
-    """Ω-R.AdaBoost on uniform rados. Its models are sparse, and less accurate than the others'.
+    """Ω-R.AdaBoost on uniform rados. Its models use one feature a round at most.
 
-    With an intercept, it boosts on classes of equal weight, centred midway between their means. A
-    logistic regression on the one resulting score then sets the scale and the intercept, from the
-    examples. Rows that repeat are merged first, so neither their order nor their repetition matters.
+    With an intercept, the classes get equal and small weights, and the rows are centred midway
+    between their means. A logistic regression on the one boosted score then sets the scale and the
+    intercept, from the examples. Neither the rows' order nor their repetition matters.
 
     The parameters not listed here, and the attributes, are those of `RadoClassifier`.
 

@@ -95,7 +95,7 @@ class RemoteFit(DataFit):
         a, b = np.asarray(start.theta), np.asarray(end.theta)
         line = a.tobytes() + b.tobytes()
         if (line, length) not in known:
-            lengths = length / 2 ** np.arange(_LENGTHS_AHEAD)
+            lengths = length / 2 ** np.arange(_LENGTHS_AHEAD if length < 1 else 1)
             reply = self.ask("line", start=a, end=b, lengths=lengths)
             known.clear()
             for t, *losses in zip(lengths, reply["loss"], reply["hard_loss"], strict=True):

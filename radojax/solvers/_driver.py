@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import bucket, checks, replace, while_loop
+from radojax._ground import bucket, checks, compiled, replace, while_loop
 from radojax.solvers._solution import Solution, Status
 
 S = TypeVar("S", bound=Solution)
@@ -175,7 +175,7 @@ def drive(method: Method, problem: Any, state: Any, tol: Array, log: Log) -> Out
     return while_loop(lambda carry: carry[0].status == _RUNNING, stretch, carry)[0]
 
 
-@jax.jit
+@compiled()
 def _progress(last: _Progress, finding: Finding, objective: Array) -> _Progress:
     fell = objective < last.objective - finding.noise
     better = fell | finding.busy | (finding.estimate < _PROGRESS * last.estimate)
@@ -186,7 +186,7 @@ def _progress(last: _Progress, finding: Finding, objective: Array) -> _Progress:
     )
 
 
-@jax.jit
+@compiled()
 def _verdict(finding: Finding, objective: Array, ended: Array, hopeless_status: int) -> Array:
     ended |= finding.futile
     status = jnp.where(ended, int(Status.MAX_STEPS), _RUNNING)

@@ -83,6 +83,7 @@ class Factor(NamedTuple):
         return solve(self.lower, b / self.root) / self.root
 
 
+@compiled()
 def residual_of(gain: Array, scale: Array) -> Array:
     """√(gain/scale), kept finite where the scale is 0."""
     relative = jnp.where(gain == 0, 0, jnp.abs(gain) / scale)

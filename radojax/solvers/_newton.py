@@ -18,6 +18,10 @@ _SUFFICIENT_DECREASE = 1e-2
 # With a good Hessian the residual falls faster than this each step, and steps are not this short.
 _SLOW, _SHORT = 0.6, 0.2
 
+# Above this residual the curvature tends to fall along a step, so twice its length is tried first.
+# That is taken if it wins this share of one step's slope; one step wins half on a quadratic.
+_FAR, _LONG_DECREASE = 0.2, 0.62
+
 
 class NewtonState(NamedTuple):
     """An iterate, the derivatives there if they are `known`, and the step that they give."""
@@ -33,7 +37,7 @@ class NewtonState(NamedTuple):
     noise: Array
     estimate: Array
     doubted: Array
-    length: Array
+    length: Array  # Before a step, the first to try; after it, the one taken.
 
     @property
     def theta(self) -> Array:
@@ -59,7 +63,7 @@ class Newton(Method):
             blank = Derivatives(zero, theta, jnp.zeros((len(theta),) * 2, theta.dtype), zero, no)
         effort, count = zero + problem.fit.first_effort(), jnp.int32(0)
         return NewtonState(
-            point, zero, blank, no, effort, count, point, zero, zero, zero + jnp.inf, no, zero
+            point, zero, blank, no, effort, count, point, zero, zero, zero + jnp.inf, no, zero + 1
         )
 
     def resume(self, problem: Problem, state: NewtonState) -> NewtonState:
@@ -74,6 +78,9 @@ class Newton(Method):
         effort = jnp.where(finding.estimate > _SLOW * state.estimate, 2, 1) * state.effort
         waits = (finding.estimate <= tol) & ~jnp.asarray(evidence.conclusive)
         effort = jnp.where(doubtful & state.doubted | waits, 1, effort)
+        # Past the target, a prox's zeros and constraints would be lost.
+        if problem.penalty.rest is None and not problem.fit.pair.facts.quadratic:
+            state = state._replace(length=jnp.where(finding.estimate > _FAR, 2, state.length))
         return finding, state._replace(estimate=finding.estimate, effort=effort, doubted=doubtful)
 
     def examine(
@@ -107,12 +114,19 @@ class Newton(Method):
             known=jnp.array(True),
             target=target,
             slope=model.slope,
+            length=jnp.ones_like(objective),
             noise=problem.noise(point.theta, objective, model.curvature),
         )
 
     def step(self, problem: Problem, state: NewtonState) -> NewtonState:
         length, point, objective = line_search(
-            problem, state.point, state.objective, state.target, state.slope, state.noise
+            problem,
+            state.point,
+            state.objective,
+            state.target,
+            state.slope,
+            state.noise,
+            state.length,
         )
         effort = jnp.minimum(jnp.where(length < 1, 2, 1) * state.effort, 1)
         effort = jnp.where(length < _SHORT, 1, effort)
@@ -121,14 +135,21 @@ class Newton(Method):
 
 
 def line_search(
-    problem: Problem, start: Point, objective: Array, end: Point, slope: Array, noise: Array
+    problem: Problem,
+    start: Point,
+    objective: Array,
+    end: Point,
+    slope: Array,
+    noise: Array,
+    longest: Any = 1,
 ) -> tuple[Array, Point, Array]:
     """The share of a step that Armijo's rule accepts, or 0, and the point and objective there."""
     shortest = float(jnp.finfo(noise.dtype).eps) ** 3
 
     def rejected(trial: tuple[Array, Array]) -> Array:
         length, value = trial
-        allowed = objective + _SUFFICIENT_DECREASE * length * jnp.minimum(slope, 0) + noise
+        share = jnp.where(length > 1, _LONG_DECREASE, _SUFFICIENT_DECREASE * length)
+        allowed = objective + share * jnp.minimum(slope, 0) + noise
         return ~(value <= allowed) & (length > shortest)
 
     def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -136,7 +157,7 @@ def line_search(
         length = trial[0] / jnp.where(trial[0] > 1e-2, 2, 4).astype(noise.dtype)
         return length, problem.objective(problem.fit.between(start, end, length))
 
-    first = (jnp.full_like(noise, 2), jnp.full_like(noise, jnp.inf))
+    first = (jnp.full_like(noise, 2 * longest), jnp.full_like(noise, jnp.inf))
     length, value = while_loop(rejected, shorten, first)
     accepted = length > shortest
     moved = (length, problem.fit.between(start, end, length), value)

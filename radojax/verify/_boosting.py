@@ -178,7 +178,9 @@ def _theorem(run: _Run) -> _Theorem | None:
         why_not = "" if cap <= 0.999 else "max_edge is above 0.999"
         limit = 2 * a * least**2 / (rounds * top)
         return _Theorem("Theorem 9", limit, lambda _: -a * g**2 * rounds / 2, why_not)
-    if isinstance(regularizer, LInf) or (isinstance(regularizer, Lasso) and regularizer.weights is None):
+    if isinstance(regularizer, LInf) or (
+        isinstance(regularizer, Lasso) and regularizer.weights is None
+    ):
         paying = rounds  # T*
         if isinstance(regularizer, LInf):
             paying = (trace.features == np.abs(trace.theta).argmax()).sum()
