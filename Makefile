@@ -1,30 +1,57 @@
 PYTHON ?= python3
+
+# `CUDA=1` builds an environment with JAX's CUDA 12 wheels. `USE=/path/to/python` builds nothing, and
+# runs in an environment of your own that has radojax and the extras that the target needs.
+ifdef CUDA
+VENV ?= .venv-cuda
+MORE := ,cuda
+endif
 VENV ?= .venv
-BIN := $(VENV)/bin
+ifdef USE
+RUN := $(USE)
+needs =
+else
+RUN := $(VENV)/bin/python
+needs = $(VENV)/.$(1)$(if $(CUDA),-cuda)
+endif
 
-.PHONY: demo test lint bench
+BACKEND := $(RUN) -c "import jax; print('JAX', jax.__version__, 'on', jax.devices())"
+COMPILER := $(abspath $(VENV))/cuda-compiler
 
-demo: $(VENV)/.core
-	$(BIN)/python -m radojax
+.PHONY: demo test test-optimised lint bench gpu-check
 
-test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+demo: $(call needs,plot)
+	@$(BACKEND)
+	$(RUN) -m radojax
 
-lint: $(VENV)/.dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+test: $(call needs,dev)
+	@$(BACKEND)
+	$(RUN) -m pytest -q -n 2 --dist loadfile
 
-bench: $(VENV)/.bench
-	$(BIN)/python benchmarks/run.py
+test-optimised: $(call needs,dev)
+	@$(BACKEND)
+	RADOJAX_TEST_OPTIMISED=1 $(RUN) -m pytest -q -n 2 -m optimised
 
-$(BIN)/python:
+lint: $(call needs,dev)
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+
+bench: $(call needs,bench)
+	$(RUN) benchmarks/run.py
+
+gpu-check: $(call needs,plot)
+	version=$$($(RUN) -c "import jaxlib; print(jaxlib.__version__)"); \
+	test -d $(COMPILER)-$$version || $(RUN) -m pip install -q --no-deps --target $(COMPILER)-$$version \
+		jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version \
+		nvidia-cuda-nvcc-cu12 nvidia-cuda-runtime-cu12; \
+	JAX_PLATFORMS=cpu PYTHONPATH=$(COMPILER)-$$version \
+		XLA_FLAGS=--xla_gpu_cuda_data_dir=$(COMPILER)-$$version/nvidia/cuda_nvcc \
+		$(RUN) tools/gpu_check.py
+
+$(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e .
-	touch $@
-
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[$*]"
+$(foreach extra,plot dev bench,$(VENV)/.$(extra)$(if $(CUDA),-cuda)): $(VENV)/.%: pyproject.toml | $(VENV)/bin/python
+	$(RUN) -m pip install -q -e ".[$(*:-cuda=)$(MORE)]"
 	touch $@

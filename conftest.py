@@ -1,5 +1,6 @@
 """Settings for the tests and the doctests. float32 is the default; float64 is asked for."""
 
+import importlib.util
 import os
 
 import jax
@@ -9,12 +10,15 @@ import pytest
 
 import radojax as rj
 
-# Compiling takes most of the tests' time, and these flags more than halve it. Setting XLA_FLAGS,
-# even to nothing, tests the code as it is compiled for users.
-QUICK_COMPILATION = "--xla_backend_optimization_level=0"
+# Compiling takes most of the tests' time, and these flags more than halve it.
+QUICK_COMPILATION = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if jax.__version_info__ < (0, 11):
     QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
+if not os.environ.get("RADOJAX_TEST_OPTIMISED") and not importlib.util.find_spec("jax_plugins"):
+    os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
+
+# Each worker, and each process that a test starts, would otherwise claim 75% of a GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)

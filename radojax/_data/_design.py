@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import Node, by_platform, dot, ratio, replace
+from radojax._ground import Node, a_few_at_a_time, by_platform, dot, ratio, replace
 
 T = TypeVar("T")
 
@@ -150,24 +150,24 @@ class Dense(Design):
         return _gram(self, weights)
 
     def sampled_gram(self, weights: Array, share: Array | None) -> tuple[Array, Array]:
-        def add(totals: tuple[Array, Array], rows: Array, weights: Array, _: Array) -> Any:
-            rows = self._factored(rows.T)
-            return totals[0] + dot(rows * weights[None], rows.T), totals[1] + weights.sum()
+        def compute(on_cpu: bool) -> tuple[Array, Array]:
+            size = self._block_rows(on_cpu, _LEAST_GRAM_ROWS)
+            in_blocks = functools.partial(_gram_in_blocks, size)
+            if on_cpu:
+                return in_blocks(self, weights, share)
+            # Each run of a batch weighs its own copy of a block.
+            most = _GPU_BLOCK // (size * self.shape[1])
+            return a_few_at_a_time(in_blocks, most, self, weights, share)
 
-        d = self.shape[1]
-        zeros = (jnp.zeros((d, d), self.dtype), jnp.zeros((), self.dtype))
-        if share is None or len(self.rows) <= _LEAST_GRAM_ROWS:
-            return self._fold(add, zeros, weights, _LEAST_GRAM_ROWS)[0], jnp.ones((), self.dtype)
-        total, used = self._fold(add, zeros, weights, _LEAST_GRAM_ROWS, share)
-        boost = jnp.where((share < 1) & (used > 0), ratio(weights.sum(), used), 1)
-        return boost * total, boost
+        return self._by_platform(compute)
 
     def squares(self, weights: Array) -> Array:
         def add(total: Array, rows: Array, weights: Array, _: Array) -> Array:
             scaled = rows if self.factors is None else rows * self.factors[None]
             return total + dot(weights, scaled * scaled)
 
-        return self._fold(add, jnp.zeros(self.shape[1], self.dtype), weights)
+        zeros = jnp.zeros(self.shape[1], self.dtype)
+        return self._by_platform(lambda cpu: self._fold(add, zeros, weights, self._block_rows(cpu)))
 
     def run_sums(self, weights: Array, run: int, num_groups: int, first: Array | int) -> Array:
         if not isinstance(first, int) or first:
@@ -212,7 +212,8 @@ class Dense(Design):
             return jax.lax.dynamic_update_slice_in_dim(result, dot(jnp.abs(rows), v), start, 0)
 
         m = len(self.rows)
-        return self._fold(fill, jnp.zeros((m, *v.shape[1:]), v.dtype), jnp.ones(m, v.dtype))
+        start, ones = jnp.zeros((m, *v.shape[1:]), v.dtype), jnp.ones(m, v.dtype)
+        return self._by_platform(lambda cpu: self._fold(fill, start, ones, self._block_rows(cpu)))
 
     def _sizes(self) -> Array:
         return jnp.abs(self.rows).max(0)
@@ -220,38 +221,57 @@ class Dense(Design):
     def _grouped_sums(self, weights: Array, groups: Array, num_groups: int) -> Array:
         return jax.ops.segment_sum(self.rows * weights[:, None], groups, num_groups)
 
+    def _by_platform(self, compute: Callable[[bool], T]) -> T:
+        """A matrix that is one block on any platform is traced once."""
+        return compute(True) if self.rows.size <= _CPU_BLOCK else by_platform(compute)
+
+    def _block_rows(self, on_cpu: bool, least: int = 16) -> int:
+        m, d = self.shape
+        return min(max((_CPU_BLOCK if on_cpu else _GPU_BLOCK) // d, least), m)
+
     def _fold(
         self,
         update: Callable[[T, Array, Array, Array], T],
         total: T,
         weights: Array,
-        least_rows: int = 16,
+        size: int,
         share: Array | None = None,
     ) -> T:
         """Folds `update(total, rows, their weights, first row)` over a share of the row blocks."""
-        m, d = self.shape
+        m = len(self.rows)
+        if size == m:
+            return update(total, self.rows, weights, jnp.int32(0))
+        count = -(-m // size)
+        # Any first few blocks in this order lie all over X, in case its rows are sorted.
+        firsts = jnp.asarray(size * np.argsort(np.arange(count) * _GOLDEN_RATIO % 1), jnp.int32)
 
-        def with_blocks(on_cpu: bool) -> T:
-            size = max((_CPU_BLOCK if on_cpu else _GPU_BLOCK) // d, least_rows)
-            if size >= m:
-                return update(total, self.rows, weights, jnp.int32(0))
-            count = -(-m // size)
-            # Any first few blocks in this order lie all over X, in case its rows are sorted.
-            firsts = jnp.asarray(size * np.argsort(np.arange(count) * _GOLDEN_RATIO % 1), jnp.int32)
+        def visit(index: Array, total: T) -> T:
+            # The last block overlaps the one before; the rows that they share get no weight.
+            start = jnp.minimum(firsts[index], m - size)
+            new = start + jnp.arange(size, dtype=jnp.int32) >= firsts[index]
+            take = functools.partial(
+                jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=size
+            )
+            return update(total, take(self.rows), jnp.where(new, take(weights), 0), start)
 
-            def visit(index: Array, total: T) -> T:
-                # The last block overlaps the one before; the rows that they share get no weight.
-                start = jnp.minimum(firsts[index], m - size)
-                new = start + jnp.arange(size, dtype=jnp.int32) >= firsts[index]
-                take = functools.partial(jax.lax.dynamic_slice_in_dim, slice_size=size)
-                block_weights = jnp.where(new, take(weights, start), 0)
-                return update(total, take(self.rows, start), block_weights, start)
+        used = count if share is None else jnp.ceil(share * count).astype(jnp.int32)
+        return jax.lax.fori_loop(0, used, visit, total)
 
-            used = count if share is None else jnp.ceil(share * count).astype(jnp.int32)
-            return jax.lax.fori_loop(jnp.int32(0) if share is not None else 0, used, visit, total)
 
-        one_block = max(_CPU_BLOCK // d, least_rows) >= m
-        return with_blocks(True) if one_block else by_platform(with_blocks)
+def _gram_in_blocks(
+    size: int, design: Dense, weights: Array, share: Array | None
+) -> tuple[Array, Array]:
+    def add(totals: tuple[Array, Array], rows: Array, weights: Array, _: Array) -> Any:
+        rows = design._factored(rows.T)
+        return totals[0] + dot(rows * weights[None], rows.T), totals[1] + weights.sum()
+
+    (m, d), dtype = design.shape, design.dtype
+    zeros = (jnp.zeros((d, d), dtype), jnp.zeros((), dtype))
+    total, used = design._fold(add, zeros, weights, size, share)
+    if share is None or size == m:
+        return total, jnp.ones((), dtype)
+    boost = jnp.where((share < 1) & (used > 0), ratio(weights.sum(), used), 1)
+    return boost * total, boost
 
 
 @jax.custom_jvp

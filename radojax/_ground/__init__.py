@@ -8,7 +8,13 @@ from radojax._ground._compilation import (
     compiled,
     enable_compilation_cache,
 )
-from radojax._ground._control import by_platform, only_if, unless_batched, while_loop
+from radojax._ground._control import (
+    a_few_at_a_time,
+    by_platform,
+    only_if,
+    unless_batched,
+    while_loop,
+)
 from radojax._ground._linalg import (
     cholesky,
     conjugate,
@@ -34,6 +40,7 @@ __all__ = [
     "Layout",
     "Node",
     "Scalar",
+    "a_few_at_a_time",
     "aligned_empty",
     "assign",
     "bucket",

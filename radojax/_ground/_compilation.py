@@ -5,14 +5,14 @@ import math
 import os
 import pathlib
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from radojax._ground import checks
 
-F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R")
 
 # A compiled fit holds about 320 of the 65,530 memory maps that Linux allows a process, and 10 MB.
 _PROGRAMS_KEPT = 96
@@ -31,7 +31,9 @@ _CPU_OPTIONS = {"xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1,
 _ALIGNMENT = 64
 
 
-def compiled(*static: int, work: Callable[..., int] | None = None) -> Callable[[F], F]:
+def compiled(
+    *static: int, work: Callable[..., int] | None = None
+) -> Callable[[Callable[..., R]], Callable[..., R]]:
     """`jax.jit`, with the arguments at the positions `static` static.
 
     A call on concrete values also gets a quick compilation if its work is small, and its program
@@ -62,7 +64,7 @@ def compiled(*static: int, work: Callable[..., int] | None = None) -> Callable[[
 
         return call
 
-    return cast(Callable[[F], F], decorate)
+    return decorate
 
 
 @functools.lru_cache(_PROGRAMS_KEPT)

@@ -55,3 +55,24 @@ def unless_batched(alone: Callable[..., T], batched: Callable[..., T], *argument
 def by_platform(compute: Callable[[bool], T]) -> T:
     """`compute(on_cpu)`, for the platform that the program is compiled for, which is the data's."""
     return jax.lax.platform_dependent(cpu=lambda: compute(True), default=lambda: compute(False))
+
+
+def a_few_at_a_time(compute: Callable[..., T], most: int, *arguments: Any) -> T:
+    """`compute(*arguments)`; under `vmap`, for `most` runs at a time, which bounds their scratch.
+
+    It cannot be differentiated in reverse, and `compute` must not close over traced values.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+    call = jax.custom_batching.custom_vmap(lambda *ls: compute(*jax.tree.unflatten(structure, ls)))
+
+    @call.def_vmap
+    def _(size: int, mapped: list[bool], *leaves: jax.Array) -> tuple[T, T]:
+        def one(own: dict[int, jax.Array]) -> T:
+            merged = (own.get(i, leaf) for i, leaf in enumerate(leaves))
+            return compute(*jax.tree.unflatten(structure, merged))
+
+        own = {i: leaf for i, leaf in enumerate(leaves) if mapped[i]}
+        result = jax.lax.map(one, own, batch_size=min(most, size) if most > 1 else None)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return call(*leaves)

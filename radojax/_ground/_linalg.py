@@ -101,7 +101,7 @@ class _Search(NamedTuple):
     remainder: Array
     direction: Array
     size: Array
-    count: Array
+    steps: Array
 
 
 def conjugate_gradients(
@@ -125,11 +125,11 @@ def conjugate_gradients(
         length = ratio(size, (direction * pushed).sum())
         x, remainder = search.x + length * direction, search.remainder - length * pushed
         # With no curvature left along the direction, further steps would change nothing.
-        count = jnp.where(length > 0, search.count + 1, max_steps)
-        return _Search(x, remainder, direction, size, count)
+        steps = jnp.where(length > 0, search.steps + 1, max_steps)
+        return _Search(x, remainder, direction, size, steps)
 
     def continues(search: _Search) -> Array:
-        return ~solved(search.x, search.remainder) & (search.count < max_steps)
+        return ~solved(search.x, search.remainder) & (search.steps < max_steps)
 
     zero = jnp.zeros_like(b)
     start = _Search(zero, b, zero, jnp.zeros((), b.dtype), jnp.int32(0))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from radojax._data import Dense
-from radojax._ground import STATIC, compiled, dot, eps, only_if, ratio, replace
+from radojax._ground import STATIC, a_few_at_a_time, compiled, dot, eps, only_if, ratio, replace
 from radojax._problems._fit import Derivatives, MarginFit, Point
 from radojax.rados import TiltedPlan, sampled_covariance, tilted_offsets
 
@@ -55,7 +55,7 @@ class ExampleFit(MarginFit):
         margins = jax.lax.stop_gradient(self.mu) * (self.signs * z)
         return margins if self.margin is None else margins - self.margin
 
-    @jax.jit
+    @compiled()
     def value(self, z: Array) -> Array:
         t = 1 if self.temperature is None else self.temperature
         return t * (self.weights * self.pair.example_terms(self._excess(z) / t, self.mu)).sum()
@@ -121,7 +121,11 @@ class ExampleFit(MarginFit):
 
     def sampled_hessian(self, key: Array, z: Array, plan: TiltedPlan) -> Array:
         """The Hessian of a logistic fit, estimated by the covariance of tilted rados."""
-        return sampled_covariance(self.tilted_offsets(key, z, plan))
+
+        def estimate(fit: ExampleFit, key: Array, z: Array) -> Array:
+            return sampled_covariance(fit.tilted_offsets(key, z, plan))
+
+        return a_few_at_a_time(estimate, 2**22 // (plan.n * max(self.design.shape)), self, key, z)
 
     def tilted_offsets(self, key: Array, z: Array, plan: TiltedPlan) -> Array:
         """(n, d): rados whose covariance is the Hessian of a logistic fit, less their center."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from radojax._data import Design
-from radojax._ground import STATIC, Layout, Node, dot, replace
+from radojax._ground import STATIC, Layout, Node, compiled, dot, replace
 from radojax.pairs import LossPair
 
 
@@ -140,13 +140,13 @@ class MarginFit(DataFit):
         """Aᵀ·slopes: turns a derivative in the margins into one in θ."""
         return self.layout.total(self.design.pull(slopes))
 
-    # Under jit, the derivative is traced once however many places need it.
-    @jax.jit
+    # Compiled on its own, the derivative is traced once however many places need it.
+    @compiled()
     def slopes(self, z: Array) -> Array:
         """The derivative of the loss in the margins."""
         return jax.grad(self.value)(z)
 
-    @jax.jit
+    @compiled()
     def bend(self, z: Array, change: Array) -> Array:
         """The second derivative in the margins, times a change in them."""
         return jax.jvp(self.slopes, (z,), (change,))[1]

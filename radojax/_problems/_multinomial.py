@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._ground import eps
+from radojax._ground import compiled, eps
 from radojax._problems._examples import falls
 from radojax._problems._fit import MarginFit, Point
 
@@ -43,6 +43,7 @@ class MultinomialFit(MarginFit):
     def loss_at_zero(self) -> Array:
         return self.value(jnp.zeros(self.members.shape, self.weights.dtype))
 
+    @compiled()
     def slopes(self, z: Array) -> Array:
         # The own class's p − 1 is written as minus the others' sum, which keeps its digits.
         others = jnp.where(self.members, 0, jax.nn.softmax(z, axis=1))

@@ -69,8 +69,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         try:
             yield earlier
         except BaseException:
-            vars(self).clear()
-            vars(self).update(earlier)
+            self.__dict__ = earlier
             raise
 
     def _class_weights(self, totals: np.ndarray) -> np.ndarray:

@@ -335,7 +335,8 @@ class RadoBoostClassifier(RegularizedClassifier):
         options = {name: getattr(self, name) for name in ("num_rounds", "max_edge", "rank_capped")}
         options["regularizer"] = self._regularizer(0)
         runs = [boost_class(sampler, k, self.fit_intercept, **options) for k in classes]
-        self._rounds_ = Rounds(*map(np.array, zip(*runs, strict=True)), table.scaling)
+        features, moves, starts = map(np.array, zip(*runs, strict=True))
+        self._rounds_ = Rounds(features, moves, starts, table.scaling)
         self.best_round_ = np.full(len(classes), self.num_rounds)
         if self.keep_best:
             errors = np.array(

@@ -25,8 +25,8 @@ class Table(NamedTuple):
         """The scaled rows, labels and weights, at a length that folds of unequal size share."""
         m = len(self.labels)
         extra = padded_length(m) - m
-        per_row = (np.pad(values, (0, extra)) for values in (self.labels, self.weights))
-        return (self.scaling.apply(self.X, m + extra), *per_row)
+        labels, weights = (np.pad(values, (0, extra)) for values in (self.labels, self.weights))
+        return self.scaling.apply(self.X, m + extra), labels, weights
 
     def examples(self) -> Examples:
         """`padded`, with the numbers of the classes as labels."""

@@ -179,9 +179,9 @@ class Holder:
         if "inverse_units" in request:
             design = design.scaled(numbers("inverse_units"))
         extra = design.shape[0] - len(weights)
-        signs = np.pad(self._signs.astype(self._dtype), (0, extra), constant_values=1)
+        signs: Any = np.pad(self._signs.astype(self._dtype), (0, extra), constant_values=1)
         pair = _PAIRS[checks.choice("pair", str(request["pair"]), _PAIRS)]
-        padded_weights = np.pad(weights.astype(self._dtype), (0, extra))
+        padded_weights: Any = np.pad(weights.astype(self._dtype), (0, extra))
         fit = ExampleFit(pair, numbers("mu"), design, signs, padded_weights, numbers("margin"))
         temperature = numbers("temperature")
 
@@ -203,7 +203,9 @@ class Holder:
             return _answers.moments(fit, temperature, point("theta"))
         if kind == "rados":
             words = request.get("key", [secrets.randbits(32), secrets.randbits(32)])
-            key = jax.random.wrap_key_data(np.asarray(words, np.uint32), impl="threefry2x32")
+            key = jax.random.wrap_key_data(
+                jax.device_put(np.array(words, np.uint32)), impl="threefry2x32"
+            )
             plan = TiltedPlan.choose(int(request["n"]), design)
             return _answers.rados(fit, temperature, point("theta"), key, plan)
         along = {"step": "overweight", "line": "lengths", "products": "directions"}[kind]

@@ -155,7 +155,10 @@ class Learner:
             else:
                 solution = minimise(self._remote(scaling, self._pair, mu), request, plan, centring)
             fields = vars(jax.device_get(trimmed(solution, int(request.max_steps))))
-        counts = {"num_exchanges": self.sites.num_exchanges, "num_bytes": self.sites.num_bytes}
+        counts: dict[str, Any] = {
+            "num_exchanges": self.sites.num_exchanges,
+            "num_bytes": self.sites.num_bytes,
+        }
         return HolderSolution(**fields, **counts, feature_names=self.sites.names)
 
     def tilted_moments(self, scaling: Scaling, theta: np.ndarray) -> Moments:
@@ -200,9 +203,8 @@ class Learner:
             # The number of rows is not released. It only sets the objective's constant.
             total = np.trace(second) / len(second)
         else:
-            first, second = map(
-                sum, zip(*(_sums(reply, scaling) for reply in self._replies), strict=True)
-            )
+            sums_of_each = [_sums(reply, scaling) for reply in self._replies]
+            first, second = (np.sum(part, 0) for part in zip(*sums_of_each, strict=True))
             total = np.asarray(self.columns.total_weight)
         moments = build(Moments, center=first / 2, covariance=second / 4, total_weight=total)
         return MomentFit.of(moments, self._pair, mu)

@@ -131,7 +131,9 @@ class Sites:
     def total(self, kind: str, request: Mapping[str, Any], keys: Any = None) -> Message:
         """The sums of the replies' fields; for booleans, whether all are true."""
         replies = self.ask(kind, request, keys)
-        stacks = {name: np.array([reply[name] for reply in replies]) for name in replies[0]}
+        stacks: dict[str, Any] = {
+            name: np.array([reply[name] for reply in replies]) for name in replies[0]
+        }
         return {k: v.all(0) if v.dtype == bool else v.sum(0, np.float64) for k, v in stacks.items()}
 
     def _reply(

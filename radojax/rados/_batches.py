@@ -32,7 +32,7 @@ class Batches:
         """
         totals: list[np.ndarray] = []
         with _progress_bar(progress) as bar:
-            for X, signs, weights, size in self._chunks():
+            for (X, signs, weights), size in self._chunks():
                 parts = [np.array(p, np.float64) for p in sums(X, signs, weights, self.num_rows)]
                 totals = list(map(np.add, totals, parts)) if totals else parts
                 self.num_rows += size
@@ -42,7 +42,7 @@ class Batches:
             raise ValueError("batches held no rows; pass at least one (was the iterator used up?).")
         return [total.astype(X.dtype) for total in totals]
 
-    def _chunks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
+    def _chunks(self) -> Iterator[tuple[Rows, int]]:
         """Yields one reused set of buffers, with the number of rows in it that count."""
         buffers: Any = None
         filled = 0
@@ -58,11 +58,11 @@ class Batches:
                     buffer[filled : filled + take] = part[:take]
                 rows, filled = (rows[0][take:], rows[1][take:], rows[2][take:]), filled + take
                 if filled == size:
-                    yield (*buffers, filled)
+                    yield buffers, filled
                     filled = 0
         if filled:
             buffers[2][filled:] = 0
-            yield (*buffers, filled)
+            yield buffers, filled
 
     def _checked(self) -> Iterator[Rows]:
         for number, batch in enumerate(self._batches):

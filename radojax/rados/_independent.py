@@ -9,9 +9,11 @@ import numpy as np
 from jax import Array
 
 from radojax._data import Dense, Design
-from radojax._ground import by_platform, dot
+from radojax._ground import a_few_at_a_time, by_platform, dot
 from radojax.rados import _bits
 from radojax.rados._bits import RUN
+
+_MOST_SIGNS = 2**28  # In bytes: the room that a block's signs may take.
 
 
 class Plan(NamedTuple):
@@ -26,9 +28,11 @@ def choose_plan(n: int, d: int, dtype: jnp.dtype, on_cpu: bool) -> Plan:
     if not on_cpu:
         kernel = "limbs" if dtype == jnp.float32 else "dense"
         # An int32 sum of 2^16 limbs converts to float32 exactly.
-        return Plan(kernel, min(max(2**28 // (n * (1 if kernel == "limbs" else 8)), RUN), 2**16))
+        return Plan(
+            kernel, min(max(_MOST_SIGNS // (n * (1 if kernel == "limbs" else 8)), RUN), 2**16)
+        )
     if n >= 512 and d > 4:
-        return Plan("tables", min(max(2**28 // n, RUN), 4096))
+        return Plan("tables", min(max(_MOST_SIGNS // n, RUN), 4096))
     return Plan("dense", min(max(2**21 // n, RUN if n > 2**16 else 256), 4096))
 
 
@@ -64,7 +68,8 @@ def signed_sums(
     # Rows sit at their place within a run of signs, with zeros around them.
     span = m + (first % RUN if isinstance(first, int) else RUN)
     num_blocks = -(-span // plan.block)
-    block = -(-span // (num_blocks * RUN)) * RUN
+    unit = 4 * RUN if plan.kernel == "limbs" else RUN
+    block = -(-span // (num_blocks * unit)) * unit
     padded = jnp.zeros((num_blocks * block, d), edges.dtype)
     padded = jax.lax.dynamic_update_slice_in_dim(padded, edges, first % RUN, 0)
     blocks = padded.reshape(num_blocks, block, d)
@@ -85,14 +90,19 @@ def _sums(kernel: str, n: int, key: Array, first_run: Array, blocks: Array) -> A
     return jax.lax.scan(add, jnp.zeros((d, n), blocks.dtype), (starts, blocks))[0].T
 
 
-_linear_sums = jax.custom_jvp(_sums, nondiff_argnums=(0, 1))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _linear_sums(kernel: str, n: int, key: Array, first_run: Array, blocks: Array) -> Array:
+    most = _MOST_SIGNS // (n * blocks.shape[1] * (1 if kernel == "limbs" else 8))
+    return a_few_at_a_time(functools.partial(_sums, kernel, n), most, key, first_run, blocks)
 
 
 @_linear_sums.defjvp
 def _linear_sums_jvp(kernel: str, n: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    key, first_run, _ = primals
+    (key, first_run, _), blocks = primals, tangents[2]
+    if kernel == "limbs":  # As floats, the signs of a block take four times the room.
+        blocks = blocks.reshape(4 * len(blocks), -1, blocks.shape[2])
     # The sums are linear in the edges, but rounding to limbs has no derivative.
-    return _linear_sums(kernel, n, *primals), _sums("dense", n, key, first_run, tangents[2])
+    return _linear_sums(kernel, n, *primals), _sums("dense", n, key, first_run, blocks)
 
 
 def _dense(words: Array, rows: Array) -> Array:

@@ -96,7 +96,7 @@ def stream_rados(
 
     def sums(X: np.ndarray, signs: np.ndarray, weights: np.ndarray, first: int) -> Any:
         require_room_for_rados(n, X.shape[1], X.dtype)
-        _check_count(first + np.count_nonzero(weights))
+        _check_count(first + int(weights.sum()))
         return _chunk_sums(jax.random.clone(key), X, signs * weights, np.int32(first), n, method)
 
     stream = Batches(batches, weighted=False)

@@ -167,5 +167,6 @@ def _kept_share(v: Array, weight: Array, q: float) -> Array:
         t = t + (step - jax.lax.stop_gradient(step))
         return refine(refine(log_y, t, problem)[0], t, problem)[0], t
 
-    share = refine(*jax.lax.fori_loop(0, 2, polish, (direction(t), t)), problem)[1]
+    log_y, t = jax.lax.fori_loop(0, 2, polish, (direction(t), t))
+    share = refine(log_y, t, problem)[1]
     return jnp.where(unmoved, barely_moved, jnp.where(vanishes, 0, share))

@@ -138,12 +138,14 @@ def _boost(center: Array, offsets: Array, shrinkage: Array, num_rounds: int) -> 
         return state, (*record, ratio(state.newton.theta, largest))
 
     newton = method.init(problem, jnp.zeros_like(center))
-    derivatives = problem.fit.derivatives(newton.point, one, newton.count)
+    derivatives = problem.fit.derivatives(newton.point, one, newton.steps)
     newton = newton._replace(
         derivatives=derivatives, known=jnp.array(True), objective=derivatives.loss
     )
     start = _Round(newton, _Allowed(1.0, 0 * one, jnp.zeros((2, d), bool)), 0 * one)
     start = start._replace(allowed=replace(start.allowed, omega=one))
-    _, (features, *record, path) = jax.lax.scan(one_round, start, length=num_rounds)
-    path = path + 0 * record[1][-1]  # A NaN anywhere has reached the budget.
-    return BoostL1Result(path[-1], features, *record, path)
+    _, (features, edges, budgets, log_risk, residuals, path) = jax.lax.scan(
+        one_round, start, length=num_rounds
+    )
+    path = path + 0 * budgets[-1]  # A NaN anywhere has reached the budget.
+    return BoostL1Result(path[-1], features, edges, budgets, log_risk, residuals, path)

@@ -113,7 +113,9 @@ def _jvp(function: Callable[[Any], T], tree: Any, tangents: Any) -> T:
     moving = _perturbed(tangents)
 
     def of_moving(values: dict[int, Array]) -> T:
-        return function(structure.unflatten(values.get(i, leaf) for i, leaf in enumerate(leaves)))
+        return function(
+            jax.tree.unflatten(structure, (values.get(i, leaf) for i, leaf in enumerate(leaves)))
+        )
 
     return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))[1]
 

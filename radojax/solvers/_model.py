@@ -138,7 +138,7 @@ def dense_model(
     factor = Factor.of(hessian, curvature - diagonal + extra * curvature)
     if penalty.rest is None:
         step = -factor.solve(gradient)
-        target, slope, error = theta + step, dot(gradient, step), 0.0
+        target, slope, error = theta + step, dot(gradient, step), jnp.zeros_like(step)
         gain = -slope
     else:
         hessian = plus_diagonal(hessian, factor.damping)

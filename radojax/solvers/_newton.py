@@ -31,7 +31,7 @@ class NewtonState(NamedTuple):
     derivatives: Derivatives | None
     known: Array
     effort: Array
-    count: Array
+    steps: Array
     target: Point
     slope: Array
     noise: Array
@@ -61,9 +61,9 @@ class Newton(Method):
         blank = None
         if self.dense:
             blank = Derivatives(zero, theta, jnp.zeros((len(theta),) * 2, theta.dtype), zero, no)
-        effort, count = zero + problem.fit.first_effort(), jnp.int32(0)
+        effort, steps = zero + problem.fit.first_effort(), jnp.int32(0)
         return NewtonState(
-            point, zero, blank, no, effort, count, point, zero, zero, zero + jnp.inf, no, zero + 1
+            point, zero, blank, no, effort, steps, point, zero, zero, zero + jnp.inf, no, zero + 1
         )
 
     def resume(self, problem: Problem, state: NewtonState) -> NewtonState:
@@ -95,7 +95,7 @@ class Newton(Method):
             target = fit.at(model.target)
             evidence = Evidence(point, objective, model, fit.at(probe), solve)
         else:
-            arguments = (point, state.effort, state.count)
+            arguments = (point, state.effort, state.steps)
             derivatives = only_if(
                 ~state.known, lambda a: fit.derivatives(*a), arguments, derivatives
             )
@@ -131,7 +131,7 @@ class Newton(Method):
         effort = jnp.minimum(jnp.where(length < 1, 2, 1) * state.effort, 1)
         effort = jnp.where(length < _SHORT, 1, effort)
         moved = state._replace(point=point, objective=objective, known=jnp.array(False))
-        return moved._replace(effort=effort, count=state.count + 1, length=length)
+        return moved._replace(effort=effort, steps=state.steps + 1, length=length)
 
 
 def line_search(

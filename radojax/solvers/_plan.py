@@ -222,9 +222,8 @@ def minimise(
     omegas: Array | None = None,
 ) -> Solution:
     """Solves for a fit that is already centred; given `omegas`, for each in turn."""
-    regularizer = request.regularizer
+    regularizer: Any = request.regularizer
     if omegas is not None:
-        assert regularizer is not None
         regularizer = regularizer.with_omega(jnp.nanmax(omegas))
     problem = Problem.of(fit, regularizer, Frame.choose(fit.sizes(), fit.mu, regularizer, centring))
     method = _choose(problem, plan)

@@ -217,4 +217,6 @@ def _propose(rados: TiltedRados, regularizer: Regularizer | None, tol: Array) ->
     model, _ = dense_model(theta, -rados.center, hessian, penalty, scale, tol)
     # θ + (target − θ) keeps the target's zeros, and length 0 gives θ itself.
     points = theta[None] + _LENGTHS.astype(theta.dtype)[:, None] * (model.target - theta)[None]
-    return Proposal(points, jax.vmap(penalty)(points), objective, residual_of(model.gain, scale))
+    return Proposal(
+        points, jax.vmap(penalty.__call__)(points), objective, residual_of(model.gain, scale)
+    )

@@ -56,7 +56,7 @@ class _PerStep:
     It is stored without NaN, which would trip `jax_debug_nans` in every fit.
     """
 
-    def __set_name__(self, owner: type, name: str) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
 
     def __set__(self, solution: Any, value: Any) -> None:
@@ -64,7 +64,7 @@ class _PerStep:
 
     def __get__(self, solution: Any, owner: type) -> Any:
         if solution is None:
-            raise AttributeError(self.name)  # This tells dataclasses that there is no default.
+            return self
         values, steps = vars(solution)[self.name], solution.num_steps
         if not (isinstance(values, Array | np.ndarray) and values.dtype.kind == "f"):
             return values  # None, or one of the placeholders that JAX puts in trees.
@@ -119,8 +119,8 @@ class Solution:
     residual: Array
     num_steps: Array
     status: Array
-    history: Any = _PerStep()
-    iterates: Any = _PerStep()
+    history: Array
+    iterates: Array | None
     ray: Array | None = dataclasses.field(default=None, kw_only=True)
     note: str = dataclasses.field(default="", kw_only=True, metadata=STATIC)
 
@@ -155,3 +155,7 @@ class Solution:
         except (TypeError, ValueError):  # A batch, a tracer or a placeholder.
             shown["status"] = self.status
         return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in shown.items())})"
+
+
+for _name in ("history", "iterates"):
+    setattr(Solution, _name, _PerStep(_name))
