@@ -1,9 +1,12 @@
 """Ω-R.AdaBoost against a float32 NumPy loop."""
 
+import functools
+
 import harness
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import logsumexp
 
 import radojax as rj
 
@@ -21,7 +24,8 @@ def numpy_loop(values):
     table = np.ascontiguousarray((values / largest).T)
     theta, log_weights = np.zeros(D, np.float32), np.zeros(N, np.float32)
     for _ in range(ROUNDS):
-        weights = np.exp(log_weights - log_weights.max())
+        # The clamp keeps the weights out of the subnormal range, where a CPU is many times slower.
+        weights = np.exp(np.maximum(log_weights - log_weights.max(), -60))
         edges = table @ weights / weights.sum()
         angles = np.arctanh(edges.clip(-0.98, 0.98))
         steps = angles / largest
@@ -31,45 +35,28 @@ def numpy_loop(values):
     return theta
 
 
-@jax.jit
-def products(table, weights):
-    def one(weights, _):
-        return weights + 1e-30 * jnp.matmul(table, weights, precision="highest").sum(0), None
+def boosting():
+    values = np.array(rados().values)
 
-    return jax.lax.scan(one, weights, length=ROUNDS)[0]
+    def run(regularizer, values=values):
+        return rj.boost(values, regularizer=regularizer).theta
 
+    def log_risk(theta):
+        return logsumexp(-values @ np.asarray(theta, float))
 
-def single():
-    sample = rados()
-    values = np.asarray(sample.values)
-    lasso, slope = (
-        harness.measure(
-            f"boosting, {type(reg).__name__}, n {N:,}, d {D}, T {ROUNDS}",
-            lambda reg=reg: rj.boost(sample, regularizer=reg),
-        )
-        for reg in (rj.Lasso(OMEGA), rj.Slope(OMEGA))
-    )
-    table, weights = jnp.asarray(values.T), jnp.ones(N)
-    floor = harness.warm(lambda: products(table, weights))
-    target = 1.5 if jax.default_backend() == "cpu" else None
-    rows = [
-        lasso.against("NumPy loop", harness.warm(lambda: numpy_loop(values)), at_least=target),
-        slope.against("the lasso", lasso.seconds, at_least=0.5),
-    ]
-    return [row.above("its products", floor) for row in rows]
+    lasso, slope = (functools.partial(run, kind(OMEGA)) for kind in (rj.Lasso, rj.Slope))
+    loop = harness.Rival("NumPy loop", lambda: numpy_loop(values), 2)
+    rows = harness.compare(f"boosting, lasso, n {N:,}, d {D}, T {ROUNDS}", lasso, loop)
+    # Rounding makes the two pick other features after a while, so their risks are compared.
+    assert abs(log_risk(lasso()) / log_risk(loop.work()) - 1) < 0.02
+    rows += harness.compare("the same with SLOPE", slope, harness.Rival("the lasso", lasso, 0.5))
+    batch = jax.jit(jax.vmap(lambda omega, values: run(rj.Lasso(omega), values), (0, None)))
+    sweep = functools.partial(batch, jnp.geomspace(1e-5, 1, 240), values)
+    singles = harness.Rival("240 × one run", lasso, times=240)
+    return rows + harness.compare("240 such runs under `vmap`", sweep, singles, least=3)
 
 
-def batched():
-    sample, omegas = rados(), jnp.geomspace(1e-5, 1, 240)
-    sweep = jax.jit(jax.vmap(lambda s, w: rj.boost(s, regularizer=rj.Lasso(w)).theta, (None, 0)))
-    row = harness.measure("240 such runs under vmap", lambda: sweep(sample, omegas), slow=True)
-    alone = harness.warm(lambda: rj.boost(sample, regularizer=rj.Lasso(OMEGA)))
-    table, weights = sample.values.T, jnp.ones((N, 240))
-    floor = min(harness.once(lambda: products(table, weights))[0] for _ in range(2))
-    return [row.against("240 × one run", 240 * alone).above("its products", floor)]
-
-
-CASES = [(single,), (batched,)]
+CASES = [(boosting,)]
 
 if __name__ == "__main__":
     harness.run(CASES)

@@ -1,22 +1,42 @@
-"""The soft-margin program against CVXPY with Clarabel, both asked for a relative gap of 1e-4."""
+"""The soft-margin program against Clarabel through CVXPY, and where it is linear, against HiGHS.
 
+All aim at a relative gap of 1e-4, from NumPy arrays.
+"""
+
+import functools
 import warnings
 
 import harness
 import jax
-import jax.numpy as jnp
 import numpy as np
+import scipy.optimize
 
 import radojax as rj
 
 
+def highs(a, p, method):
+    """The dual program, which has d rows to the primal's m and is far quicker for HiGHS."""
+    m, d = a.shape
+    options = {"method": method, "options": {"ipm_optimality_tolerance": 1e-4, "presolve": False}}
+    # The extra variables are Σ α_i·a_i for p = ∞, and its positive and negative parts for p = 1.
+    extra = -np.eye(d) if p == np.inf else np.hstack([-np.eye(d), np.eye(d)])
+    is_extra = np.arange(m + extra.shape[1]) >= m
+    bounds = np.column_stack([-1.0 * (is_extra & (p == np.inf)), np.ones(len(is_extra))])
+    budget = {"A_ub": is_extra[None] * 1.0, "b_ub": [1]} if p == 1 else {}
+    equations = {"A_eq": np.hstack([a.T, extra]), "b_eq": np.zeros(d)}
+    return -scipy.optimize.linprog(
+        -1.0 * ~is_extra, bounds=bounds, **equations, **budget, **options
+    ).fun
+
+
+def work(p):
+    X, y, _ = map(np.array, rj.datasets.correlated_logistic(jax.random.key(0), 5000, 100))
+    return functools.partial(rj.margins.soft_margin, X, y, p)
+
+
 def soft_margin(p):
-    X, y, _ = rj.datasets.correlated_logistic(jax.random.key(0), 5000, 100)
-    name = f"soft margin, p {p:g}, m 5,000, d 100"
-    row = harness.measure(name, lambda: rj.margins.soft_margin(X, y, p))
-    fit = rj.margins.soft_margin(X, y, p)
-    gram = jax.jit(lambda X: jnp.matmul(X.T, X, precision="highest"))
-    row.above("its products", int(fit.num_steps) * harness.warm(lambda: gram(X), budget=0.3))
+    ours = work(p)
+    first, (X, y, _) = harness.first_call(ours), ours.args
 
     import cvxpy as cp
 
@@ -27,9 +47,20 @@ def soft_margin(p):
     problem = cp.Problem(cp.Minimize(cp.norm(w, q) + cp.sum(cp.pos(1 - a @ w))))
     # Solving one problem again reuses CVXPY's compiled form, so the peer is warm too.
     options = {"tol_gap_rel": 1e-4, "tol_feas": 1e-4, "warm_start": False}
-    seconds = harness.warm(lambda: problem.solve(cp.CLARABEL, **options))
-    assert fit.converged and abs(fit.objective / problem.value - 1) < 2e-4
-    return [row.against("CVXPY, Clarabel", seconds, at_least=10)]
+    rivals = [harness.Rival("CVXPY, Clarabel", lambda: problem.solve(cp.CLARABEL, **options), 10)]
+    if p in (1, np.inf):
+        methods = [functools.partial(highs, a, p, method) for method in ("highs-ds", "highs-ipm")]
+        best = min(methods, key=lambda method: harness.once(method)[0])
+        assert abs(ours().objective / best() - 1) < 2e-4
+        rivals.append(harness.Rival(f"HiGHS on the dual, {best.args[2]}", best))
+    rows = harness.compare(
+        f"soft margin, p = {p:g}, 5,000 × 100", ours, *rivals, first=first, least=3
+    )
+    assert ours().converged and abs(ours().objective / problem.value - 1) < 2e-4
+    if p == 2:
+        with harness.released(work, p, at_least=0.87) as old:
+            rows += harness.compare("the same", ours, old, first=(None, None))
+    return rows
 
 
 CASES = [(soft_margin, p) for p in (1, 1.5, 2, np.inf)]

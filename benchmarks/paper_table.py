@@ -9,13 +9,15 @@ import csv
 import functools
 import pathlib
 import time
+import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from harness import print_table
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.model_selection import StratifiedKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from tqdm import tqdm
@@ -25,13 +27,14 @@ from radojax.estimators import LqMarginClassifier, RadoBoostClassifier, RadoClas
 
 KINDS = {"ridge": rj.Ridge, "lasso": rj.Lasso, "linf": rj.LInf, "slope": rj.Slope}
 SETTINGS = [("none", 0.0)] + [(kind, omega) for kind in KINDS for omega in 10.0 ** np.arange(-5, 1)]
-COLUMNS = ["adaboost", "none", *KINDS]
+COLUMNS = ["adaboost", "adaboost+l1", "none", *KINDS]
 FOLDS = StratifiedKFold(10, shuffle=True, random_state=0)
 LEARNERS = {
     "boosting": RadoBoostClassifier(random_state=0),
-    "mean-variance, iid": RadoClassifier(loss="square", random_state=0),
-    "mean-variance, Hadamard": RadoClassifier(loss="square", method="hadamard", random_state=0),
-    "tilted rados": RadoClassifier(random_state=0),
+    "square": RadoClassifier(loss="square"),
+    "square, 2,048 rados": RadoClassifier(loss="square", n_rados=2048, random_state=0),
+    "logistic": RadoClassifier(),
+    "SVM": RadoClassifier(loss="hinge"),
     "soft margin": LqMarginClassifier(),
     "scikit-learn": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
 }
@@ -74,7 +77,7 @@ def best_iterate(result, columns):
 
 @functools.partial(jax.jit, static_argnums=3)
 def fit_fold(key, X, y, n):
-    """(26, d): AdaBoost's weights, then those of each setting."""
+    """(27, d): the weights of AdaBoost and AdaBoost+L1, then those of each setting."""
     edges, rados = rj.edges(X, y), rj.sample_rados(key, X, y, n)
     options = tuple(kind(1.0) for kind in KINDS.values())
 
@@ -85,7 +88,10 @@ def fit_fold(key, X, y, n):
 
     indices = jnp.array([list(KINDS).index(kind) if omega else 0 for kind, omega in SETTINGS])
     thetas = jax.vmap(run)(indices, jnp.array([omega for _, omega in SETTINGS]))
-    return jnp.vstack([best_iterate(rj.boost(edges, max_edge=0.8), edges.T), thetas])
+    path = rj.boost_l1(edges).path()
+    errors = jax.lax.map(lambda theta: (edges @ theta <= 0).sum(), path, batch_size=50)
+    refitted = path[len(path) - 1 - errors[::-1].argmin()]
+    return jnp.vstack([best_iterate(rj.boost(edges, max_edge=0.8), edges.T), refitted, thetas])
 
 
 def paper_protocol(X, y):
@@ -100,15 +106,18 @@ def paper_protocol(X, y):
         thetas = np.asarray(fit_fold(jax.random.key(seed), scaled[train], y[train], min(m, 10_000)))
         scores.append([(y[test] * (thetas @ scaled[test].T) <= 0).mean(1), (thetas != 0).mean(1)])
     errors, supports = 100 * np.mean(scores, axis=0)
-    names = np.array(["adaboost"] + [kind for kind, _ in SETTINGS])
+    names = np.array(COLUMNS[:2] + [kind for kind, _ in SETTINGS])
     best = [np.where(names == column, errors, np.inf).argmin() for column in COLUMNS]
     return list(zip(errors[best], supports[best], strict=True))
 
 
 def fair_protocol(X, y):
-    return [
-        100 - 100 * cross_val_score(model, X, y, cv=FOLDS).mean() for model in LEARNERS.values()
+    """For each learner, the mean test error in percent and the AUC."""
+    runs = [
+        cross_validate(model, X, y, cv=FOLDS, scoring=("accuracy", "roc_auc"))
+        for model in LEARNERS.values()
     ]
+    return [(100 - 100 * run["test_accuracy"].mean(), run["test_roc_auc"].mean()) for run in runs]
 
 
 def over_data_sets(protocol, data):
@@ -116,12 +125,6 @@ def over_data_sets(protocol, data):
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         results = pool.map(lambda pair: protocol(*pair), data.values())
         return dict(zip(data, tqdm(results, total=len(data), unit="set", leave=False), strict=True))
-
-
-def print_table(header, rows):
-    for cells in (header, ["---"] + ["--:"] * (len(header) - 1), *rows):
-        print("| " + " | ".join(cells) + " |")
-    print()
 
 
 def paper_table(data, published):
@@ -140,7 +143,7 @@ def paper_table(data, published):
     compared = [
         (f"{name} {column}", abs(error - float(row["error"])), float(row["error_std"]))
         for name, cells in results.items()
-        for column, (error, _) in zip(COLUMNS[1:], cells[1:], strict=True)
+        for column, (error, _) in zip(COLUMNS[2:], cells[2:], strict=True)
         if (row := published.get((name, column)))
     ]
     if compared:
@@ -156,10 +159,13 @@ def paper_table(data, published):
 
 
 def fair_table(data):
+    warnings.filterwarnings("ignore", "n_rados = ")  # What that costs is what the table shows.
     results = over_data_sets(fair_protocol, data)
     results["mean"] = np.mean(list(results.values()), axis=0)
-    print("Test error in percent, with an intercept and default settings\n")
-    rows = [[name] + [f"{error:.2f}" for error in errors] for name, errors in results.items()]
+    print("Test error in percent and AUC, with an intercept and default settings\n")
+    rows = [
+        [name] + [f"{error:.1f} / {auc:.3f}" for error, auc in row] for name, row in results.items()
+    ]
     print_table(["data set", *LEARNERS], rows)
 
 

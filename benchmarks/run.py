@@ -3,14 +3,27 @@
 import pathlib
 
 import boosting
+import estimators
 import harness
+import holders
 import margins
 import sampling
 import solvers
 import streaming
+import training
 import verification
 
 if __name__ == "__main__":
-    modules = (sampling, boosting, solvers, margins, verification, streaming)
+    modules = (
+        estimators,
+        solvers,
+        holders,
+        training,
+        sampling,
+        boosting,
+        margins,
+        verification,
+        streaming,
+    )
     table = harness.run([case for module in modules for case in module.CASES])
     pathlib.Path(__file__).with_name("results.md").write_text(table, encoding="utf-8")

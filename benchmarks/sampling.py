@@ -1,4 +1,4 @@
-"""Both samplers against plain JAX: Bernoulli draws and a full-precision product, in blocks."""
+"""Independent rados against plain JAX, and Hadamard rados against one pass over the data."""
 
 import functools
 import importlib.util
@@ -41,64 +41,41 @@ def plain_torch(X, y, n):
             total += torch.empty(n, len(rows), device="cuda").bernoulli_() @ rows
         torch.cuda.synchronize()
 
-    return harness.warm(work)
+    return work
 
 
-def dense_product(X, n):
-    """The n×m×d product alone, timed on a slice whose signs are already in memory."""
-    rows = X[: 2**24 // n * (1 if jax.default_backend() == "cpu" else 16)]
-    signs, product = (
-        jnp.ones((n, len(rows))),
-        jax.jit(functools.partial(jnp.matmul, precision="highest")),
-    )
-    return harness.warm(lambda: product(signs, rows), budget=0.5) * len(X) / len(rows)
+def sizes():
+    return (2048, 65_536) if jax.default_backend() == "cpu" else (8192, 2**20)
 
 
-def sampler(method, d, cpu_target, gpu_target):
-    on_cpu = jax.default_backend() == "cpu"
-    n, m = (2048, 65_536) if on_cpu else (8192, 2**20)
+def independent(d, cpu_target):
+    (n, m), on_cpu = sizes(), jax.default_backend() == "cpu"
     key, X, y = data(m, d)
-    name = f"{method} rados, n {n}, m {m:,}, d {d}"
-    row = harness.measure(name, lambda: rj.sample_rados(key, X, y, n, method=method))
-    if method == "iid":
-        row.above("dense product", dense_product(X, n))
-    else:
-        row.above("one pass", harness.one_pass(X))
+    ours = functools.partial(rj.sample_rados, key, X, y, n)
+    first = harness.first_call(ours)
     blocks = (128, 512, 2048) if on_cpu else (4096, 16_384, 65_536)
-    plain = min(harness.warm(functools.partial(plain_jax, key, X, y, n, b)) for b in blocks)
-    rows = [row.against("plain JAX", plain, at_least=cpu_target if on_cpu else gpu_target)]
+    plain = [functools.partial(plain_jax, key, X, y, n, block) for block in blocks]
+    best = plain[harness.interleaved(*plain, least=2).min(0).argmin()]
+    rivals = [harness.Rival("plain JAX", best, cpu_target if on_cpu else 3)]
     if not on_cpu and importlib.util.find_spec("torch"):
-        rows.append(row.against("PyTorch", plain_torch(X, y, n)))
-    return rows
+        rivals.append(harness.Rival("PyTorch", plain_torch(X, y, n), 2))
+    return harness.compare(f"independent rados, n {n}, {m:,} × {d}", ours, *rivals, first=first)
 
 
-def hadamard_growth():
-    large, small = (
-        functools.partial(rj.sample_rados, *data(m, 64), 2048, method="hadamard")
-        for m in (655_360, 65_536)
-    )
-    row = harness.measure("hadamard rados, m 655,360", large)
-    row = row.against("10 × its time at m/10", 10 * harness.warm(small), at_least=0.8)
-    return [row.above("one pass", harness.one_pass(large.args[1]))]
+def hadamard(factor):
+    n, m = sizes()
+    key, X, y = data(factor * m, 64)
+    ours = functools.partial(rj.sample_rados, key, X, y, n, method="hadamard")
+    return harness.compare(f"Hadamard rados, n {n}, {len(X):,} × 64", ours, harness.one_pass(X))
 
 
 def memory():
-    key, X, y = data(10**6, 64)
-    row = harness.measure(
-        "iid rados, n 10,000, m 1e6, d 64", lambda: rj.sample_rados(key, X, y, 10_000), slow=True
-    )
-    return [
-        row.require("under 2 GB", row.memory < 2e9).above("dense product", dense_product(X, 10_000))
-    ]
+    ours = functools.partial(rj.sample_rados, *data(10**6, 64), 10_000)
+    (row,) = harness.compare("independent rados, n 10,000, 1,000,000 × 64", ours, least=1)
+    return [row.require("under 2 GB", row.memory < 2e9)]
 
 
-CASES = [
-    (sampler, "iid", 64, 2.5, 3),
-    (sampler, "iid", 10, 5, None),
-    (sampler, "hadamard", 64, 60, 50),
-    (hadamard_growth,),
-    (memory,),
-]
+CASES = [(independent, 64, 2.5), (independent, 10, 5), (hadamard, 1), (hadamard, 10), (memory,)]
 
 if __name__ == "__main__":
     harness.run(CASES)

@@ -1,7 +1,7 @@
-"""Time to within 1e-5 (relative) of the logistic optimum, each solver at its best setting.
+"""Logistic regression against its peers, from NumPy arrays, and against the last release.
 
-Every solver, radojax included, walks down a ladder of tolerances until its answer is that close,
-and is timed there. Peers try float32 and float64, in the memory order that they prefer.
+The optimum comes from a peer at a tight tolerance. Peers try float32 and float64, in the memory
+order that they prefer.
 """
 
 import functools
@@ -10,23 +10,26 @@ import warnings
 import harness
 import jax
 import numpy as np
+import tuning
 from scipy.special import ndtri
 
 import radojax as rj
 
-GOAL = 1e-5
+TALL, WIDE = (200_000, 100), (2000, 10_000)
 
 
 class Problem:
-    """Logistic regression on correlated features. A sparse one's ω is a share of the largest."""
+    """Logistic regression on Gaussian features. A sparse one's ω is a share of the largest."""
 
-    def __init__(self, kind, m, d):
-        self.kind, self.name = kind, f"{kind} logistic, m {m:,}, d {d:,}"
-        self.X, self.y, _ = rj.datasets.correlated_logistic(jax.random.key(0), m, d)
+    def __init__(self, kind, shape, correlation=0.9):
+        (m, d), self.kind, self.correlation = shape, kind, correlation
+        self.name = f"{kind}, {m:,} × {d:,}{'' if correlation else ', uncorrelated'}"
+        made = rj.datasets.correlated_logistic(jax.random.key(0), m, d, correlation=correlation)
+        self.X, self.y = np.array(made[0]), np.array(made[1])
         self.xi = -ndtri(np.arange(1, d + 1) * 0.1 / (2 * d)) if kind == "SLOPE" else np.ones(d)
         slopes = np.sort(np.abs(self.y @ self.X) / 2)[::-1]
-        top = float((slopes.cumsum() / self.xi.cumsum()).max())
-        self.omega = 0.5 if kind == "ridge" else top * (0.01 if m > d else 0.05)
+        self.top = float((slopes.cumsum() / self.xi.cumsum()).max())
+        self.omega = 0.5 if kind == "ridge" else self.top * (0.01 if m > d else 0.05)
         self.regularizer = {"ridge": rj.Ridge, "lasso": rj.Lasso, "SLOPE": rj.Slope}[kind](
             self.omega
         )
@@ -36,138 +39,219 @@ class Problem:
             self.X, self.y, rj.LOG_EXP, regularizer=self.regularizer, tol=tol
         ).theta
 
-    def objective(self, theta):
+    def objective(self, theta, omega=None):
         theta = np.asarray(theta, float).ravel()
         size = theta @ theta if self.kind == "ridge" else self.xi @ np.sort(np.abs(theta))[::-1]
-        X, y = np.asarray(self.X), np.asarray(self.y)
-        blocks = (slice(i, i + 10_000) for i in range(0, len(X), 10_000))
-        return (
-            sum(np.logaddexp(0, -y[b] * (X[b] @ theta)).sum() for b in blocks) + self.omega * size
-        )
+        blocks = (slice(i, i + 2000) for i in range(0, len(self.X), 2000))
+        loss = sum(np.logaddexp(0, -self.y[b] * (self.X[b] @ theta)).sum() for b in blocks)
+        return loss + (self.omega if omega is None else omega) * size
 
     @functools.cached_property
     def optimum(self):
-        return self.objective(self.fit(1e-4))
+        return self.objective(next(self.peers())[1](1e-7))
 
-    def loosest(self, fit, ladder, give_up=np.inf):
-        """The first tolerance that reaches the goal, or None if it fails or is hopelessly slow."""
-        for tol in ladder:
-            seconds, theta = harness.once(functools.partial(fit, tol))
-            gap = self.objective(theta) / self.optimum - 1
-            assert gap > -GOAL / 10, "A peer beat the reference optimum."
-            if seconds > give_up:
-                return None
-            if gap <= GOAL:
-                return tol
-        return None
+    def gap(self, theta):
+        return self.objective(theta) / self.optimum - 1
 
-    def measure(self):
-        first = harness.once(lambda: self.fit(1e-4))[0]
-        tol = self.loosest(self.fit, 10.0 ** -np.arange(1, 4.1, 0.5))
-        row = harness.measure(self.name, lambda: self.fit(tol))
-        row.first = first
-        return row.above("one pass", harness.one_pass(self.X))
+    def peers(self):
+        """Yields (name, a function from a tolerance to weights)."""
+        for name, order, dtypes, make in self._estimators():
+            for dtype in dtypes:
+                X, y = np.array(self.X, dtype, order=order), np.array(self.y > 0, dtype)
 
+                def fit(tol, X=X, y=y, make=make):
+                    return make(tol).fit(X, y).coef_
 
-def peers(problem):
-    """Yields (name, memory order, a maker of the estimator from a tolerance)."""
-    m, d = problem.X.shape
-    alpha, options = problem.omega / m, {"fit_intercept": False}
-    if problem.kind == "ridge":
-        from sklearn.linear_model import LogisticRegression
+                if name == "skglm":
+                    make(0.1).fit(X[:200].copy(order), y[:200])  # Numba compiles.
+                yield f"{name}, {dtype.__name__}", fit
 
-        for solver in ("lbfgs", "newton-cg", "newton-cholesky", "liblinear", "sag", "saga"):
-            if solver != "newton-cholesky" or d <= m:
-                limit = (
-                    20 if solver.startswith("sag") else 2000
-                )  # Already far slower than the rest.
+    def _estimators(self):
+        (m, d), both = self.X.shape, (np.float64, np.float32)
+        alpha, options = self.omega / m, {"fit_intercept": False}
+        if self.kind == "ridge":
+            from sklearn.linear_model import LogisticRegression
+
+            for solver, limit in tuning.scikit_learn_solvers(m, d):
                 make = functools.partial(
                     LogisticRegression, solver=solver, max_iter=limit, **options
                 )
+                dtypes = both if "newton" in solver or solver == "lbfgs" else both[1:]
                 yield (
                     f"scikit-learn {solver}",
                     "C",
-                    lambda tol, make=make: make(C=0.5 / problem.omega, tol=tol),
+                    dtypes,
+                    lambda tol, make=make: make(C=0.5 / self.omega, tol=tol),
                 )
-    elif problem.kind == "lasso":
-        from glum import GeneralizedLinearRegressor
-        from skglm import SparseLogisticRegression
+        elif self.kind == "lasso":
+            from glum import GeneralizedLinearRegressor
+            from skglm import SparseLogisticRegression
 
-        yield "skglm", "F", lambda tol: SparseLogisticRegression(alpha, tol=tol, **options)
-        glum = functools.partial(
-            GeneralizedLinearRegressor, family="binomial", l1_ratio=1, **options
-        )
-        for order in "CF":
-            yield "glum", order, lambda tol: glum(alpha=alpha, gradient_tol=tol)
-    else:
-        from sortedl1 import Slope
+            glum = functools.partial(
+                GeneralizedLinearRegressor, family="binomial", l1_ratio=1, **options
+            )
+            peers = [
+                ("glum", order, both, lambda tol: glum(alpha=alpha, gradient_tol=tol))
+                for order in "CF"
+            ]
+            skglm = (
+                "skglm",
+                "F",
+                both[:1],
+                lambda tol: SparseLogisticRegression(alpha, tol=tol, **options),
+            )
+            # glum forms a d×d matrix, which on wide data takes far longer than skglm's whole fit.
+            yield from [*peers, skglm] if m > d else [skglm]
+        else:
+            from sortedl1 import Slope
 
-        yield (
-            "sortedl1",
-            "F",
-            lambda tol: Slope(lam=problem.xi, alpha=alpha, loss="logistic", tol=tol, **options),
-        )
-
-
-def fastest_peer(problem):
-    best, name = np.inf, "none reached the goal"
-    for peer, order, make in peers(problem):
-        for dtype in (np.float64, np.float32):
-            X, y = np.array(problem.X, dtype, order=order), np.array(problem.y > 0, dtype)
-
-            def fit(tol, X=X, y=y, make=make):
-                return make(tol).fit(X, y).coef_
-
-            try:
-                if peer == "skglm":
-                    fit(1e-1)  # Numba compiles.
-                tol = problem.loosest(fit, 10.0 ** -np.arange(1, 9, 0.5), give_up=2 * best)
-            except AssertionError:
-                raise
-            except Exception:  # Some peers have no float32.
-                if dtype is np.float64:
-                    raise
-                continue
-            if tol is not None and (seconds := harness.warm(functools.partial(fit, tol))) < best:
-                best, name = seconds, f"{peer}, {dtype.__name__}"
-    return name, best
+            yield (
+                "sortedl1",
+                "F",
+                both,
+                lambda tol: Slope(lam=self.xi, alpha=alpha, loss="logistic", tol=tol, **options),
+            )
 
 
-def against_peers(kind, m, d, target):
+def tuned(method, kind, shape, optimum):
+    """A method of the problem at its loosest tolerance. The last release runs this too."""
+    problem = Problem(kind, shape)
+    problem.optimum = optimum
+    return tuning.ours(functools.partial(method, problem), problem.gap)
+
+
+def on_device(problem, tol):
+    """The data is placed once, so that this compares the solvers alone."""
+    if not hasattr(problem, "placed"):
+        problem.placed = jax.device_put((problem.X, problem.y))
+    return rj.fit_examples(
+        *problem.placed, rj.LOG_EXP, regularizer=problem.regularizer, tol=tol
+    ).theta
+
+
+def by_tilted_rounds(problem, tol):
+    key = jax.random.key(1)
+    return rj.fit_tilted(key, problem.X, problem.y, regularizer=problem.regularizer, tol=tol).theta
+
+
+def against_peers(kind, shape, correlation, target):
     warnings.simplefilter("ignore")
-    problem = Problem(kind, m, d)
-    row = problem.measure()
-    return [row.against(*fastest_peer(problem), at_least=target)]
+    problem = Problem(kind, shape, correlation)
+    first = harness.first_call(lambda: problem.fit(1e-4))
+    peer = tuning.fastest(problem.peers(), problem.gap, target)
+    rows = harness.compare(problem.name, tuning.ours(problem.fit, problem.gap), peer, first=first)
+    if correlation:
+        ours = tuning.ours(functools.partial(on_device, problem), problem.gap)
+        with harness.released(tuned, on_device, kind, shape, problem.optimum, at_least=0.87) as old:
+            rows += harness.compare("the same, from JAX arrays", ours, old, first=(None, None))
+    return rows
 
 
-def growth(kind):
-    large, small = (Problem(kind, m, 100).measure() for m in (2_000_000, 200_000))
-    return [large.against("10 × its time at m/10", 10 * small.seconds)]
+def growth():
+    small = Problem("lasso", TALL)
+    # Ten copies of each row, and ten times ω, have the same solution.
+    X, y = jax.device_put((np.tile(small.X, (10, 1)), np.tile(small.y, 10)))
+    lasso = rj.Lasso(10 * small.omega)
+    rival = harness.Rival("10 × its time at m/10", lambda: on_device(small, 3e-3), times=10)
+    return harness.compare(
+        "lasso, 2,000,000 × 100, from JAX arrays",
+        lambda: rj.fit_examples(X, y, rj.LOG_EXP, regularizer=lasso, tol=3e-3),
+        rival,
+        least=3,
+    )
 
 
 def tilted():
-    problem, key = Problem("ridge", 200_000, 100), jax.random.key(1)
-
-    def fit(tol):
-        return rj.fit_tilted(key, problem.X, problem.y, regularizer=problem.regularizer, tol=tol)
-
-    row = harness.measure(f"tilted rados, {problem.name}", lambda: fit(3e-3), slow=True)
-    solution = fit(3e-3)
-    assert problem.objective(solution.theta) / problem.optimum - 1 <= GOAL
-    from sampling import dense_product
-
-    return [
-        row.above("its products", (int(solution.num_steps) + 1) * dense_product(problem.X, 800))
-    ]
+    problem = Problem("ridge", TALL)
+    fit = functools.partial(by_tilted_rounds, problem)
+    first = harness.first_call(lambda: fit(1e-4))
+    with harness.released(
+        tuned, by_tilted_rounds, "ridge", TALL, problem.optimum, at_least=5
+    ) as old:
+        ours = tuning.ours(fit, problem.gap)
+        return harness.compare(f"`fit_tilted`, {problem.name}", ours, old, first=first, least=3)
 
 
+def path():
+    from glum import GeneralizedLinearRegressor
+    from skglm import SparseLogisticRegression
+
+    warnings.simplefilter("ignore")
+    problem = Problem("lasso", TALL)
+    omegas = problem.top * np.geomspace(1, 1e-3, 50)
+    alphas, labels = omegas / TALL[0], problem.y > 0
+
+    def ours(tol):
+        return rj.fit_path(problem.X, problem.y, rj.LOG_EXP, rj.Lasso(1), omegas, tol=tol).theta
+
+    def glum(X, tol):
+        options = {
+            "family": "binomial",
+            "l1_ratio": 1,
+            "fit_intercept": False,
+            "alpha_search": True,
+        }
+        model = GeneralizedLinearRegressor(alpha=alphas, gradient_tol=tol, **options)
+        return model.fit(X, labels.astype(X.dtype)).coef_path_
+
+    def skglm(X, tol):
+        model = SparseLogisticRegression(tol=tol, fit_intercept=False, warm_start=True)
+        return [model.set_params(alpha=alpha).fit(X, labels).coef_[0].copy() for alpha in alphas]
+
+    def objectives(thetas):
+        thetas = np.asarray(thetas, float)
+        losses = np.logaddexp(0, -problem.y * (thetas @ wide.T)).sum(1)
+        return losses + omegas * np.abs(thetas).sum(1)
+
+    first, wide = harness.first_call(lambda: ours(1e-4)), np.array(problem.X, float, order="F")
+    optima = objectives(glum(wide, 1e-6))
+    SparseLogisticRegression(fit_intercept=False).fit(wide[:200].copy("F"), labels[:200])
+
+    def gap(thetas):
+        return (objectives(thetas) / optima - 1).max()
+
+    peers = [("glum's path, float32", functools.partial(glum, problem.X))]
+    peers += [("skglm's path, float64", functools.partial(skglm, wide))]
+    peer = tuning.fastest(peers, gap, 3, ladder=tuning.THEIRS[3:])
+    name = "lasso path of 50, 200,000 × 100"
+    return harness.compare(name, tuning.ours(ours, gap), peer, first=first, least=3)
+
+
+def on_a_gpu():
+    """A table that only an accelerator makes worth timing."""
+    if jax.default_backend() == "cpu":
+        return []
+    return against_peers("ridge", (20_000_000, 100), 0.9, 50)
+
+
+def gradient(kind):
+    problem = Problem(kind, TALL)
+    X, y = jax.device_put((problem.X, problem.y))
+
+    def validation_loss(omega, X, y):
+        fit = rj.fit_examples(X, y, rj.LOG_EXP, regularizer=type(problem.regularizer)(omega))
+        return rj.example_objective(fit.theta, X[:1000], y[:1000], rj.LOG_EXP)
+
+    value, slope = jax.jit(validation_loss), jax.jit(jax.grad(validation_loss))
+    rival = harness.Rival("the fit alone", lambda: value(problem.omega, X, y), 0.5)
+    rows = harness.compare(
+        f"fit and gradient in ω, {problem.name}", lambda: slope(problem.omega, X, y), rival
+    )
+    assert np.isfinite(slope(problem.omega, X, y))
+    return rows
+
+
+TARGETS = {("ridge", TALL): 2, ("lasso", TALL): 3, ("SLOPE", TALL): 3}
+TARGETS |= {(kind, WIDE): 2 for kind in ("ridge", "lasso", "SLOPE")}
 CASES = [
-    (against_peers, "ridge", 200_000, 100, 2),
-    (against_peers, "lasso", 200_000, 100, 3),
-    (against_peers, "SLOPE", 200_000, 100, 3),
-    *[(against_peers, kind, 2000, 10_000, None) for kind in ("ridge", "lasso", "SLOPE")],
-    (growth, "lasso"),
+    *[(against_peers, *case, 0.9, target) for case, target in TARGETS.items()],
+    *[(against_peers, *case, 0.0, None) for case in TARGETS],
+    (on_a_gpu,),
+    (growth,),
     (tilted,),
+    (path,),
+    (gradient, "ridge"),
+    (gradient, "lasso"),
 ]
 
 if __name__ == "__main__":

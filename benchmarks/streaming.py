@@ -41,11 +41,12 @@ def growth():
     for total in (10**7, 10**8):
         seconds = stream(total)
         name = f"stream of {total:.0e} examples: {total / seconds / 1e6:.0f} million a second"
-        rows.append(harness.Row(name.replace("e+0", "e"), seconds, first, harness.peak_memory()))
+        rows.append(
+            harness.Row(name.replace("e+0", "e"), np.array([seconds]), first, harness.peak_memory())
+        )
     small, large = rows
-    large = large.against("10 × its time at m/10", 10 * small.seconds)
-    large.require("under 1 GB, flat", large.memory < min(1e9, 1.1 * small.memory))
-    return [small, large.above("one pass", 100 * harness.one_pass(jax.numpy.ones((10**6, 32))))]
+    large = large.against("10 × its time at m/10", 10 * small.ours)
+    return [large.require("under 1 GB, flat", large.memory < min(1e9, 1.1 * small.memory))]
 
 
 CASES = [(growth,)]

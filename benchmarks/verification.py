@@ -2,6 +2,7 @@
 
 import harness
 import jax
+import numpy as np
 
 import radojax as rj
 
@@ -12,7 +13,9 @@ def all_rados(name):
         lambda: rj.verify.equivalence(jax.random.key(0), pair, num_examples=30)
     )
     assert report.ok, report
-    row = harness.Row(f"verify {name} on 2^30 rados, cold", seconds, seconds, harness.peak_memory())
+    row = harness.Row(
+        f"verify {name} on 2^30 rados, cold", np.array([seconds]), None, harness.peak_memory()
+    )
     return [row.require("under 60 s and 1 GB", seconds < 60 and row.memory < 1e9)]
 
 

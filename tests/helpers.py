@@ -15,6 +15,8 @@ from tests import oracles
 
 ROOT = pathlib.Path(__file__).parents[1]
 KEY = jax.random.key(0)
+DATA_SETS = """abalone breastwisc eeg fertility firmteacher hill-noise hill-nonoise ionosphere magic
+marketing qsar sonar spectf statlog transfusion winered winewhite""".split()  # noqa: SIM905
 PENALTIES = list(oracles.penalties(3))
 each_pair = pytest.mark.parametrize("pair", rj.PAIRS, ids=lambda pair: pair.name)
 each_method = pytest.mark.parametrize("method", ["iid", "hadamard"])
@@ -77,3 +79,10 @@ def run_python(*arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def holders_of(X, y, cuts=(0.15, 0.5), **options):
+    """Holders of uneven, consecutive parts of the rows."""
+    ends = (len(y) * np.array(cuts)).astype(int)
+    parts = np.split(np.arange(len(y)), ends)
+    return [rj.Holder(X[rows], y[rows], **options) for rows in parts]

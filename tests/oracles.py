@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from scipy.linalg import orth
+from scipy.optimize import linprog
+from scipy.special import expit
 from scipy.stats import norm
 
 EXAMPLE_LOSSES = {
@@ -95,3 +98,52 @@ def boost(rados, penalty, rounds, cap=0.98, rank_capped=False):
         features.append(k)
         log_risks.append(log_risk)
     return features, theta, log_risks
+
+
+def logistic_loss(X, y, theta, weights=1):
+    return (weights * np.logaddexp(0, -y * (X.astype(float) @ np.asarray(theta, float)))).sum()
+
+
+def logistic_optimum(X, y, ridge):
+    """The least of the logistic loss plus Σ ridge·θ², and its θ.
+
+    Newton's method by QR, on columns scaled to size 1. It goes on while the objective falls at all,
+    and doubles its steps while that helps, so that it outlasts an outlier's exponential tail.
+    """
+    size = np.maximum(np.abs(X).max(0).astype(float), np.sqrt(ridge))
+    edges, ridge = X.astype(float) * y[:, None] / size, ridge / size**2
+    theta = np.zeros(len(size))
+
+    def objective(theta):
+        return np.logaddexp(0, -edges @ theta).sum() + ridge @ theta**2
+
+    idle = 0
+    while idle < 30:
+        z = edges @ theta
+        rows = np.vstack(
+            [edges * np.sqrt(expit(z) * expit(-z))[:, None], np.diag(np.sqrt(2 * ridge))]
+        )
+        units = np.linalg.norm(rows, axis=0) + 1e-300
+        inverse = np.linalg.pinv(np.linalg.qr(rows / units, "r"), 1e-14) / units[:, None]
+        step = inverse @ (inverse.T @ (expit(-z) @ edges - 2 * ridge * theta))
+        before = objective(theta)
+        with np.errstate(all="ignore"):
+            trials = [theta + length * step for length in [1, 0, *2.0 ** np.arange(-30, 4)]]
+            theta = trials[np.nanargmin([objective(trial) for trial in trials])]
+        idle = 0 if objective(theta) < before - 1e-13 * (before + 1) else idle + 1
+    return objective(theta), theta / size
+
+
+def separates_some(edges):
+    """Whether a direction gives no example a negative margin and some a positive one (an LP)."""
+    edges = edges.astype(float) / (np.abs(edges).max(0) + 1e-300)
+    edges /= np.abs(edges).max(1, keepdims=True) + 1e-300
+    basis = orth(edges, 1e-13)
+    return -linprog(-basis.sum(0), -basis, np.zeros(len(basis)), bounds=(-1, 1)).fun > 1e-5
+
+
+def svm(X, y, penalty, weights=1):
+    """The least of Σ weights·max(0, 1 − y·x·θ) plus a CVXPY expression of θ."""
+    theta = cp.Variable(X.shape[1])
+    slack = cp.pos(1 - (X.astype(float) * y[:, None]) @ theta)
+    return minimise(cp.sum(cp.multiply(weights, slack)) + penalty(theta), tol=1e-8)

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 
+import radojax as rj
 from radojax import datasets, margins
 from tests.helpers import KEY
 
@@ -47,3 +48,15 @@ def test_bad_parameters():
         datasets.majority(KEY, 5, 8, 0.5)
     with pytest.raises(ValueError, match="d must be at least 5"):
         datasets.two_sided_disjunction(KEY, 5, 4, 3)
+
+
+def test_blocks_and_gaussians_with_a_margin():
+    X, y, w = map(np.asarray, rj.datasets.blocks(KEY, 2000))
+    assert (y * (X @ w) == X.sum(1)).all() and (np.ptp(w.reshape(9, 10), axis=1) == 0).all()
+    assert set(X.sum(1)) == {1, 5} and np.mean(X.sum(1) == 1) == pytest.approx(0.5, abs=0.05)
+    assert (X.reshape(-1, 9, 10).any(2).sum(1) == 1).all() and X.any(0).all()
+    X, y, w = map(np.asarray, rj.datasets.gaussian_with_margin(KEY, 2000))
+    assert 0.075 <= (y * (X @ w) / np.abs(X).sum(1)).min() + 1e-7 < 0.076 and set(w) == {-1, 1}
+    assert X.std() == pytest.approx(1, abs=0.02)
+    with pytest.raises(ValueError, match="margin must be in"):
+        rj.datasets.gaussian_with_margin(KEY, 5, 100, 0.9)

@@ -1,6 +1,7 @@
 """The manual's code and the notebooks run, and the manual covers every public name."""
 
 import importlib
+import inspect
 import re
 
 import nbclient
@@ -32,12 +33,17 @@ def test_links_resolve(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("name", ["", ".verify", ".margins", ".datasets", ".estimators", ".plot"])
+@pytest.mark.parametrize(
+    "name", ["", ".verify", ".margins", ".datasets", ".estimators", ".plot", ".privacy"]
+)
 def test_every_public_name_is_documented(name):
     module, reference = importlib.import_module(f"radojax{name}"), text(ROOT / "docs/interface.md")
     for public in module.__all__:
         assert re.search(rf"`(radojax\.)?{public}\b", reference), public
-        assert getattr(module, public).__doc__, public
+        value = getattr(module, public)
+        # The pairs are instances, which would only repeat their class's docstring.
+        if inspect.isclass(value) or inspect.isfunction(value):
+            assert ">>> " in value.__doc__, public
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -54,4 +60,4 @@ def test_notebooks_hold_figures_and_run(path):
 def test_the_paper_table_falls_back_on_bundled_data():
     output = run_python(ROOT / "benchmarks/paper_table.py", "--table", "paper")
     errors = re.search(r"\| breast cancer \| (.*) \|", output)[1].split(" | ")
-    assert "bundled" in output and len(errors) == 6 and max(map(float, errors)) < 10
+    assert "bundled" in output and len(errors) == 7 and max(map(float, errors)) < 10

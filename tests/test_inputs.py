@@ -71,8 +71,12 @@ def test_bad_values_raise_and_name_the_cause(f):
     for features, labels, message in cases:
         with pytest.raises(ValueError, match=message):
             f(features, labels)
+
+
+@pytest.mark.parametrize("name", ["edges", "all_rados", "margin", "soft_margin"])
+def test_functions_for_dense_data_refuse_a_sparse_matrix(name):
     with pytest.raises(TypeError, match=r"sparse.*toarray"):
-        f(scipy.sparse.csr_array(X), Y)
+        FUNCTIONS[name](scipy.sparse.csr_array(X), Y)
 
 
 def test_concrete_data_is_checked_inside_jit():
@@ -129,6 +133,7 @@ def test_ten_fits_compile_once():
         rj.fit_examples(X, y, rj.LOG_EXP, regularizer=rj.Ridge(omega), solver=adam)
         rj.fit_tilted(key, X, y, regularizer=reg)
 
+    jax.clear_caches()
     with compilations() as first:
         fit(0, 1)
     with compilations() as later:

@@ -9,10 +9,14 @@ import pytest
 from tests.helpers import ROOT, run_python
 
 LAYERS = [
-    ["_checks", "_examples", "_linalg", "_pytree", "_sharding"],
+    ["_ground"],
+    ["_data"],
     ["pairs", "regularizers", "rados"],
     ["objectives"],
+    ["_problems", "training"],
     ["boosting", "solvers"],
+    ["privacy"],
+    ["holders"],
     ["verify", "margins"],
     ["__init__", "__main__", "estimators", "plot", "datasets"],
 ]
@@ -34,11 +38,12 @@ def test_imports_point_down_the_layers(path):
     home = path.parts[1].removesuffix(".py")
     at_top = home in LAYERS[-1]
     for package, *rest in imports(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
-        assert package not in ("cvxpy", "glum", "skglm", "sortedl1", "jaxopt")
+        assert package not in ("cvxpy", "glum", "skglm", "sortedl1", "jaxopt", "statsmodels")
         assert not (package == "jax" and "_src" in rest)
         assert at_top or package not in ("sklearn", "matplotlib")
-        if package == "radojax" and not at_top:
-            assert rest[0] == home or LAYER[rest[0]] < max(LAYER[home], 1)
+        if package == "radojax" and rest and rest[0] != home:
+            assert at_top or LAYER[rest[0]] < LAYER[home]
+            assert not any(part.startswith("_") for part in rest[1:]), "a private module"
 
 
 def test_importing_loads_no_heavy_library_and_changes_no_setting():

@@ -73,6 +73,7 @@ def test_slope_prox_on_known_cases():
     np.testing.assert_allclose(rj.Slope(0.5, weights=np.ones(6)).prox(TIED, 1), soft, atol=1e-6)
 
 
+@pytest.mark.optimised
 def test_slope_prox_matches_scipy_isotonic_regression(dtype):
     rng = np.random.default_rng(0)
     for _ in range(30):

@@ -20,6 +20,11 @@ from tests.helpers import KEY, ROOT, examples
 
 RELEASED = json.loads((ROOT / "tests/fixtures/interface-0.1.0.json").read_text(encoding="utf-8"))
 
+# These defaults gave wrong verdicts, and now choose μ to suit the pair.
+for _name, _parameter in (("equivalence", "mu"), ("proportionate", "mu_r")):
+    _key = f"radojax.verify:{_name}"
+    RELEASED[_key] = RELEASED[_key].replace(f" {_parameter}=1.0", f" {_parameter}=None")
+
 
 def written(parameter):
     default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"

@@ -92,3 +92,21 @@ def test_real_data_in_float32():
     X, y = paper_data("sonar")
     assert margins.hard_margin(X, y, 1).converged
     assert margins.hard_margin(*paper_data("qsar"), np.inf).status == rj.Status.INFEASIBLE
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_float32_dual_for_a_large_cost_is_feasible_in_float64(is_sorted):
+    X, y = examples(2000, 8)
+    order = np.argsort(y * is_sorted, kind="stable")
+    X, y = np.column_stack([X, np.ones(2000, np.float32)])[order], y[order]
+    fit = margins.soft_margin(X, y, np.inf, C=1e4, free_intercept=True)
+    a, alpha = (
+        X * y[:, None] / np.abs(X.astype(float)).max(1, keepdims=True),
+        np.asarray(fit.dual, float),
+    )
+    assert (
+        fit.converged
+        and np.abs(alpha @ a[:, :-1]).max() <= 1
+        and 0 <= alpha.min() <= alpha.max() <= 1e4
+    )

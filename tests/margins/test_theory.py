@@ -108,3 +108,25 @@ def test_bad_input():
         margins.rademacher_bound([[1.0, np.nan]], 2)
     with pytest.raises(TypeError, match="static"):
         jax.jit(margins.l2p_norm)(X, 2.0)
+
+
+def test_the_bound_and_the_rate_for_separable_data():
+    k, m = (16 / 0.2) ** 2 * 9, 10**9  # At p = 1 with d = 9, the fat-shattering bound is d/γ².
+    expected = 2 / m * (k * np.log2(8 * np.e * m / k) * np.log2(32 * m) + np.log2(8 * m / 0.01))
+    assert rj.margins.separable_bound(0.2, 1, 9, m, delta=0.01) == pytest.approx(expected, rel=1e-5)
+    assert min(rj.margins.separable_bound(0.01, 2, 9, m) for m in (1, 10, 10**4)) > 1
+    rate = rj.margins.separable_rate(0.2, 2, 9, 1000, growth=(2.0, 0.75))
+    assert rate == pytest.approx((10**4 * np.log(1000) ** 2 + np.log(2e4)) / 1000, rel=1e-5)
+
+
+@pytest.mark.parametrize("p", [1, 3, np.inf])
+def test_alpha_min_is_the_largest_exponent_over_all_subsets(p):
+    X = np.random.default_rng(0).normal(size=(4, 3))
+    radius, subsets = (
+        np.linalg.norm(X, p, axis=1).max(),
+        [s for s in oracles.subsets(4) if s.sum() > 1],
+    )
+    expected = max(
+        np.log(np.linalg.norm(np.sqrt(s @ X**2), p) / radius) / np.log(s.sum()) for s in subsets
+    )
+    assert rj.margins.alpha_min(KEY, X, p, num_orders=200) == pytest.approx(expected, abs=1e-5)

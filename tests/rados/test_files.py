@@ -139,3 +139,23 @@ def test_a_holder_and_a_learner_share_only_a_file(tmp_path):
     weights = np.array(run_python("-c", LEARNER, tmp_path / "rados").split(), float)
     X, y = load_breast_cancer(return_X_y=True)
     assert np.mean((X[1::2] @ weights[:-1] + weights[-1] > 0) == y[1::2]) > 0.92
+
+
+@pytest.mark.parametrize(
+    "header", [b"{'descr': '<f4', (", b"{[]: 1}", b"1 if", b"{'shape': 0x}\x00"]
+)
+def test_a_malformed_array_header_is_a_value_error(tmp_path, header):
+    path = rewritten(tmp_path / "bad.npz", center=None)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("center.npy", b"\x93NUMPY\x01\x00" + bytes([len(header), 0]) + header)
+    with pytest.raises(ValueError, match="damaged"):
+        rj.load_rados(path)
+
+
+@pytest.mark.parametrize("version", [(2, 0), (3, 0)])
+def test_later_npy_formats_load(tmp_path, version):
+    with np.load(FIXTURE) as arrays, zipfile.ZipFile(tmp_path / "new.npz", "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.lib.format.write_array(member, array, version)
+    assert (rj.load_rados(tmp_path / "new.npz").values == rj.load_rados(FIXTURE).values).all()

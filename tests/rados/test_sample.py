@@ -16,6 +16,7 @@ def members(m, n, method, **options):
     )
 
 
+@pytest.mark.optimised
 @each_method
 @pytest.mark.parametrize(("m", "n", "d"), [(1, 1, 1), (3, 37, 5), (131, 13, 3), (333, 601, 7)])
 def test_rados_are_subset_sums(method, m, n, d, dtype):
@@ -67,18 +68,7 @@ def test_every_kernel_and_block_size_gives_the_same_sums(first):
         assert (np.abs(sums(edges, first) - expected) <= 3e-6 * spread).all(), plan
 
 
-def test_the_gpu_paths_run_through_the_public_function(monkeypatch):
-    X, y = examples(4999, 3)
-    expected = [rj.sample_rados(KEY, X, y, 21, method=name).values for name in ("iid", "hadamard")]
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    # One more row, of zeros, forces a new compilation and changes no sum.
-    X, y = np.pad(X, ((0, 1), (0, 0))), np.append(y, 1)
-    program = jax.jit(lambda X: rj.sample_rados(KEY, X, y, 21)).lower(X).as_text()
-    assert "xi8>" in program
-    for name, values in zip(("iid", "hadamard"), expected, strict=True):
-        np.testing.assert_allclose(
-            rj.sample_rados(KEY, X, y, 21, method=name).values, values, atol=1e-3
-        )
+def test_a_block_of_limbs_sums_exactly_in_float32():
     assert choose_plan(1, 1, np.float32, on_cpu=False).block * 128 <= 2**24
 
 

@@ -82,3 +82,21 @@ def test_merge_refuses_what_it_cannot_add():
     with pytest.raises(ValueError, match="at most 2,147,483,647"):
         rj.merge_rados(KEY, big, big)
     assert np.isnan(jax.jit(rj.merge_rados)(KEY, big, big).center).all()
+
+
+@each_method
+def test_three_holders_on_one_key_merged_twice_with_one_key(method):
+    X, y = examples(50, 2)
+    a = rj.sample_rados(KEY, X, y, 4096, method=method)
+    merged, expected = rj.merge_rados(KEY, rj.merge_rados(KEY, a, a), a), 3 * X.T @ X / 4
+    np.testing.assert_allclose(np.cov(merged.offsets.T), expected, atol=0.08 * expected.max())
+
+
+def test_column_names_survive_streams_merges_and_files(tmp_path):
+    a = rj.stream_rados(KEY, [(FRAME, [1])], 4)
+    rj.save_rados(tmp_path / "b", rj.sample_rados(KEY, 10 * FRAME[["b", "a"]], [1], 4))
+    merged = rj.merge_rados(KEY, a, rj.load_rados(tmp_path / "b"))
+    assert merged.feature_names == ("a", "b") and merged.center.tolist() == [5.5, 11]
+    assert (merged.values[:, 1] == 2 * merged.values[:, 0]).all()
+    with pytest.raises(ValueError, match=r"lacks \['b'\] and has \['c'\]"):
+        rj.merge_rados(KEY, a, rj.sample_rados(KEY, FRAME.rename(columns={"b": "c"}), [1], 4))

@@ -5,9 +5,9 @@ import numpy as np
 import optax
 import pytest
 from sklearn.datasets import load_breast_cancer
-from sklearn.linear_model import LogisticRegression
 
 import radojax as rj
+from tests import oracles
 from tests.helpers import KEY, examples, paper_data, tolerance
 
 X, Y = examples(60, 4)
@@ -31,9 +31,9 @@ def test_history_init_and_path():
     assert fit.history.shape == (200,) and np.isnan(fit.history[steps:]).all()
     assert fit.history[steps - 1] == fit.objective and fit.residual <= 1e-4
     assert rj.fit_examples(X, Y, rj.LOG_EXP, init=fit.theta).num_steps == 0
-    assert rj.fit_examples(X, Y, rj.LOG_EXP, init=np.full(4, 300.0)).objective == pytest.approx(
-        float(fit.objective), rel=1e-5
-    )
+    best = oracles.logistic_optimum(X, Y, np.zeros(4))[0]
+    for run in (fit, rj.fit_examples(X, Y, rj.LOG_EXP, init=np.full(4, 300.0))):
+        assert run.converged and oracles.logistic_loss(X, Y, run.theta) == pytest.approx(best, 1e-7)
     with pytest.raises(ValueError, match="keep_path=True"):
         fit.path()
     unreachable = rj.fit_examples(X, Y, rj.LOG_EXP, tol=0)
@@ -74,11 +74,7 @@ def test_infima_that_are_not_attained(dtype):
     rare = np.column_stack([X[:, :2], (Y > 0) & (np.arange(60) < 10), np.ones(60, dtype)])
     rare[:, 2] = (rare[:, 2] - rare[:, 2].mean()) / rare[:, 2].std()
     assert rj.fit_examples(rare, Y, rj.LOG_EXP).status == rj.Status.UNBOUNDED
-    # Tilted rounds can miss that direction, but then they must have reached the infimum.
-    tilted, rest = rj.fit_tilted(KEY, rare, Y), rare[:, 2] < 0
-    model = LogisticRegression(C=1e12, tol=1e-10).fit(rare[rest, :2].astype(float), Y[rest])
-    infimum = np.logaddexp(0, -Y[rest] * model.decision_function(rare[rest, :2])).sum()
-    assert tilted.status == rj.Status.UNBOUNDED or tilted.objective < infimum * (1 + 1e-6)
+    assert rj.fit_tilted(KEY, rare, Y).status == rj.Status.UNBOUNDED
     free = rj.FreeIntercept(rj.Ridge(1.0))
     assert rj.fit_examples(rare, np.ones(60), rj.LOG_EXP, regularizer=free).status == 2
     assert rj.fit_examples(rare, Y, rj.LOG_EXP, regularizer=free).converged
@@ -111,19 +107,6 @@ def test_one_example_one_rado_and_more_features_than_examples(dtype):
     assert rj.fit_rados(rj.sample_rados(KEY, X, y, 1), square, regularizer=rj.Ridge(1)).converged
 
 
-def relative_gap(fit, X, y, omega):
-    """Against scikit-learn's ridge optimum, on the very numbers that the solver was given."""
-    X = X.astype(float)
-    options = {"solver": "newton-cholesky", "tol": 1e-14, "max_iter": 500, "fit_intercept": False}
-    best = LogisticRegression(C=1 / (2 * omega), **options).fit(X, y).coef_[0]
-    ours, theirs = (
-        np.logaddexp(0, -np.where(y > 0, 1, -1) * (X @ t)).sum() + omega * t @ t
-        for t in (np.asarray(fit.theta, float), best)
-    )
-    return ours / theirs - 1
-
-
-@pytest.mark.filterwarnings("ignore:::sklearn", "ignore::scipy.linalg.LinAlgWarning")
 @each_solver
 @pytest.mark.parametrize("source", ["scales", "breast cancer", "eeg"])
 def test_bad_scaling_gives_the_optimum_or_says_so(source, solver, dtype):
@@ -132,13 +115,20 @@ def test_bad_scaling_gives_the_optimum_or_says_so(source, solver, dtype):
         "breast cancer": lambda: load_breast_cancer(return_X_y=True),
         "eeg": lambda: paper_data("eeg", standardise=False),
     }[source]()
-    X = X.astype(dtype)
+    X, y = X.astype(dtype), np.where(y > 0, 1, -1)
     fit = rj.fit_examples(X, y, rj.LOG_EXP, regularizer=rj.Ridge(0.5), solver=solver, max_steps=500)
-    if fit.converged:
-        assert relative_gap(fit, X, y, 0.5) < tolerance(dtype, 1e-5, 1e-8)
+    value = (
+        oracles.logistic_loss(X, y, fit.theta) + np.square(np.asarray(fit.theta, float)).sum() / 2
+    )
+    excess = value / oracles.logistic_optimum(X, y, np.full(X.shape[1], 0.5))[0] - 1
+    assert fit.objective == pytest.approx(value, rel=tolerance(dtype, 1e-4, 1e-10))
+    if solver == "fista" and source != "scales":
+        # Their columns are nearly collinear, which no rescaling mends, so 500 steps fall short.
+        assert fit.status == rj.Status.MAX_STEPS and excess > 1e-7
+    elif (source, dtype) == ("eeg", np.float32):
+        assert excess < 1e-6 if fit.converged else fit.status == rj.Status.MAX_STEPS
     else:
-        assert fit.status == rj.Status.MAX_STEPS
-        assert solver == "fista" or (source, dtype) == ("eeg", np.float32)
+        assert fit.converged and excess < tolerance(dtype, 1e-6, 1e-12)
 
 
 def test_a_diverging_optimizer_is_reported():

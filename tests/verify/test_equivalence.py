@@ -5,7 +5,7 @@ import pytest
 
 import radojax as rj
 from radojax import verify
-from radojax.verify import _equivalence
+from radojax.verify import _enumerated, _equivalence
 from tests import oracles
 from tests.helpers import KEY, each_pair, regularizer
 
@@ -47,7 +47,7 @@ def test_streaming_gives_the_loss_of_the_enumerated_rados(pair, x64):
 
 def test_equation_32_as_printed_holds_only_at_mu_one():
     printed = square_with(lambda s, mu: mu * jnp.var(s / mu) - jnp.mean(s / mu))
-    assert verify.equivalence(KEY, printed).ok
+    assert verify.equivalence(KEY, printed, mu=1).ok and not verify.equivalence(KEY, printed).ok
     assert not verify.equivalence(KEY, printed, mu=2.5).ok
     assert verify.equivalence(KEY, square_with(mean_variance), mu=2.5).ok
 
@@ -58,7 +58,7 @@ def test_equation_32_as_printed_holds_only_at_mu_one():
         (square_with(mean_variance, lambda value, m: m + 4 * value + 1e-6), "value"),
         (square_with(mean_variance, lambda value, m: (m + 4 * value) * (1 + 1e-6)), "value"),
         (square_with(lambda s, mu: jax.lax.stop_gradient(mean_variance(s, mu))), "gradient"),
-        (square_with(lambda s, mu: mean_variance(s, mu) + 0 * jnp.exp(s).sum()), "value"),
+        (square_with(lambda s, mu: mean_variance(s, mu) + 0 * jnp.exp(s).sum()), "no overflow"),
     ],
     ids=["offset", "factor", "gradient only", "overflow"],
 )
@@ -96,3 +96,35 @@ def test_reports_render():
     assert not report.ok and report.worst_input == {"z": 1}
     assert str(report).splitlines()[2].split() == ["gap", "nan", "1.0e+00", "FAILED"]
     assert "a &lt; b" in report._repr_html_() and "<td>FAILED</td>" in report._repr_html_()
+
+
+def test_a_pair_that_ignores_mu_fails_and_an_overflow_is_explained():
+    log = rj.LOG_EXP
+    deaf = rj.LossPair(
+        "deaf",
+        lambda z, mu: log.example_loss(z),
+        lambda s, mu: log.rado_loss(s),
+        log.to_example_scale,
+    )
+    assert "ignores mu" in str(verify.equivalence(KEY, deaf)) and not verify.equivalence(KEY, deaf)
+    naive = rj.LossPair(
+        "naive",
+        lambda z, mu: jnp.log1p(jnp.exp(-z / mu)).sum(),
+        log.rado_loss,
+        log.to_example_scale,
+    )
+    report = verify.equivalence(KEY, naive)
+    assert [check.name for check in report.checks if not check.ok] == ["no overflow"]
+    assert "overflowed" in report.notes[0] and "identities hold on the others" in report.notes[0]
+
+
+def test_the_enumerated_checks_pass_and_can_fail(monkeypatch):
+    assert verify.moments(KEY).ok and verify.multinomial(KEY, num_classes=4).ok
+    moments, value = _enumerated.rado_moments, _enumerated._value_and_gradient
+    monkeypatch.setattr(_enumerated, "rado_moments", lambda X, y, theta: moments(X, y))
+    monkeypatch.setattr(
+        _enumerated, "_value_and_gradient", lambda fit, t: value(fit, t * (1 + 1e-8))
+    )
+    assert not verify.moments(KEY).ok and not verify.multinomial(KEY).ok
+    with pytest.raises(ValueError, match="past the limit"):
+        verify.multinomial(KEY, num_examples=15)

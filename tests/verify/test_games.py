@@ -110,3 +110,15 @@ def test_lemma_4_admits_only_the_symmetrised_generator():
 def test_unusable_generators_are_refused(generator, options, message):
     with pytest.raises(ValueError, match=message):
         verify.proportionate(KEY, generator, **options)
+
+
+def test_the_verifier_finds_the_rado_games_mu():
+    assert verify.proportionate(KEY, rj.SQUARE_MEAN_VARIANCE, mu_e=3.0).ok
+    found = verify.proportionate(KEY, quadratic, mu_e=3.0, mu_r="auto")
+    assert found.ok and "mu_r = 96" in found.title
+    assert "It passes with mu_r = 32." in verify.proportionate(KEY, quadratic).notes
+    assert "No other mu_r would pass." in verify.proportionate(KEY, quartic, mu_r="auto").notes
+    with pytest.raises(
+        ValueError, match=r"domain \(0, 1\), but its slope does not rise near 0\.\d"
+    ):
+        verify.proportionate(KEY, lambda q: -(q**2), domain=(0, 1))

@@ -88,9 +88,19 @@ def test_equations_72_to_83_take_omega_as_one():
 
 
 def test_equations_76_and_79():
-    xi, largest = oracles.slope_weights(4, 0.1), np.array([2.0, 1.0, 3.0, 4.0])
-    assert (xi[1:] < xi[0]).all()
-    assert (xi / largest <= xi / largest.min()).all() and (xi / largest < xi / largest.min()).any()
+    # They bound each picked feature's cost ξ_rank/π*_k, which sets the ω that Theorem 11 admits.
+    rados, reg = np.array([[2.0, 1.0, -1.0], [1.0, -0.5, 4.0], [-1.0, 0.9, 3.0]]), rj.Slope(1e-3)
+    result = rj.boost(rados, regularizer=reg, num_rounds=6)
+    largest_cost = (
+        3 * float(np.abs(result.edges).min()) / 11 / verify.largest_omega(result, rados, reg)
+    )
+    xi, largest = oracles.slope_weights(3, 0.1), np.abs(rados).max(0)
+    costs = (xi[np.argsort(np.argsort(-np.abs(result.theta)))] / largest)[
+        np.asarray(result.features)
+    ]
+    assert largest_cost == pytest.approx(costs.max(), rel=1e-5)
+    # As printed, every cost would be at least ξ_1/M. They are at most that.
+    assert costs.min() < largest_cost <= xi[0] / largest.min() * (1 + 1e-5)
 
 
 def test_qsar_has_41_features():

@@ -17,6 +17,7 @@ X, Y = load_breast_cancer(return_X_y=True)
 MODELS = {
     "logistic": RadoClassifier(random_state=0),
     "square": RadoClassifier(loss="square", random_state=0),
+    "hinge": RadoClassifier(loss="hinge"),
     "boost": RadoBoostClassifier(random_state=0),
     "margin": LqMarginClassifier(),
 }
@@ -76,6 +77,6 @@ def test_options():
     sparse = RadoClassifier(regularizer="lasso", omega=10, fit_intercept=False, random_state=0)
     sparse.fit(X.astype(np.float32), Y)
     assert 0 < np.count_nonzero(sparse.coef_) < 15 and not sparse.intercept_.any()
-    for options in ({"loss": "hinge"}, {"regularizer": "l2"}, {"omega": -1}, {"n_rados": 0}):
+    for options in ({"loss": "huber"}, {"regularizer": "l2"}, {"omega": -1}, {"n_rados": 0}):
         with pytest.raises(ValueError, match=next(iter(options))):
             RadoClassifier(**options).fit(X, Y)

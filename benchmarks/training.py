@@ -1,0 +1,44 @@
+"""One Adam step of a small network on 8 × 8 images, with `batch_loss` and with optax's loss."""
+
+import functools
+
+import harness
+import jax
+import optax
+
+import radojax as rj
+
+BATCH, SIZES = 128, (64, 256, 256, 10)
+
+
+def softmax(key, scores, labels):
+    return optax.softmax_cross_entropy_with_integer_labels(scores, labels).mean()
+
+
+def step():
+    keys, adam = jax.random.split(jax.random.key(0), 6), optax.adam(1e-3)
+    layers = [jax.random.normal(keys[i], SIZES[i : i + 2]) / SIZES[i] ** 0.5 for i in range(3)]
+    X, y = (
+        jax.random.normal(keys[3], (BATCH, SIZES[0])),
+        jax.random.randint(keys[4], (BATCH,), 0, 10),
+    )
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def update(loss, layers, state, key, X, y):
+        def objective(layers):
+            hidden = functools.reduce(lambda x, layer: jax.nn.relu(x @ layer), layers[:-1], X)
+            return loss(key, hidden @ layers[-1], y)
+
+        changes, state = adam.update(jax.grad(objective)(layers), state)
+        return optax.apply_updates(layers, changes), state
+
+    arguments = layers, adam.init(layers), keys[5], X, y
+    rival = harness.Rival("optax's softmax loss", lambda: update(softmax, *arguments), 0.77)
+    name = f"training step with `batch_loss`, batch {BATCH}"
+    return harness.compare(name, lambda: update(rj.batch_loss, *arguments), rival)
+
+
+CASES = [(step,)]
+
+if __name__ == "__main__":
+    harness.run(CASES)

@@ -1,0 +1,102 @@
+"""What goes wrong between sites names the holder."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import radojax as rj
+from radojax.estimators import RadoClassifier
+from tests.helpers import examples
+
+X, Y = examples(60, 3, float)
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
+SQUARE = rj.SQUARE_MEAN_VARIANCE
+
+
+class Faulty:
+    """A stand-in that spoils its replies to one kind of request."""
+
+    name = "east"
+
+    def __init__(self, kind, spoil):
+        self.kind, self.spoil, self.holder = kind, spoil, rj.Holder(FRAME, Y)
+
+    def answer(self, request):
+        reply = self.holder.answer(request)
+        return self.spoil(reply) if request["kind"] == self.kind else reply
+
+
+def changed(**fields):
+    return lambda reply: {k: v for k, v in (reply | fields).items() if v is not None}
+
+
+@pytest.mark.parametrize(
+    ("holder", "message"),
+    [
+        (rj.Holder(FRAME.rename(columns={"c": "z"}), Y), r"lacks \['c'\] and has \['z'\]"),
+        (rj.Holder(X[:, :2], Y), "has 2 columns"),
+        (rj.Holder(X[:9], Y[:9]), "min_examples = 10"),
+        (rj.Holder(X, Y, sample_weight=np.arange(60) < 3), "min_examples = 10"),
+        (Faulty("describe", changed(version=np.array(2))), "version 2"),
+        (Faulty("describe", changed(total_weight=np.array(-1.0))), "not positive"),
+        (Faulty("describe", lambda reply: None), "must be a dict"),
+        (Faulty("moments", changed(center=None)), "no 'center'"),
+        (Faulty("moments", changed(covariance=np.ones((2, 2)))), "malformed"),
+        (Faulty("moments", changed(center=np.array(["x"] * 3))), "malformed"),
+        (Faulty("moments", changed(loss=np.array(np.nan))), "not finite"),
+        (Faulty("step", lambda reply: 1 / 0), r"\(east\) raised ZeroDivisionError"),
+        (rj.Holder(X, Y).release(), "only the square loss"),
+    ],
+)
+def test_a_bad_holder_is_named(holder, message):
+    with pytest.raises(rj.HolderError, match=f"holder 1.*{message}"):
+        rj.fit_holders([rj.Holder(FRAME, Y), holder], rj.LOG_EXP)
+
+
+def test_bad_lists_of_holders_and_bad_rows():
+    holder = rj.Holder(X, Y)
+    for holders, error, message in (
+        ([], ValueError, "empty"),
+        (holder, TypeError, "must be a list"),
+        ([holder, X], TypeError, "holder 1 must have an answer"),
+        ([holder, holder], rj.HolderError, "count twice"),
+    ):
+        with pytest.raises(error, match=message):
+            rj.fit_holders(holders, SQUARE)
+    with pytest.raises(ValueError, match=r"column 1 \('b'\)"):
+        rj.Holder(FRAME.assign(b=np.nan), Y)
+    with pytest.raises(ValueError, match="version 7"):
+        holder.answer({"version": np.array(7), "kind": np.array("describe")})
+    with pytest.raises(ValueError, match="one class"):
+        RadoClassifier().fit_holders([rj.Holder(X, np.ones(60))])
+
+
+def test_published_files_are_checked_like_rado_files(tmp_path, monkeypatch):
+    path, holder = tmp_path / "site", rj.Holder(FRAME, Y)
+    holder.publish(path)
+    whole, arrays = path.read_bytes(), dict(np.load(path, allow_pickle=False))
+
+    def refused(message):
+        with pytest.raises(rj.HolderError, match=f"holder 0 .*bad.npz.*{message}"):
+            rj.fit_holders([tmp_path / "bad.npz"], SQUARE)
+
+    refused("FileNotFoundError")
+    (tmp_path / "bad.npz").write_bytes(whole[:-40])
+    refused("truncated")
+    rj.save_rados(tmp_path / "bad.npz", rj.all_rados(X[:2], Y[:2]))
+    refused("not a published file")
+    for change, message in (
+        ({"version": 2}, "a later version"),
+        ({"mean": np.array([{}])}, "pickled objects"),
+        ({"scatter": np.eye(2)}, "malformed"),
+        ({"mean": np.full(3, np.inf)}, "not finite"),
+    ):
+        np.savez(tmp_path / "bad.npz", **(arrays | change))
+        refused(message)
+
+    monkeypatch.setattr(os, "fsync", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        rj.Holder(2 * X, Y).publish(path)
+    assert path.read_bytes() == whole and sorted(os.listdir(tmp_path)) == ["bad.npz", "site"]

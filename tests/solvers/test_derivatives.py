@@ -1,0 +1,160 @@
+"""Derivatives of fits against float64 finite differences."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import radojax as rj
+from tests import oracles
+from tests.helpers import KEY, PENALTIES, examples, regularizer
+
+X, Y = examples(60, 5, float)
+WEIGHTS = np.random.default_rng(1).uniform(0.5, 2, 60)
+PROBE = np.array([1.0, -2.0, 0.5, 3.0, -1.0])
+
+
+def assert_matches_differences(f, *arguments, step=1e-5):
+    """The gradient of a scalar function, along a random direction in each argument."""
+    value_and_grad = jax.jit(jax.value_and_grad(f, range(len(arguments))))
+    gradients, rng = value_and_grad(*arguments)[1], np.random.default_rng(0)
+    for i, (argument, gradient) in enumerate(zip(arguments, gradients, strict=True)):
+        move = rng.normal(size=np.shape(argument))
+        move = (move + move.T) / 2 if move.shape == (5, 5) else move
+        up, down = (
+            value_and_grad(*arguments[:i], argument + sign * step * move, *arguments[i + 1 :])[0]
+            for sign in (1, -1)
+        )
+        expected = (up - down) / (2 * step)
+        assert abs(expected) > 1e-5 and np.sum(gradient * move) == pytest.approx(
+            expected, rel=2e-4
+        ), i
+
+
+def readout(fit):
+    return fit.theta @ PROBE + fit.objective / 10
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+def test_each_regularizer_in_omega_mu_x_and_the_weights(name, x64):
+    def f(omega, mu, X, weights):
+        options = {"mu": mu, "sample_weight": weights, "tol": 1e-11}
+        return readout(
+            rj.fit_examples(X, Y, rj.LOG_EXP, regularizer=regularizer(name, omega, 5)[0], **options)
+        )
+
+    assert_matches_differences(f, 3.0, 1.3, X, WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    ("build", "leaves"),
+    [
+        (
+            lambda gamma: rj.Ridge(2.0, gamma),
+            [oracles.penalties(5)["ridge-full"].arguments["gamma"]],
+        ),
+        (lambda ratio, weights: rj.ElasticNet(4.0, ratio, weights), [0.6, np.arange(1.0, 6) / 3]),
+        (lambda q: rj.Unpenalized(rj.Slope(2.0, q), [1]), [0.3]),
+    ],
+    ids=["gamma", "elastic net", "slope's q"],
+)
+def test_the_other_leaves(build, leaves, x64):
+    def f(*leaves):
+        return readout(rj.fit_examples(X, Y, rj.LOG_EXP, regularizer=build(*leaves), tol=1e-11))
+
+    assert_matches_differences(f, *leaves)
+
+
+@pytest.mark.parametrize("solver", ["newton", "fista", "lbfgs", optax.lbfgs(), "tilted"])
+def test_every_solver_and_start_gives_the_formula(solver, x64):
+    def theta(omega, init):
+        options = {"regularizer": rj.Ridge(omega), "init": init, "tol": 1e-7}
+        if solver == "tilted":
+            return rj.fit_tilted(KEY, X, Y, **options).theta
+        return rj.fit_examples(X, Y, rj.LOG_EXP, solver=solver, **options).theta
+
+    best = oracles.logistic_optimum(X, Y, np.full(5, 2.0))[1]
+    hessian = X.T / (2 + 2 * np.cosh(X @ best)) @ X + 4 * np.eye(5)
+    slopes = jax.jit(jax.vmap(jax.jacfwd(theta), (None, 0)))(2.0, np.stack([0 * best, best]))
+    np.testing.assert_allclose(slopes, [-2 * np.linalg.solve(hessian, best)] * 2, atol=1e-6)
+
+
+def test_through_sampled_rados_and_moments_into_x(x64):
+    def f(X, mu):
+        options = {"regularizer": rj.Lasso(6.0), "mu": mu, "tol": 1e-11}
+        sampled = rj.fit_rados(rj.sample_rados(KEY, X, Y, 64), rj.SQUARE_MEAN_VARIANCE, **options)
+        exact = rj.fit_rados(rj.rado_moments(X, Y), rj.SQUARE_MEAN_VARIANCE, **options)
+        return readout(sampled) + 2 * readout(exact)
+
+    assert_matches_differences(f, X, 1.3)
+
+
+def test_with_a_centred_column_and_through_tilted_rounds(x64):
+    def f(X, omega):
+        free = rj.FreeIntercept(rj.Ridge(omega))
+        fit = rj.fit_tilted(KEY, X.at[:, -1].set(1), Y, regularizer=free, tol=1e-11)
+        return readout(fit)
+
+    assert_matches_differences(f, X + np.array([500.0, 0, 0, 0, 0]), 2.0)
+
+
+@pytest.mark.parametrize("kind", [rj.Ridge, rj.Lasso])
+def test_wide_data_needs_no_square_matrix(kind, x64):
+    X, y = examples(30, 300, float)
+
+    def f(omega):
+        return rj.fit_examples(X, y, rj.LOG_EXP, regularizer=kind(omega), tol=1e-10).theta @ X[0]
+
+    assert "300x300" not in jax.jit(jax.grad(f)).lower(2.0).as_text()
+    assert_matches_differences(f, 2.0, step=1e-4)
+
+
+@pytest.mark.optimised
+def test_a_path_and_second_derivatives_in_float32():
+    def least(omega):
+        return oracles.logistic_optimum(X, Y, np.full(5, omega))[1] @ PROBE
+
+    def f(omegas):
+        return rj.fit_path(X, Y, rj.LOG_EXP, rj.Ridge(1.0), omegas).theta @ PROBE
+
+    omegas, h = np.array([4.0, 1.0]), 1e-2
+    values = np.array([[least(omega + k * h) for k in (-1, 0, 1)] for omega in omegas])
+    first = jax.grad(lambda omegas: f(omegas).sum())
+    slopes, bends = jax.jit(lambda w: jax.jvp(first, (w,), (jnp.ones(2),)))(omegas)
+    np.testing.assert_allclose(slopes, values @ [-1, 0, 1] / (2 * h), rtol=5e-3)
+    np.testing.assert_allclose(bends, values @ [1, -2, 1] / h**2, rtol=1e-2)
+
+
+def test_the_lq_prox_has_two_right_derivatives_and_one_at_weight_zero(x64):
+    def f(omega):
+        return rj.Lq(omega, 1.5).prox(X[0], 1.0) @ PROBE
+
+    assert_matches_differences(jax.grad(f), 0.3)
+    assert jax.grad(f)(0.0) == pytest.approx(float(f(1e-7) - f(0.0)) / 1e-7, rel=1e-4)
+
+
+def test_without_a_minimiser_or_short_of_it_derivatives_are_nan():
+    X, y = examples(60, 5, noise=0)
+
+    def f(omega):
+        fit = rj.fit_examples(X, y, rj.LOG_EXP, regularizer=rj.Ridge(omega), max_steps=8)
+        return fit.theta[0], fit.history[0]
+
+    slopes, of_history = jax.vmap(jax.jacfwd(f))(np.array([10.0, 0.0, 1e-9]))
+    assert np.isfinite(slopes).tolist() == [True, False, False] and np.isnan(of_history).all()
+
+
+def test_fits_that_are_not_smooth_refuse():
+    def hinge(omega, margin):
+        return rj.fit_examples(X, Y, rj.HINGE_MAX, regularizer=rj.Ridge(omega), margin=margin).theta
+
+    for f in (
+        lambda omega: hinge(omega, 1.0),
+        lambda C: rj.margins.soft_margin(X, Y, 2, C=C).theta,
+        lambda t: rj.margins.hard_margin(t * X, Y, 2).theta,
+        lambda t: rj.boost_l1(t * X).theta,
+    ):
+        with pytest.raises(NotImplementedError, match="no derivative"):
+            jax.eval_shape(jax.jacfwd(f), 1.0)
+    assert not jax.jacfwd(hinge)(1.0, 0.0).any()

@@ -1,0 +1,66 @@
+"""Small tables that have misled solvers. A last column of ones is the intercept."""
+
+import numpy as np
+from scipy.special import expit
+
+SLOPES = [2, -1, 0.5, 1]
+
+
+def logistic(m=1000, d=8, slopes=SLOPES, seed=0):
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.normal(size=(m, d))[:, :-1], np.ones(m)])
+    return X, np.where(rng.random(m) < expit(X[:, : len(slopes)] @ slopes), 1.0, -1.0)
+
+
+def sentinel():
+    """One cell holds a code for a missing value."""
+    X, y = logistic(slopes=[3.0])
+    X[y.argmax(), 0] = 999_999_999
+    return X.astype(np.float32), y
+
+
+def timestamps(m=1000, d=8, spread=1e3):
+    X, y = logistic(m, d)
+    X[:, 0] = 1.7e9 + spread * X[:, 0]
+    return X.astype(np.float32), y
+
+
+def flag():
+    """Column 3 is set in ten positive examples only. There is no intercept column."""
+    X, y = logistic(400, 4, [1.0])
+    X[:, 3] = (y > 0) & (np.cumsum(y > 0) <= 10)
+    return X, y
+
+
+def all_but_separated():
+    """Column 5 less column 4 would separate twenty examples, but for one that it barely harms."""
+    X, y = logistic()
+    X[:, 5] = X[:, 4] + ((y > 0) & (np.cumsum(y > 0) <= 20))
+    X[y.argmin(), 5] += 1e-4
+    return X.astype(np.float32), y
+
+
+def rare_class(share):
+    y = (np.arange(20_000) < 20_000 * share).astype(int)
+    return np.random.default_rng(0).normal(size=(len(y), 8)) + np.outer(y, np.arange(8) < 2), y
+
+
+def hostile(seed, dtype):
+    """A table with up to three faults, drawn from outliers, offsets, scales and rare flags."""
+    rng = np.random.default_rng(seed)
+    X, y = logistic(200, 6, seed=seed)
+    digits = 6 if dtype == np.float32 else 10
+    for column in rng.permutation(5)[: rng.integers(1, 4)]:
+        fault = rng.integers(5)
+        if fault == 0:
+            X[rng.integers(200), column] = rng.choice([-1, 1]) * 10 ** rng.uniform(2, 12)
+        elif fault == 1:
+            X[:, column] += 10 ** rng.uniform(1, digits)
+        elif fault == 2:
+            X[:, column] *= 10 ** rng.uniform(-20, 18)
+        else:  # A rare flag, in one class or in both.
+            rows = rng.choice(np.flatnonzero((y > 0) | (fault == 4)), 4, replace=False)
+            X[:, column] = np.isin(np.arange(200), rows) + rng.choice([0, 3.0])
+    if rng.random() < 0.25:
+        X[:, -1] = rng.normal(size=200) + rng.choice([0, 10**digits / 10])
+    return X.astype(dtype), y

@@ -1,0 +1,175 @@
+"""Tests that draw real noise say how often they would fail by chance: under 1e-6 in all."""
+
+import functools
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import brentq
+from scipy.stats import chi2, norm
+from sklearn.linear_model import RidgeClassifier
+
+import radojax as rj
+from radojax import privacy
+from radojax.estimators import RadoClassifier
+from tests.helpers import ROOT, examples, run_python
+
+X, Y = examples(4000, 3, float)
+
+
+def budget(epsilon=1.0, d=3, center=0.0):
+    return privacy.Budget(epsilon, 1e-6, np.full(d, center), np.ones(d))
+
+
+@pytest.mark.parametrize("d", [1, 4, 37])
+def test_one_hostile_row_moves_the_sums_by_at_most_the_sensitivity(d, dtype):
+    rng, info = np.random.default_rng(d), np.finfo(dtype)
+    others, signs = rng.normal(size=(50, d)).astype(dtype), rng.choice([-1.0, 1.0], 51)
+    largest = 0
+    for trial in range(300):
+        direction = rng.normal(size=d) * (rng.random(d) < 0.7)
+        radius = (
+            (1 + rng.integers(-3, 4) * info.eps) * d**0.5 / max(np.linalg.norm(direction), 1e-9)
+        )
+        size = [0, float(info.smallest_subnormal), radius, 1, 1e10, float(info.max) / 8][trial % 6]
+        row = (size * direction).astype(dtype)
+        scale = 10.0 ** rng.choice([0, 0, -300, 300], d)
+        public = privacy.Budget(1, 1e-6, rng.choice([0, 0, -1e308], d), scale)
+        public, at = (public if trial % 4 == 3 else budget(d=d)), rng.integers(51)
+        with_row = privacy.exact_sums(np.insert(others, at, row, 0), signs, public)
+        change = with_row - privacy.exact_sums(others, np.delete(signs, at), public)
+        largest = max(largest, sum(int(entry) ** 2 for entry in change))  # Exact integers.
+    assert 0.999 * 2 * 2**60 < largest <= 2 * 2**60 <= privacy.SENSITIVITY**2
+
+
+def clipped_sums(X, y):
+    rows = np.column_stack([X, np.ones(len(X))])
+    rows /= np.maximum(np.linalg.norm(rows, axis=1), rows.shape[1] ** 0.5)[:, None]
+    return y @ rows, rows.T @ rows
+
+
+@functools.cache
+def releases():
+    X, y = examples(20, 7, float)
+    holder = rj.Holder(X, y)
+    return [holder.release(privacy=budget(d=7)) for _ in range(50)], clipped_sums(X, y)
+
+
+def noise_is_as_stated(factor):
+    """Each of the three chi-square tests fails by chance once in 1e8."""
+    made, (first, second) = releases()
+    sigma, upper = float(made[0]["sigma"]), np.triu_indices(8, 1)
+    draws = (
+        [(release["first"] - first) / sigma for release in made],
+        [np.diag(release["second"] - second) / sigma for release in made],
+        [(release["second"] - second)[upper] / (sigma / 2**0.5) for release in made],
+    )
+    intervals = [chi2.interval(1 - 1e-8, np.size(part)) for part in draws]
+    totals = [np.square(factor * np.array(part)).sum() for part in draws]
+    return [low < total < high for total, (low, high) in zip(totals, intervals, strict=True)]
+
+
+def test_the_noise_has_the_stated_deviation_and_half_of_it_would_fail():
+    assert noise_is_as_stated(1.0) == [True] * 3
+    assert noise_is_as_stated(0.5) == [False] * 3
+
+
+@pytest.mark.parametrize("epsilon", [0.01, 0.1, 1.0, 8.0])
+def test_the_stated_epsilon_covers_the_exact_gaussian_mechanism(epsilon):
+    def exact(sigma):
+        """The least ε of the Gaussian mechanism at δ = 1e-6 and sensitivity √2."""
+        r = 2**0.5 / sigma
+        return brentq(
+            lambda e: norm.cdf(r / 2 - e / r) - np.exp(e) * norm.cdf(-r / 2 - e / r) - 1e-6, 0, 100
+        )
+
+    release = rj.Holder(X[:1], Y[:1]).release(privacy=budget(epsilon))
+    assert release["epsilon"] == epsilon and release["delta"] == 1e-6
+    assert 0.8 * epsilon < exact(release["sigma"]) <= epsilon < exact(release["sigma"] / 2)
+
+
+def test_a_file_holds_nothing_else_that_depends_on_the_rows(tmp_path):
+    files = []
+    # One row of one class, huge and in float32, gets no refusal and no warning.
+    for rows, labels in ((X, Y > 0), (np.float32([[3e38, 0, -3e38]]), [1])):
+        rj.Holder(rows, labels).publish(tmp_path / "site", privacy=budget())
+        files.append(dict(np.load(tmp_path / "site", allow_pickle=False)))
+    assert set(files[0]) == {
+        "format",
+        "version",
+        "epsilon",
+        "delta",
+        "sigma",
+        "center",
+        "scale",
+        "first",
+        "second",
+    }
+    assert [name for name in files[0] if not np.array_equal(*(f[name] for f in files))] == [
+        "first",
+        "second",
+    ]
+
+
+def test_learning_from_several_releases(tmp_path):
+    frame = pd.DataFrame(X + 5, columns=["a", "b", "c"])
+    rj.Holder(frame[:1500], Y[:1500]).publish(tmp_path / "site", privacy=budget(100, center=5))
+    other = rj.Holder(frame[1500:][["c", "a", "b"]], Y[1500:]).release(
+        privacy=budget(100, center=5)
+    )
+    expected = RidgeClassifier().fit(frame, Y).predict(frame)
+    # The noise is under 0.2 against sums of about 700; a 5% disagreement is over 20 deviations away.
+    for name in ("ridge", "lasso", None):
+        model = RadoClassifier(loss="square", regularizer=name).fit_holders(
+            [tmp_path / "site", other]
+        )
+        assert np.mean(model.predict(frame) == expected) > 0.95
+    named = RadoClassifier(loss="square").fit_holders([other], classes=["no", "yes"])
+    assert named.classes_.tolist() == ["no", "yes"]
+
+
+def test_the_version_1_release_opens_and_the_learner_allows_for_its_noise():
+    path = ROOT / "tests/fixtures/private-v1.npz"
+    model, file = RadoClassifier(loss="square", regularizer=None).fit_holders([path]), np.load(path)
+    values, vectors = np.linalg.eigh(file["second"])
+    assert values[0] < 0
+    lifted = vectors * (values.clip(0) + 6**0.5 * file["sigma"]) @ vectors.T
+    theta = np.linalg.solve(lifted, file["first"]) / 3**0.5
+    np.testing.assert_allclose(model.coef_[0] * file["scale"], theta[:2], rtol=1e-5)
+    file.close()
+
+
+def test_what_cannot_be_combined():
+    holder = rj.Holder(X, Y)
+    private, square = holder.release(privacy=budget()), RadoClassifier(loss="square")
+    for use, message in (
+        (lambda: square.fit_holders([private, holder]), "holder 0 is a private release"),
+        (
+            lambda: square.fit_holders([private, holder.release(privacy=budget(center=1))]),
+            "holder 1.*another center",
+        ),
+        (lambda: RadoClassifier().fit_holders([private]), "only the square loss"),
+        (lambda: rj.fit_holders([private], rj.SQUARE_MEAN_VARIANCE), "RadoClassifier"),
+        (lambda: rj.Holder(X, Y, sample_weight=Y**2).release(privacy=budget()), "sample_weight"),
+        (lambda: holder.release(privacy=budget(d=2)), "cover the 3 features"),
+        (lambda: privacy.Budget(0, 1e-6, [0], [1]), "epsilon"),
+        (lambda: privacy.Budget(1, 0, [0], [1]), "delta"),
+        (lambda: privacy.Budget(1, 1e-6, None, [1]), "center is required"),
+        (lambda: privacy.Budget(1, 1e-6, [0], [0]), "scale must be"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            use()
+    with pytest.raises(FileNotFoundError):
+        holder.publish(ROOT / "missing" / "site", privacy=budget())
+    assert holder.spent == (2.0, 2e-6)
+
+
+def test_opendp_is_optional_and_its_features_are_left_alone(monkeypatch):
+    code = "import sys, radojax.privacy; print('opendp' in sys.modules)"
+    assert run_python("-c", code).strip() == "False"
+    rj.Holder(X, Y).release(privacy=budget())
+    assert "contrib" not in sys.modules["opendp.mod"].GLOBAL_FEATURES
+    monkeypatch.setitem(sys.modules, "opendp.prelude", None)
+    with pytest.raises(ImportError, match="pip install opendp"):
+        rj.Holder(X, Y).release(privacy=budget())
