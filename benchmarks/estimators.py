@@ -72,7 +72,7 @@ def tuned_pair(X, y, target):
         return pipeline(X, solver=solver, max_iter=limit, tol=tol).fit(X, y)
 
     first = harness.first_call(lambda: ours(1e-4))
-    reference = theirs("newton-cg", 2000, 1e-8)
+    reference = theirs("newton-cg", 2000, 1e-7)
 
     def objective(model):
         scores = model.decision_function(X)
@@ -88,7 +88,7 @@ def tuned_pair(X, y, target):
     # liblinear penalises the intercept, so it solves another problem.
     solvers = [pair for pair in tuning.scikit_learn_solvers(*X.shape) if pair[0] != "liblinear"]
     fits = [(f"scikit-learn {pair[0]}", functools.partial(theirs, *pair)) for pair in solvers]
-    return tuning.ours(ours, gap), tuning.fastest(fits, gap, target, tuning.THEIRS[2:]), first
+    return tuning.ours(ours, gap), tuning.fastest(fits, gap, target, tuning.THEIRS[4:]), first
 
 
 def warm_fit(name, target):

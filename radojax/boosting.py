@@ -105,7 +105,7 @@ def boost(
     return result
 
 
-@compiled(4, 5, work=lambda center, offsets, _, __, rounds, ___: offsets.size * rounds // 256)
+@compiled(4, 5, work=lambda center, offsets, _, __, rounds, ___: offsets.size * rounds // 1024)
 def _boost(
     center: Array,
     offsets: Array,

@@ -136,10 +136,12 @@ def logistic_optimum(X, y, ridge):
 
 def separates_some(edges):
     """Whether a direction gives no example a negative margin and some a positive one (an LP)."""
-    edges = edges.astype(float) / (np.abs(edges).max(0) + 1e-300)
+    # Medians, so that an outlier does not push the rest of its column under the LP's tolerance.
+    edges = edges.astype(float) / [np.median(np.abs(column[column != 0])) for column in edges.T]
     edges /= np.abs(edges).max(1, keepdims=True) + 1e-300
     basis = orth(edges, 1e-13)
-    return -linprog(-basis.sum(0), -basis, np.zeros(len(basis)), bounds=(-1, 1)).fun > 1e-5
+    options = {"bounds": (-1, 1), "options": {"primal_feasibility_tolerance": 1e-9}}
+    return -linprog(-basis.sum(0), -basis, np.zeros(len(basis)), **options).fun > 1e-5
 
 
 def svm(X, y, penalty, weights=1):

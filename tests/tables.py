@@ -49,7 +49,7 @@ def hostile(seed, dtype):
     """A table with up to three faults, drawn from outliers, offsets, scales and rare flags."""
     rng = np.random.default_rng(seed)
     X, y = logistic(200, 6, seed=seed)
-    digits = 6 if dtype == np.float32 else 10
+    digits = 6 if dtype == np.float32 else 8
     for column in rng.permutation(5)[: rng.integers(1, 4)]:
         fault = rng.integers(5)
         if fault == 0:

@@ -40,13 +40,13 @@ class Examples(NamedTuple):
 
     def rows(self) -> Any:
         """The design matrix with the rows that the mask leaves out set to zero."""
-        return self.design if self.mask is None else self.design.keep_rows(self.mask != 0)
+        return self.design if self.mask is None else self.design.keep_rows(self.mask.astype(bool))
 
     def signs(self) -> Array:
         """The labels as ±1, or all NaN unless they are ±1 or 0/1."""
         y = self.labels.astype(self.design.dtype)
         if self.mask is not None:
-            y = jnp.where(self.mask != 0, y, 1)
+            y = jnp.where(self.mask.astype(bool), y, 1)
         valid = (jnp.abs(y) == 1).all() | ((y == 0) | (y == 1)).all()
         return jnp.where(valid, jnp.where(y > 0, 1, -1).astype(y.dtype), jnp.nan)
 

@@ -1,9 +1,11 @@
 """Compiling quickly, seldom, and in bounded memory."""
 
+import collections
 import functools
 import math
 import os
 import pathlib
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -67,18 +69,25 @@ def compiled(
     return decorate
 
 
-@functools.lru_cache(_PROGRAMS_KEPT)
+_programs: collections.OrderedDict[Any, Any] = collections.OrderedDict()
+_programs_lock = threading.Lock()
+
+
 def _program(function: Any, static: tuple[int, ...], quick: bool, signature: Any) -> Any:
-    """One `jit` for each signature. JAX frees what it compiled when the wrapper is dropped."""
-
-    @functools.wraps(function)
-    def wrapper(*arguments: Any) -> Any:
-        return function(*arguments)
-
-    options = None
-    if jax.devices()[0].platform == "cpu":
-        options = _CPU_OPTIONS | (_QUICK_OPTIONS if quick else {})
-    return jax.jit(wrapper, static_argnums=static, compiler_options=options)
+    """One `jit` for each signature, so that the one that was used longest ago can be cleared."""
+    key = (function, quick, signature)
+    with _programs_lock:
+        if key not in _programs:
+            options = None
+            if jax.devices()[0].platform == "cpu":
+                options = _CPU_OPTIONS | (_QUICK_OPTIONS if quick else {})
+            # JAX's caches belong to the function object, so each program gets its own.
+            own = functools.update_wrapper(functools.partial(function), function)
+            _programs[key] = jax.jit(own, static_argnums=static, compiler_options=options)
+            if len(_programs) > _PROGRAMS_KEPT:
+                _programs.popitem(last=False)[1].clear_cache()
+        _programs.move_to_end(key)
+        return _programs[key]
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

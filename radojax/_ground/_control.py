@@ -61,6 +61,7 @@ def a_few_at_a_time(compute: Callable[..., T], most: int, *arguments: Any) -> T:
     """`compute(*arguments)`; under `vmap`, for `most` runs at a time, which bounds their scratch.
 
     It cannot be differentiated in reverse, and `compute` must not close over traced values.
+    Pass keys as their data, since `jax_debug_key_reuse` cannot see through a batching rule.
     """
     leaves, structure = jax.tree.flatten(arguments)
     call = jax.custom_batching.custom_vmap(lambda *ls: compute(*jax.tree.unflatten(structure, ls)))

@@ -1,6 +1,7 @@
 """The fit to weighted examples, with exact or with sampled curvature."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -122,10 +123,13 @@ class ExampleFit(MarginFit):
     def sampled_hessian(self, key: Array, z: Array, plan: TiltedPlan) -> Array:
         """The Hessian of a logistic fit, estimated by the covariance of tilted rados."""
 
-        def estimate(fit: ExampleFit, key: Array, z: Array) -> Array:
+        def estimate(fit: ExampleFit, words: Array, z: Array) -> Array:
+            key = jax.random.wrap_key_data(words, impl=impl)
             return sampled_covariance(fit.tilted_offsets(key, z, plan))
 
-        return a_few_at_a_time(estimate, 2**22 // (plan.n * max(self.design.shape)), self, key, z)
+        words, impl = jax.random.key_data(key), jax.random.key_impl(key)
+        most = 2**22 // (plan.n * max(self.design.shape))
+        return a_few_at_a_time(estimate, most, self, words, z)
 
     def tilted_offsets(self, key: Array, z: Array, plan: TiltedPlan) -> Array:
         """(n, d): rados whose covariance is the Hessian of a logistic fit, less their center."""
@@ -159,6 +163,7 @@ class TiltedFit(ExampleFit):
         key = jax.random.fold_in(self.key, count)
         hessian = jnp.zeros((d, d), z.dtype)
         hessian = only_if(exact, lambda z: self.hessian(z, jnp.ones_like(effort))[0], z, hessian)
-        hessian = only_if(~exact, lambda z: self.sampled_hessian(key, z, self.plan), z, hessian)
+        sample = functools.partial(replace(self, key=None).sampled_hessian, key, plan=self.plan)
+        hessian = only_if(~exact, sample, z, hessian)
         one = jnp.ones_like(effort)
         return Derivatives(self.loss(point), self.gradient(point), hessian, one, exact)

@@ -93,7 +93,12 @@ def _sums(kernel: str, n: int, key: Array, first_run: Array, blocks: Array) -> A
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _linear_sums(kernel: str, n: int, key: Array, first_run: Array, blocks: Array) -> Array:
     most = _MOST_SIGNS // (n * blocks.shape[1] * (1 if kernel == "limbs" else 8))
-    return a_few_at_a_time(functools.partial(_sums, kernel, n), most, key, first_run, blocks)
+
+    def sums(words: Array, first_run: Array, blocks: Array) -> Array:
+        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+        return _sums(kernel, n, key, first_run, blocks)
+
+    return a_few_at_a_time(sums, most, jax.random.key_data(key), first_run, blocks)
 
 
 @_linear_sums.defjvp

@@ -58,7 +58,7 @@ def require_room_for_rados(n: int, d: int, dtype: Any) -> None:
 
 def _work(key: Array, examples: Examples, n: int, *_: Any) -> int:
     # A look-up or a product in the sampler costs far less than a step of a solver.
-    return n * math.prod(examples.design.shape) // 256
+    return n * math.prod(examples.design.shape) // 1024
 
 
 @compiled(2, 3, 4, work=_work)
@@ -75,7 +75,7 @@ def _sample(key: Array, examples: Examples, n: int, method: str, layout: Layout)
     return build(Rados, center=center, offsets=offsets, num_examples=examples.size())
 
 
-@compiled(3, 4, work=lambda key, design, factors, n, _: n * math.prod(design.shape) // 256)
+@compiled(3, 4, work=lambda key, design, factors, n, _: n * math.prod(design.shape) // 1024)
 def sample_offsets(key: Array, design: Design, factors: Array, n: int, method: str) -> Array:
     """(n, d): ½ Σ σ_i·factors_i·x_i. Factors of √w give the covariance of w copies of each row."""
     return offsets_from(key, partial_sums(key, design, factors, n, method, 0, False)[1], n, method)

@@ -86,10 +86,11 @@ def judge(
         )
     hopeless = (ray != 0).any()
 
-    residual = residual_of(model.gain + hidden, scale)
+    has_hidden_tail = hidden == jnp.inf
+    residual = residual_of(model.gain + jnp.where(has_hidden_tail, scale, hidden), scale)
     sound = follows & ~model.underflowed & (investigated | ~doubtful) & evidence.conclusive
     # Further down an exponential tail, the slopes would underflow and look like a minimum.
-    futile = ~follows & (estimate < eps(scale) ** 1.5)
+    futile = jnp.where(follows, has_hidden_tail & (estimate <= tol), estimate < eps(scale) ** 1.5)
     if not scrutiny.investigates:
         futile |= doubtful & (estimate <= tol)
     finding = Finding(
@@ -106,7 +107,10 @@ def judge(
 
 
 def _investigate(problem: Problem, evidence: Evidence, seeks_rays: bool) -> tuple[Array, Array]:
-    """The gain that hides below the model's resolution, and a ray with no minimiser or zeros."""
+    """The gain that hides below the model's resolution, and a ray with no minimiser or zeros.
+
+    The gain is infinite if an exponential tail hides there.
+    """
     fit, penalty, (point, objective, model, probe) = problem.fit, problem.penalty, evidence[:4]
     # An estimated Hessian may be half the true one, so its corrections are shortened and repeated.
     turns, length = (24, 0.75) if fit.hessian_is_sampled else (4, 1.0)
@@ -131,9 +135,15 @@ def _investigate(problem: Problem, evidence: Evidence, seeks_rays: bool) -> tupl
     is_real = energy > (2 * eps(flat)) ** 2 * dot(model.curvature, flat * flat)
     if penalty.rest is not None:
         energy += dot(penalty_curvature(model.gradient, problem.scale(objective)), flat * flat)
-    hidden = jnp.where(is_real, ratio(jnp.square(dot(model.unbalanced, flat)), energy), 0)
+    slope = jnp.where(is_real, dot(model.unbalanced, flat), 0)
+    hidden = ratio(slope * slope, energy)
     if not seeks_rays:
         return hidden, jnp.zeros_like(flat)
+
+    # Damping also hides an exponential tail, so the step is tested again at its undamped length.
+    undamped = fit.toward(point, probe.theta - ratio(slope, energy) * flat)
+    follows = fit.follows_model(point, undamped, jnp.ones_like(energy))
+    hidden = jnp.where(follows, hidden, jnp.inf)
 
     # A ray must be exactly 0 where it is penalised. Small entries may be rounding, or may be real.
     cuts = (64 * eps(flat), eps(flat) ** 0.5)

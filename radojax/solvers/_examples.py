@@ -110,7 +110,11 @@ def _find_centring(examples: Examples, unpenalized: tuple[int, ...], layout: Lay
         return find_centring(sample, np.array(unpenalized, np.int32), layout)
 
     # Weights play no part, so that a batch of them shares one centred X.
-    kept = jnp.ones(len(examples.labels), bool) if examples.mask is None else examples.mask != 0
+    kept = (
+        jnp.ones(len(examples.labels), bool)
+        if examples.mask is None
+        else examples.mask.astype(bool)
+    )
     return over_rows(local, layout, None, examples.design, kept)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import Scalar, checks, dot, eps
+from radojax._ground import Scalar, checks, compiled, dot, eps
 from radojax.objectives import penalty, regularize_rados
 from radojax.pairs import LossPair, check_pair
 from radojax.rados import Rados
@@ -114,7 +114,7 @@ def _width(regularizer: Any) -> int:
     return next((len(leaf) for leaf in jax.tree.leaves(regularizer) if np.ndim(leaf)), 5)
 
 
-@jax.jit
+@compiled(work=lambda z, *_: 2 ** len(z))
 def _gaps(
     z: Array, theta: Array, pair: LossPair, regularizer: Regularizer | None, mu: Array
 ) -> tuple[Array, Array]:

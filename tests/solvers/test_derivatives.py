@@ -26,7 +26,7 @@ def assert_matches_differences(f, *arguments, step=1e-5):
             value_and_grad(*arguments[:i], argument + sign * step * move, *arguments[i + 1 :])[0]
             for sign in (1, -1)
         )
-        expected = (up - down) / (2 * step)
+        expected = float(up - down) / (2 * step)
         assert abs(expected) > 1e-5 and np.sum(gradient * move) == pytest.approx(
             expected, rel=2e-4
         ), i
