@@ -19,7 +19,7 @@ EPSILONS, DELTA, MOST_BEHIND = (1.0, 0.1), 1e-6, (2, 6)
 
 def errors(X, y):
     """Mean errors in percent over five splits: no privacy, then each scaling at each ε."""
-    # Both scalings stand in for public knowledge. Taken from private rows, they would void the guarantee.
+    # Both stand in for public knowledge. Taken from private rows, they would void the guarantee.
     low, high = X.min(0), X.max(0)
     scalings = (X.mean(0), X.std(0)), ((low + high) / 2, (high - low) / 2)
     rows = []

@@ -105,9 +105,9 @@ def _ranked_votes(key: Array, m: int, d: int, indicators: int) -> tuple[Array, A
 def blocks(key: Array, m: int, d: int = 90, k: int = 9) -> tuple[Array, Array, Array]:
     """The "Blocks" distribution of Balcan and Berlind (2014), whose margin at p = 1 is 1.
 
-    The features form k equal blocks, and the target is +1 or −1 on all of a block. Half the examples
-    set a random half of one block, and the others set a single feature. The defaults are those of
-    their Figure 1.
+    The features form k equal blocks, and the target is +1 or −1 on all of a block. Half the
+    examples set a random half of one block, and the others set a single feature. The defaults are
+    those of their Figure 1.
 
     Example:
         >>> X, y, w = rj.datasets.blocks(jax.random.key(0), 100)

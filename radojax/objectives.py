@@ -107,7 +107,7 @@ def regularize_rados(
 
 
 def check_aggregates(rados: Rados | Moments, pair: LossPair) -> Array:
-    """Refuses what does not give the pair's rado loss. Returns a matrix with the features' width."""
+    """Refuses what does not give the pair's rado loss. Returns a matrix as wide as θ."""
     if not isinstance(rados, Moments):
         return check_rados(rados).offsets
     if check_moments(rados, name="rados").theta is not None:

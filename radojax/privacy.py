@@ -26,7 +26,7 @@ GRID = 2**15
 # One row moves each of the two sums by at most GRID², in the 2-norm. This rounds √2 up.
 SENSITIVITY = math.nextafter(math.sqrt(2), math.inf) * GRID**2
 
-# The range of σ: below it OpenDP's accounting overflows, and above it the noise would overflow int64.
+# The range of σ: below it OpenDP's accounting overflows, and above it the noise overflows int64.
 _LEAST_NOISE, _MOST_NOISE = 0.005, 1e8
 
 _BLOCK = 2**12  # Sums of this many products of two such integers are exact in float64.
@@ -89,7 +89,7 @@ class Spent(NamedTuple):
 
 
 def integer_rows(X: np.ndarray, budget: Budget) -> np.ndarray:
-    """GRID·u, truncated, where u is ((x − center)/scale, 1) over the larger of its norm and √(d + 1).
+    """GRID·u, truncated, for x̃ = ((x − center)/scale, 1) and u = x̃/max(‖x̃‖, √(d + 1)).
 
     Each row depends on that row alone, and has norm at most GRID whatever it held.
     """
@@ -136,7 +136,7 @@ def _opendp() -> Iterator[Any]:
 
 
 def release(X: Any, signs: np.ndarray, budget: Budget) -> dict[str, np.ndarray]:
-    """The noisy sums of finite rows with labels ±1. Nothing that it raises depends on their values."""
+    """The noisy sums of finite rows with labels ±1. No error depends on their values."""
     if not isinstance(budget, Budget):
         raise TypeError(f"privacy must be a radojax.privacy.Budget, got {budget!r}.")
     d = X.shape[1]

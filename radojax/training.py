@@ -59,7 +59,7 @@ def batch_loss(
     table = checks.floats_in_place("scores", scores)
     if table.ndim not in (1, 2) or table.shape[1:] == (1,):
         raise ValueError(
-            f"scores must have shape (m,) for two classes or (m, K) for K of them, got {table.shape}."
+            f"scores must have shape (m,) for two classes or (m, K) for K, got {table.shape}."
             " For a single output, pass scores[:, 0]."
         )
     examples = read_examples(table[:, None] if table.ndim == 1 else table, labels, mask)

@@ -119,7 +119,7 @@ def test_learning_from_several_releases(tmp_path):
         privacy=budget(100, center=5)
     )
     expected = RidgeClassifier().fit(frame, Y).predict(frame)
-    # The noise is under 0.2 against sums of about 700; a 5% disagreement is over 20 deviations away.
+    # The noise is under 0.2 against sums near 700, so a 5% disagreement is many deviations away.
     for name in ("ridge", "lasso", None):
         model = RadoClassifier(loss="square", regularizer=name).fit_holders(
             [tmp_path / "site", other]

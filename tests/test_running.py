@@ -52,7 +52,7 @@ rj.enable_compilation_cache(sys.argv[1])
 events = []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
 rj.rado_moments([[1.0]], [1])
-print(any("cache_hits" in event for event in events), any("cache_misses" in event for event in events))
+print("cache_hits" in str(events), "cache_misses" in str(events))
 """
     outputs = [run_python("-c", code, tmp_path / "cache").split() for _ in range(2)]
     assert outputs == [["False", "True"], ["True", "False"]]

@@ -201,8 +201,8 @@ def check_weights(weights: np.ndarray) -> None:
     bad = ~((weights >= 0) & (weights < np.inf))
     if bad.any():
         raise ValueError(
-            f"sample_weight must be non-negative and finite, got {_listing(weights[bad])}. A weight "
-            "of 0 leaves a row out."
+            f"sample_weight must be non-negative and finite, got {_listing(weights[bad])}. "
+            "A weight of 0 leaves a row out."
         )
     if not weights.any():
         raise ValueError("sample_weight is all zero; give at least one row a positive weight.")

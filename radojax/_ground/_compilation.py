@@ -99,7 +99,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def _aligned(leaf: Any) -> Any:
-    """NumPy copies a large array several times as fast as JAX does, since it asks for huge pages."""
+    """NumPy asks for huge pages, so it copies a large array several times as fast as JAX."""
     if not isinstance(leaf, np.ndarray) or leaf.nbytes < 2**22:
         return leaf
     if leaf.flags.c_contiguous and leaf.ctypes.data % _ALIGNMENT == 0:

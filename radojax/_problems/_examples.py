@@ -89,7 +89,7 @@ class ExampleFit(MarginFit):
         return 16 * eps(z) * (jnp.abs(slopes) + self.curvatures(z) * jnp.abs(z))
 
     def ray_rates(self, z: Array, rounding: Array | float = 0.0) -> tuple[Array, Array]:
-        """The loss's slope far along margins z, rounded up, and how many examples gain on the way."""
+        """The loss's slope far along margins z, rounded up, and how many examples gain."""
         assert self.pair.facts.tails is not None
         left, right = self.pair.facts.tails
         z = self.signs * z

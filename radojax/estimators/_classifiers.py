@@ -155,7 +155,7 @@ class RadoClassifier(RegularizedClassifier):
         thetas = self._weights_of(runs)
         if multinomial:
             thetas = thetas.reshape(-1, count).T
-            # One vector added to every class changes no probability. Where Ω does not fix it, it is 0.
+            # Adding one vector to every class changes nothing. Where Ω leaves it free, it is 0.
             free = slice(None) if self.regularizer is None else slice(self.n_features_in_, None)
             thetas[:, free] -= thetas[:, free].mean(0)
 
@@ -237,7 +237,7 @@ class RadoClassifier(RegularizedClassifier):
 
     @property
     def coef_stderr_(self) -> np.ndarray:
-        """(1, d): the standard errors of an unregularized logistic fit; NaN for constant columns."""
+        """(1, d): standard errors of an unregularized logistic fit; NaN for constant columns."""
         return self._standard_errors().coef
 
     @property

@@ -75,13 +75,13 @@ def fit_sampled(
 def _warn_of_rare_classes(table: Table, n: int) -> None:
     """The intercept of a rare class is large, and it multiplies the noise in the covariance."""
     share = np.bincount(table.labels, table.weights).min() / table.weights.sum()
-    # Each coefficient gets noise of (1 − 2·share)/√n, against a signal of about 2·share·(1 − share).
+    # A coefficient has noise (1 − 2·share)/√n, against a signal of about 2·share·(1 − share).
     needed = (
         table.scaling.width * ((1 - 2 * share) / (2 * share * (1 - share))) ** 2 / _TOLERABLE_NOISE
     )
     if n < needed:
         warnings.warn(
-            f"n_rados = {n} is too few for a class as rare as {share:.1%}: its ranking will be poor "
+            f"n_rados = {n} is too few for a class as rare as {share:.1%}: it will rank badly "
             f"below about {needed:,.0f}. Leave n_rados at None, which uses all the rados exactly.",
             UserWarning,
             stacklevel=5,

@@ -59,7 +59,12 @@ def rados(
 
 @compiled()
 def step(
-    fit: ExampleFit, temperature: Array | None, start: Point, end: Point, overweight: Array
+    fit: ExampleFit,
+    temperature: Array | None,
+    start: Point,
+    end: Point,
+    overweight: Array,
+    lengths: Array,
 ) -> Reply:
     smooth, zero = _smooth(fit, temperature), jnp.zeros_like(overweight)
     rate, gainers = fit.ray_rates(end.cache) if fit.may_fall_for_ever else (zero, zero)
@@ -71,14 +76,8 @@ def step(
         "predicted": predicted,
     }
     follows = smooth.follows_model(start, end, overweight)
-    return {**_losses(fit, temperature, end), **jax.tree.map(_bounded, sums), "follows": follows}
-
-
-@compiled()
-def line(
-    fit: ExampleFit, temperature: Array | None, start: Point, end: Point, lengths: Array
-) -> Reply:
-    return jax.lax.map(lambda t: _losses(fit, temperature, fit.between(start, end, t)), lengths)
+    losses = jax.lax.map(lambda t: _losses(fit, temperature, fit.between(start, end, t)), lengths)
+    return {**losses, **jax.tree.map(_bounded, sums), "follows": follows}
 
 
 @compiled()

@@ -208,10 +208,10 @@ class Holder:
             )
             plan = TiltedPlan.choose(int(request["n"]), design)
             return _answers.rados(fit, temperature, point("theta"), key, plan)
-        along = {"step": "overweight", "line": "lengths", "products": "directions"}[kind]
-        return getattr(_answers, kind)(
-            fit, temperature, point("start"), point("end"), numbers(along)
-        )
+        ends = point("start"), point("end")
+        if kind == "step":
+            return _answers.step(fit, temperature, *ends, numbers("overweight"), numbers("lengths"))
+        return _answers.products(fit, temperature, *ends, numbers("directions"))
 
     def _design(self, center: np.ndarray, factors: np.ndarray, intercept: np.ndarray) -> Any:
         if is_sparse(self._X) and center.any():

@@ -232,7 +232,7 @@ def _public_scaling(replies: list[Message], owners: list[str]) -> Scaling | None
     for reply, owner in zip(replies, owners, strict=True):
         if not all(np.array_equal(reply[name], replies[0][name]) for name in ("center", "scale")):
             raise HolderError(
-                f"{owner} was released with another center or scale than {owners[0]}, so their sums "
-                "do not add. Every site must use the same public ones."
+                f"{owner} was released with another center or scale than {owners[0]}, so their "
+                "sums do not add. Every site must use the same public ones."
             )
     return Scaling(replies[0]["center"], 1 / replies[0]["scale"], True)

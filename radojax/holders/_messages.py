@@ -34,7 +34,7 @@ _LOSS = {**_ROWS, "pair": "", "mu": "", "margin?": ""}
 _MODEL = {**_LOSS, "center": "d", "factors": "d", "intercept": "", "temperature?": ""}
 _MODEL |= {"inverse_units": "w"}
 _STEP = {**_MODEL, "start": "w", "end": "w"}
-_LOSSES = {"loss": "", "hard_loss": ""}
+_LOSSES = {"loss": "k", "hard_loss": "k"}
 
 EXCHANGES = {
     "describe": Exchange(_ROWS, {**_ABOUT, "squares": "d", "precision": "", "sparse": ""}),
@@ -45,10 +45,9 @@ EXCHANGES = {
         {"loss": "", "center": "w", "offsets": "nw", "variances": "w"},
     ),
     "step": Exchange(
-        {**_STEP, "overweight": ""},
+        {**_STEP, "overweight": "", "lengths": "k"},
         {**_LOSSES, "follows": "", "rate": "", "gainers": "", "tangent": "", "predicted": ""},
     ),
-    "line": Exchange({**_STEP, "lengths": "k"}, dict.fromkeys(_LOSSES, "k")),
     "products": Exchange({**_STEP, "directions": "kw"}, {"products": "kw", "energies": "k"}),
     "rays": Exchange({**_MODEL, "directions": "kw"}, {"rate": "k", "gainers": "k"}),
     "scores": Exchange(
@@ -90,8 +89,8 @@ def checked(message: Any, fields: Fields, lengths: Mapping[str, int]) -> Message
     version = np.asarray(message.get("version", "none"))
     if version.shape or version.dtype.kind not in "iu" or version != VERSION:
         raise ValueError(
-            f"the message has version {version}, and this radojax speaks version {VERSION}. Use the "
-            "same release at every site."
+            f"the message has version {version}, and this radojax speaks version {VERSION}. "
+            "Use the same release at every site."
         )
     known, result = {"c": 2, **lengths}, {}
     for written, axes in fields.items():

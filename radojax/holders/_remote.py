@@ -14,12 +14,13 @@ from radojax.holders._sites import Sites
 from radojax.pairs import LossPair
 from radojax.rados import sampled_covariance
 
-_LENGTHS_AHEAD = 6  # A line search that rejects one length gets so many halvings in one exchange.
+# With the loss at one length of a step come those at the lengths that a line search may try next.
+_LENGTHS = np.array([1, 2, 1 / 2, 1 / 4, 1 / 8, 1 / 16])
 
 
 @dataclasses.dataclass(eq=False)
 class Channel:
-    """The holders, what every request of one fit says, and the latest line's losses."""
+    """The holders, what every request of one fit says, and the losses along this round's steps."""
 
     sites: Sites
     pair: LossPair
@@ -28,7 +29,7 @@ class Channel:
     total_weight: float
     n: int | None
     key: Array | None
-    line: dict[tuple[bytes, float], tuple[float, float]] = dataclasses.field(default_factory=dict)
+    losses: dict[tuple[bytes, float], tuple[float, float]] = dataclasses.field(default_factory=dict)
 
 
 class _Sums(NamedTuple):
@@ -86,21 +87,23 @@ class RemoteFit(DataFit):
         return self._point(theta, loss=self.loss_at_zero(), hard_loss=hard.loss_at_zero())
 
     def toward(self, point: Point, theta: Array) -> Point:
-        return self._point(theta, **self.ask("step", start=point.theta, end=theta, overweight=1.0))
+        return self._point(theta, **self._step(point.theta, theta))
+
+    def _step(self, start: Any, end: Any, length: float = 1, overweight: Any = 1.0) -> Message:
+        """The sums about a step, with its losses at one length. Those at the others are kept."""
+        lengths, line = length * _LENGTHS, _line(start, end)
+        reply = self.ask("step", start=start, end=end, overweight=overweight, lengths=lengths)
+        losses = zip(reply["loss"], reply["hard_loss"], strict=True)
+        self.channel.losses.update(zip(((line, t) for t in lengths), losses, strict=True))
+        return reply | {name: reply[name][0] for name in ("loss", "hard_loss")}
 
     def between(self, start: Point, end: Point, length: Any) -> Point:
-        length, known = float(length), self.channel.line
+        length, a, b = float(length), np.asarray(start.theta), np.asarray(end.theta)
         if length == 1:
             return end
-        a, b = np.asarray(start.theta), np.asarray(end.theta)
-        line = a.tobytes() + b.tobytes()
-        if (line, length) not in known:
-            lengths = length / 2 ** np.arange(_LENGTHS_AHEAD if length < 1 else 1)
-            reply = self.ask("line", start=a, end=b, lengths=lengths)
-            known.clear()
-            for t, *losses in zip(lengths, reply["loss"], reply["hard_loss"], strict=True):
-                known[line, t] = (losses[0], losses[1])
-        loss, hard_loss = known[line, length]
+        if (_line(a, b), length) not in self.channel.losses:
+            self._step(a, b, length)
+        loss, hard_loss = self.channel.losses[_line(a, b), length]
         return self._point((1 - length) * a + length * b, loss=loss, hard_loss=hard_loss)
 
     def loss(self, point: Point) -> Array:
@@ -120,6 +123,7 @@ class RemoteFit(DataFit):
         return self.ask("rados", keys, theta=theta, n=self.channel.n)
 
     def derivatives(self, point: Point, effort: Array, count: Array) -> Derivatives:
+        self.channel.losses.clear()
         overweight: Any = self._cast(1.0)
         if self.channel.n is None:
             reply: Any = self.ask("moments", theta=point.theta)
@@ -135,7 +139,7 @@ class RemoteFit(DataFit):
     def follows_model(self, start: Point, end: Point, overweight: Array) -> Any:
         if overweight == 1 or not end.cache.follows:
             return end.cache.follows
-        return self.ask("step", start=start.theta, end=end.theta, overweight=overweight)["follows"]
+        return self._step(start.theta, end.theta, overweight=overweight)["follows"]
 
     def settled_products(self, start: Point, end: Point, directions: Array) -> tuple[Any, Any]:
         reply = self.ask("products", start=start.theta, end=end.theta, directions=directions)
@@ -150,3 +154,7 @@ class RemoteFit(DataFit):
 
     def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
         return HingeBounds(end.cache.tangent, end.cache.predicted)
+
+
+def _line(start: Any, end: Any) -> bytes:
+    return np.asarray(start).tobytes() + np.asarray(end).tobytes()

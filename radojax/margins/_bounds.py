@@ -122,8 +122,8 @@ def separable_bound(
 
     With probability 1 − δ it is at most (2/m)·(k·log(8em/k)·log(32m) + log(8m/δ)), where k is
     `fat_shattering_bound` at γ/16. This is Theorem 3 in Balcan and Berlind (2014), who credit it to
-    Bartlett and Shawe-Taylor. They give no base for the logarithms; base 2, used here, is the larger
-    reading. A value above 1 says nothing, and it takes millions of examples to get under that.
+    Bartlett and Shawe-Taylor. They give no base for the logarithms, and we take 2, the larger
+    reading. A value above 1 says nothing; it takes about a million examples to get under that.
 
     Example:
         >>> print(f"{rj.margins.separable_bound(0.5, 2, 10, 10**8):.3f}")

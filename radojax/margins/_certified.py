@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from radojax._ground import conjugate, dot, eps, norm, ratio, select
-from radojax.margins._interior import Point, Program, advance, starting_point
+from radojax.margins._interior import Point, Program, advance, dual_rounding, starting_point
 from radojax.solvers import Finding, Method, Status
 
 _LEAST_MARGIN = 200  # In rounding units: a hard margin below this counts as none.
@@ -89,7 +89,6 @@ class InteriorPoint(Method):
             up, down = ((alpha * jnp.maximum(side * bias, 0)).sum() for side in (1, -1))
             side = jnp.where(bias > 0, up, down)
             alpha *= jnp.where(bias == 0, 1, ratio(jnp.minimum(up, down), side))
-        # With a large C this sum of unit rows cancels, so its rounding counts against the norm.
-        size = norm((alpha[:, None] * program.rows).sum(0), self.p) + eps(alpha) / 2 * alpha.sum()
+        size = norm((alpha[:, None] * program.rows).sum(0), self.p) + dual_rounding(alpha)
         alpha = ratio(alpha, size if program.costs is None else jnp.maximum(size, 1))
         return alpha.sum(), alpha

@@ -23,7 +23,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._ground import cholesky, dot, eps, solve
+from radojax._ground import cholesky, dot, eps, norm, solve
 
 _TO_BOUNDARY = 0.97  # The share of the way to the nearest bound that a step may go.
 
@@ -76,6 +76,14 @@ def starting_point(program: Program, p: float) -> Point:
     shapes = [(1 if program.costs is None else 2, m)] * 2 + [(2, d)] * 2
     slacks, prices, gaps, lambdas = map(jnp.full, shapes, values)
     return Point(slacks, prices, gaps, lambdas, jnp.zeros(d, dtype), free)
+
+
+def dual_rounding(alpha: Array) -> Array:
+    """How far rounding may move ‖Aᵀα‖, a sum of unit rows that cancels when C is large.
+
+    The terms' rounding is random. That of the partial sums is not, if the rows are sorted.
+    """
+    return eps(alpha) * jnp.maximum(4 * norm(alpha, 2), alpha.sum() / 16)
 
 
 def advance(program: Program, p: float, point: Point) -> Point:
@@ -154,6 +162,9 @@ class _System:
         self.t = dot(self.lam, self.u)
         lam, u = (self.lam / self.t, self.u) if self.hard else (self.lam, self.u / self.t)
         self.link = self.inv_q * jnp.log(lam) - self.inv_p * jnp.log(u)
+        if not self.hard:
+            # Aiming inside ‖Aᵀα‖ ≤ 1 leaves room for rounding, and costs the dual very little.
+            self.link -= jnp.log1p(-jnp.minimum(3 * dual_rounding(point.prices[0]), 0.9))
 
         self.bound_curvatures = sides = point.lambdas / point.gaps
         self.coupling = sides[0] - sides[1]

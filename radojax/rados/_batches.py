@@ -74,7 +74,7 @@ class Batches:
                 yield rows
 
     def _read(self, batch: Any) -> Rows | None:
-        """A batch as NumPy arrays with labels ±1, less its rows of weight 0; None if it is empty."""
+        """A batch as NumPy arrays with labels ±1, less its rows of weight 0; None if empty."""
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 2 + self._weighted):
             triples = " or triples (X, y, sample_weight)" * self._weighted
             raise ValueError(

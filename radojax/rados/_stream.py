@@ -62,7 +62,8 @@ def _merge(key: Array, a: Rados, b: Rados) -> Rados:
 def _check_count(num_examples: int) -> None:
     if num_examples > checks.MAX_EXAMPLES:
         raise ValueError(
-            f"Rados can count at most {checks.MAX_EXAMPLES:,} examples, got {num_examples:,}. Use fewer."
+            f"Rados can count at most {checks.MAX_EXAMPLES:,} examples, got {num_examples:,}. "
+            "Use fewer."
         )
 
 

@@ -114,7 +114,7 @@ def _is_built_in(regularizer: Regularizer) -> bool:
 
 
 def widened(regularizer: Regularizer, extra: int, num_features: int) -> Regularizer | None:
-    """A bound ω·Ω for data with `extra` leading columns of zeros, or None if it has no such form."""
+    """A bound ω·Ω for data with `extra` leading columns of zeros, or None if there is none."""
     return regularizer._widened(extra, num_features) if _is_built_in(regularizer) else None
 
 

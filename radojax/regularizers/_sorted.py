@@ -149,7 +149,7 @@ def _decreasing_fit(y: Array) -> Array:
 
     def cut(blocks: _Blocks) -> _Blocks:
         first, last = blocks.first, blocks.last
-        # Deviations from the means keep the running sum small, and a second look mends its rounding.
+        # Deviations from the means keep the running sum small; a second look mends its rounding.
         means = blocks.means + excess(fixed - blocks.means, first, last)[0]
         drift, sums = excess(fixed - means, first, last)
         heights = sums - drift * (index - first).astype(y.dtype)

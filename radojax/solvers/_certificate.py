@@ -18,7 +18,7 @@ from radojax._problems import Point, Problem
 from radojax.solvers._driver import Finding
 from radojax.solvers._model import Model, penalty_curvature, residual_of
 
-# Far from the optimum no step follows the model, so doubts are looked into only below this residual.
+# Far from the optimum no step follows the model, so that is tested only below this residual.
 _NEAR = 1e-2
 
 
@@ -71,13 +71,18 @@ def judge(
     if not fit.pair.facts.quadratic:
         test = functools.partial(fit.follows_model, point, overweight=evidence.overweight)
         follows = only_if(near, test, probe, follows)
-    doubtful = model.damped | near & ~follows | (estimate <= tol) & model.blurred
+    strays = near & ~follows
+    suspect = model.damped | (estimate <= tol) & model.blurred
+    if seeks_rays:  # A step that is mostly penalised follows an outlier's tail, not a ray.
+        step = _unit_rows((probe.theta - point.theta)[None])[0]
+        suspect |= strays & (problem.penalty.growth(jnp.where(jnp.abs(step) > 0.1, step, 0)) == 0)
+    doubtful = suspect | strays
 
     def investigate(model: Model) -> tuple[Array, Array]:
         return _investigate(problem, evidence._replace(model=model), seeks_rays)
 
     hidden, ray = jnp.zeros_like(scale), jnp.zeros_like(point.theta)
-    investigated = doubtful & evidence.best & scrutiny.investigates
+    investigated = suspect & evidence.best & scrutiny.investigates
     if scrutiny.investigates:
         hidden, ray = only_if(investigated, investigate, model, (hidden, ray))
     if seeks_rays:
@@ -92,7 +97,7 @@ def judge(
     # Further down an exponential tail, the slopes would underflow and look like a minimum.
     futile = jnp.where(follows, has_hidden_tail & (estimate <= tol), estimate < eps(scale) ** 1.5)
     if not scrutiny.investigates:
-        futile |= doubtful & (estimate <= tol)
+        futile |= suspect & (estimate <= tol)
     finding = Finding(
         # A residual of 1 claims only that the objective is within its own size of the optimum.
         residual=jnp.where(sound & ~hopeless | ~near, residual, jnp.maximum(residual, 1)),

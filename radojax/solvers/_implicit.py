@@ -25,7 +25,7 @@ _MOST_PRODUCTS = 5000
 
 @jax.custom_jvp
 def optimum(problem: Problem, theta: Array, objective: Array, valid: Array) -> tuple[Array, Array]:
-    """A problem's known minimiser and minimum, as functions of it. Unless `valid`, with NaN slopes."""
+    """A problem's known minimiser and minimum, as functions of it; of NaN slope unless `valid`."""
     return theta, objective
 
 
@@ -108,7 +108,7 @@ def _preconditioner(
 
 
 def _jvp(function: Callable[[Any], T], tree: Any, tangents: Any) -> T:
-    """The derivative along the leaves that are perturbed, without arrays of zeros for the others."""
+    """The derivative along the perturbed leaves, without arrays of zeros for the others."""
     leaves, structure = jax.tree.flatten(tree)
     moving = _perturbed(tangents)
 

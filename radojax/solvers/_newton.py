@@ -18,8 +18,8 @@ _SUFFICIENT_DECREASE = 1e-2
 # With a good Hessian the residual falls faster than this each step, and steps are not this short.
 _SLOW, _SHORT = 0.6, 0.2
 
-# Above this residual the curvature tends to fall along a step, so twice its length is tried first.
-# That is taken if it wins this share of one step's slope; one step wins half on a quadratic.
+# Above this residual, or on an exponential tail, the curvature falls along a step, so twice its
+# length is tried first. That must win this share of one step's slope; on a quadratic one wins half.
 _FAR, _LONG_DECREASE = 0.2, 0.62
 
 
@@ -80,7 +80,9 @@ class Newton(Method):
         effort = jnp.where(doubtful & state.doubted | waits, 1, effort)
         # Past the target, a prox's zeros and constraints would be lost.
         if problem.penalty.rest is None and not problem.fit.pair.facts.quadratic:
-            state = state._replace(length=jnp.where(finding.estimate > _FAR, 2, state.length))
+            state = state._replace(
+                length=jnp.where((finding.estimate > _FAR) | doubtful, 2, state.length)
+            )
         return finding, state._replace(estimate=finding.estimate, effort=effort, doubted=doubtful)
 
     def examine(

@@ -51,7 +51,7 @@ class Plan(NamedTuple):
     """The choices that shape a compiled fit.
 
     Attributes:
-        has_minimiser: whether that is known for a loss that is at least 0, so no ray need be sought.
+        has_minimiser: whether that is known for a loss that is at least 0, so no ray is sought.
         investigates: as in `Scrutiny`.
     """
 

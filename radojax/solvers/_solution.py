@@ -105,7 +105,7 @@ class Solution:
         status: an int32 array holding a `Status`.
         history: (max_steps,), the objective after each step, and NaN past `num_steps`.
         iterates: what `path` returns, or None.
-        ray: (d,); if the status is `UNBOUNDED`, a direction along which the objective keeps falling.
+        ray: (d,); for `UNBOUNDED`, a direction along which the objective keeps falling.
         note: anything else that `message` should say. Static.
 
     Example:

@@ -1,4 +1,4 @@
-"""The solved games of the four pairs' generators. Each returns the optimal weights and the value."""
+"""The solved games of the four pairs' generators. Each returns the best weights and the value."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -22,8 +22,8 @@ _SCALES = (0.0, 0.1, 1.0, 10.0)  # Of θ: from uniform rados to nearly a single 
 def moments(key: Array, *, num_examples: int = 10, num_features: int = 4) -> Report:
     """Checks `rado_moments` and the tilted law against all 2^m rados.
 
-    The exp loss weighs rado J by exp(−θ·π_J). The checks are that this law takes each example on its
-    own with probability sigmoid(−θ·y·x), and that its mean and covariance are the exact moments.
+    The exp loss weighs rado J by exp(−θ·π_J). The checks are that this law takes each example on
+    its own with probability sigmoid(−θ·y·x), and that its mean and covariance are the moments.
 
     Args:
         key: a JAX key.

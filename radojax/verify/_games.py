@@ -163,8 +163,9 @@ def checked(generator: Any, domain: Domain, m: int = 1) -> Function:
     undefined, flat = grid[~np.isfinite(values + slopes)], grid[1:][np.diff(slopes) <= 0]
     if len(undefined):
         raise ValueError(
-            f"generator must be finite and strictly convex on the domain {domain}, but is not finite "
-            f"at {undefined[0]:.3g}. If it is defined on less, say so, as in domain=(0, math.inf)."
+            f"generator must be finite and strictly convex on the domain {domain}, but is not "
+            f"finite at {undefined[0]:.3g}. If it is defined on less, say so, as in "
+            "domain=(0, math.inf)."
         )
     if len(flat):
         raise ValueError(

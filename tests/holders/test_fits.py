@@ -134,7 +134,7 @@ def test_sampled_rounds_send_no_covariance_and_ask_all_the_holders_at_once():
     assert fit.converged and fit.num_exchanges == len(spies[0].replies)
     arrays = [array for reply in spies[0].replies for array in reply.values()]
     assert all(type(array) is np.ndarray and not array.dtype.hasobject for array in arrays)
-    assert {array.shape for array in arrays} == {(), (1,), (2,), (5,), (256, 5)}
+    assert {array.shape for array in arrays} == {(), (2,), (5,), (6,), (256, 5)}
 
 
 def test_sampled_uniform_rados_with_and_without_a_key():

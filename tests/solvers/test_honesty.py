@@ -1,4 +1,4 @@
-"""Every CONVERGED and UNBOUNDED is held to a float64 oracle, on tables that are built to mislead."""
+"""Every CONVERGED and UNBOUNDED is held to a float64 oracle, on tables built to mislead."""
 
 import jax
 import numpy as np

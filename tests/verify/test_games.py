@@ -80,7 +80,7 @@ def test_numerical_games_match_cvxpy(domain):
         (quadratic, {}, False),
         (quartic, {}, False),
         (quartic, {"num_examples": 1}, True),
-        (rj.SQUARE_MEAN_VARIANCE, {}, False),
+        (rj.SQUARE_MEAN_VARIANCE, {"mu_r": 1.0}, False),
     ],
 )
 def test_proportionate_and_its_negative_controls(generator, options, holds):
