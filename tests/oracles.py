@@ -149,3 +149,17 @@ def svm(X, y, penalty, weights=1):
     theta = cp.Variable(X.shape[1])
     slack = cp.pos(1 - (X.astype(float) * y[:, None]) @ theta)
     return minimise(cp.sum(cp.multiply(weights, slack)) + penalty(theta), tol=1e-8)
+
+
+def svm_lower_bound(X, y, penalty, near, most=3000):
+    """`svm` with all but `most` rows summed in groups, by their margins at `near`.
+
+    The hinge of a sum is at most the sum of the hinges, so this is a lower bound whatever `near` is.
+    """
+    edges = X * y[:, None]
+    if len(y) > most:
+        groups = np.argsort(np.argsort(edges @ near)) * most // len(y)
+        sizes, sums = np.bincount(groups), np.zeros((most, X.shape[1]))
+        np.add.at(sums, groups, edges)
+        return svm(sums / sizes[:, None], np.ones(most), penalty, sizes)
+    return svm(X, y, penalty)

@@ -61,9 +61,8 @@ class Penalty(NamedTuple):
         """The minimiser of ½ Σ metric_k·(x_k − θ_k)² plus the rest."""
         if self.rest is None:
             return theta
-        if (
-            self.rest.is_norm
-        ):  # The units move into the metric unsquared, where they cannot overflow.
+        if self.rest.is_norm:
+            # The units move into the metric unsquared, where they cannot overflow.
             return self.rest.scaled_prox(theta, metric * self.units)
         return self.units * self.rest.scaled_prox(theta / self.units, metric * self.units**2)
 

@@ -221,9 +221,8 @@ def _sums(summary: Message, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
     mean = np.pad((summary["mean"] - scaling.center) * factors, extra, constant_values=1)
     products = np.pad(summary["label_products"] * factors, extra)
     scatter = np.pad(summary["scatter"] * np.outer(factors, factors), extra)
-    return products + summary["label_sum"] * mean, scatter + summary["total_weight"] * np.outer(
-        mean, mean
-    )
+    first = products + summary["label_sum"] * mean
+    return first, scatter + summary["total_weight"] * np.outer(mean, mean)
 
 
 def _public_scaling(replies: list[Message], owners: list[str]) -> Scaling | None:

@@ -162,9 +162,10 @@ class _System:
         self.t = dot(self.lam, self.u)
         lam, u = (self.lam / self.t, self.u) if self.hard else (self.lam, self.u / self.t)
         self.link = self.inv_q * jnp.log(lam) - self.inv_p * jnp.log(u)
-        if not self.hard:
+        if program.costs is not None:
             # Aiming inside ‖Aᵀα‖ ≤ 1 leaves room for rounding, and costs the dual very little.
-            self.link -= jnp.log1p(-jnp.minimum(3 * dual_rounding(point.prices[0]), 0.9))
+            rounding = dual_rounding(jnp.minimum(point.prices[0], program.costs))
+            self.link -= jnp.log1p(-jnp.minimum(3 * rounding, 0.9))
 
         self.bound_curvatures = sides = point.lambdas / point.gaps
         self.coupling = sides[0] - sides[1]
@@ -195,21 +196,14 @@ class _System:
 
         AΔw + Δα/row_curvatures = row_targets, and w_curvatures·Δw − AᵀΔα = w_targets.
         """
-        rows, row_curvatures, w_curvatures = (
-            self.program.rows,
-            self.row_curvatures[:, None],
-            self.w_curvatures[:, None],
-        )
+        rows = self.program.rows
+        row_curvatures, w_curvatures = self.row_curvatures[:, None], self.w_curvatures[:, None]
 
         def correct(_: Array, guess: tuple[Array, Array]) -> tuple[Array, Array]:
             dw, dalpha = guess
             if self.tall:
-                dw += (
-                    change := solve(
-                        self.factor, w_targets + dot(dalpha.T, rows).T - w_curvatures * dw
-                    )
-                )
-                return dw, dalpha - row_curvatures * dot(rows, change)
+                change = solve(self.factor, w_targets + dot(dalpha.T, rows).T - w_curvatures * dw)
+                return dw + change, dalpha - row_curvatures * dot(rows, change)
             change = solve(self.factor, row_targets - dot(rows, dw) - dalpha / row_curvatures)
             return dw + dot(change.T, rows).T / w_curvatures, dalpha + change
 

@@ -143,9 +143,8 @@ def _decreasing_fit(y: Array) -> Array:
         """Each block's mean deviation, and the sum of its deviations before each entry."""
         sums = jnp.pad(jnp.cumsum(deviations), (1, 0))
         start = _take(sums, first)
-        return (_take(sums, last + 1) - start) / (last + 1 - first).astype(y.dtype), sums[
-            :-1
-        ] - start
+        lengths = (last + 1 - first).astype(y.dtype)
+        return (_take(sums, last + 1) - start) / lengths, sums[:-1] - start
 
     def cut(blocks: _Blocks) -> _Blocks:
         first, last = blocks.first, blocks.last

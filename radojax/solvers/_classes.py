@@ -91,10 +91,8 @@ def fit_classes(
         has_margin=task.margin is not None,
     )
     starts = np.zeros((1 if multinomial else len(classes), width)) if init is None else init
-    request, plan = (
-        request._replace(init=starts.astype(dtype)),
-        plan._replace(has_minimiser=has_minimiser),
-    )
+    request = request._replace(init=starts.astype(dtype))
+    plan = plan._replace(has_minimiser=has_minimiser)
     if width > SMALL_MATRIX and suits_newton(pair, m, width):
         # On standardised columns a gradient method mostly ends before Newton's first Hessian would.
         # If it has not done so in the time of a few Hessians, Newton takes over.

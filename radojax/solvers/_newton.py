@@ -150,8 +150,11 @@ def line_search(
 
     def rejected(trial: tuple[Array, Array]) -> Array:
         length, value = trial
-        share = jnp.where(length > 1, _LONG_DECREASE, _SUFFICIENT_DECREASE * length)
-        allowed = objective + share * jnp.minimum(slope, 0) + noise
+        # A double step mirrors the error where the model is right, so rounding must not let it in.
+        fall = jnp.minimum(slope, 0)
+        allowed = objective + jnp.where(
+            length > 1, _LONG_DECREASE * fall - noise, _SUFFICIENT_DECREASE * length * fall + noise
+        )
         return ~(value <= allowed) & (length > shortest)
 
     def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -110,3 +110,11 @@ def test_a_float32_dual_for_a_large_cost_is_feasible_in_float64(is_sorted):
         and np.abs(alpha @ a[:, :-1]).max() <= 1
         and 0 <= alpha.min() <= alpha.max() <= 1e4
     )
+
+
+@pytest.mark.parametrize("p", [1, 2, np.inf])
+def test_rows_that_are_masked_out_cost_no_accuracy_at_a_large_c(p):
+    X, y, _ = rj.datasets.majority(jax.random.key(0), 250, 100, 0.7, num_active=10)
+    masked = margins.soft_margin(X, y, p, C=100.0, mask=np.arange(250) < 20)
+    alone = margins.soft_margin(X[:20], y[:20], p, C=100.0)
+    assert masked.converged and masked.objective == pytest.approx(alone.objective, rel=1e-3)
