@@ -64,7 +64,7 @@ def test_the_gpu_branches_give_the_cpu_results(monkeypatch):
         return (
             draws,
             rj.rado_moments(X, y),
-            _sorted._decreasing_fit(X[:, 0] - np.arange(9000) / 99),
+            _sorted._decreasing_fit(X[:, 0] - np.arange(9000, dtype=X.dtype) / 99),
             sweep,
         )
 

@@ -211,8 +211,7 @@ class Dense(Design):
         def fill(result: Array, rows: Array, _: Array, start: Array) -> Array:
             return jax.lax.dynamic_update_slice_in_dim(result, dot(jnp.abs(rows), v), start, 0)
 
-        m = len(self.rows)
-        start, ones = jnp.zeros((m, *v.shape[1:]), v.dtype), jnp.ones(m, v.dtype)
+        start, ones = jnp.zeros_like(self._times(v)), jnp.ones(len(self.rows), v.dtype)
         return self._by_platform(lambda cpu: self._fold(fill, start, ones, self._block_rows(cpu)))
 
     def _sizes(self) -> Array:

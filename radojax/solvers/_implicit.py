@@ -32,7 +32,8 @@ def optimum(problem: Problem, theta: Array, objective: Array, valid: Array) -> t
 @functools.partial(optimum.defjvp, symbolic_zeros=True)
 def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     problem, _, _, valid = primals
-    theta, objective = optimum(*primals)
+    # Inside a scan, JAX drops a nested rule when it hoists constants, unless it is checkpointed.
+    theta, objective = jax.checkpoint(optimum)(*primals)
     fit, penalty = problem.fit, problem.penalty
     assert isinstance(fit, MarginFit)
     point = fit.at(theta)

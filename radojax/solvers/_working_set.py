@@ -66,7 +66,7 @@ class WorkingSet(Method):
         estimate = residual_of(gain, scale)
         # The finding on all the columns weighs this gain by the inverse Hessian, which enlarges it.
         done = estimate <= tol / 4
-        futile = (jnp.count_nonzero(theta) >= _FULL * self.size) | (state.rounds >= _ROUNDS)
+        futile = (jnp.count_nonzero(theta) >= int(_FULL * self.size)) | (state.rounds >= _ROUNDS)
 
         def choose(gradient: Array) -> tuple[Array, Problem]:
             # Columns in use come first, then those that the prox lets in, then the steepest.
