@@ -154,7 +154,7 @@ def svm(X, y, penalty, weights=1):
 def svm_lower_bound(X, y, penalty, near, most=3000):
     """`svm` with all but `most` rows summed in groups, by their margins at `near`.
 
-    The hinge of a sum is at most the sum of the hinges, so this is a lower bound whatever `near` is.
+    The hinge of a sum is at most the sum of the hinges, so this is a lower bound for any `near`.
     """
     edges = X * y[:, None]
     if len(y) > most:

@@ -42,7 +42,9 @@ def test_old_programs_are_freed():
             return len(file.readlines())
 
     kept = _compilation._PROGRAMS_KEPT
-    assert abs(maps_after(range(1, kept + 1)) - maps_after(range(kept + 1, 2 * kept))) < kept / 2
+    # Programs for very few rows have fewer kernels, and so fewer maps.
+    before, after = (maps_after(range(start, start + kept)) for start in (200, 200 + kept))
+    assert abs(after - before) < kept / 2
 
 
 def test_the_compilation_cache_serves_a_second_process(tmp_path):

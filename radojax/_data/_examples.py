@@ -129,8 +129,8 @@ class Examples(NamedTuple):
 
 
 def padded_length(m: int) -> int:
-    """The length that m rows are padded to: coarse while padding costs nothing, then within 6%."""
-    return bucket(m, unit=128, steps=2 if m < 2**12 else 16)
+    """The length that m rows are padded to: coarse while compiling dwarfs a fit, then within 6%."""
+    return bucket(m, unit=128, steps=2 if m < 2**16 else 16)
 
 
 def read_examples(

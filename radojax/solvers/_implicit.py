@@ -23,17 +23,36 @@ T = TypeVar("T")
 _MOST_PRODUCTS = 5000
 
 
-@jax.custom_jvp
 def optimum(problem: Problem, theta: Array, objective: Array, valid: Array) -> tuple[Array, Array]:
     """A problem's known minimiser and minimum, as functions of it; of NaN slope unless `valid`."""
+    # When JAX differentiates a scan, it splits the body to hoist the constants, and drops the
+    # custom rules that it meets, which spoils any further derivative. It cannot split a branch
+    # whose condition varies.
+    return jax.lax.cond(
+        _true_given(valid),
+        lambda: _optimum(problem, theta, objective, valid),
+        lambda: (theta, objective),
+    )
+
+
+@jax.custom_batching.custom_vmap
+def _true_given(flag: Array) -> Array:
+    """True, but known to JAX only once `flag` is. It is one value under `vmap` too."""
+    return (flag | ~flag).all()
+
+
+_true_given.def_vmap(lambda size, mapped, flag: (_true_given(flag), False))
+
+
+@jax.custom_jvp
+def _optimum(problem: Problem, theta: Array, objective: Array, valid: Array) -> tuple[Array, Array]:
     return theta, objective
 
 
-@functools.partial(optimum.defjvp, symbolic_zeros=True)
+@functools.partial(_optimum.defjvp, symbolic_zeros=True)
 def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     problem, _, _, valid = primals
-    # Inside a scan, JAX drops a nested rule when it hoists constants, unless it is checkpointed.
-    theta, objective = jax.checkpoint(optimum)(*primals)
+    theta, objective = optimum(*primals)
     fit, penalty = problem.fit, problem.penalty
     assert isinstance(fit, MarginFit)
     point = fit.at(theta)

@@ -34,7 +34,8 @@ class Lbfgs(Descent):
     def step(self, problem: Any, state: DescentState) -> DescentState:
         fit, penalty, point = problem.fit, problem.penalty, state.point
         gradient, root = fit.gradient(point) + penalty.apply(point.theta), jnp.sqrt(state.curvature)
-        with jax.default_matmul_precision("highest"):
+        # optax's indices mix int32 and int64, which strict promotion refuses.
+        with jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
             uphill, memory = optax.scale_by_lbfgs().update(
                 gradient / root, state.memory, point.theta * root
             )

@@ -88,7 +88,10 @@ def test_one_message_ranks_marketing_as_well_as_ridge_classifier(tmp_path):
 def test_regularizers_weights_and_mu(name):
     (reg, penalty), weights = regularizer(name, 4.0, 5), np.arange(200) % 3 / 2
     holders = [rj.Holder(X[k::2], Y[k::2], sample_weight=weights[k::2]) for k in (0, 1)]
-    losses = {rj.LOG_EXP: lambda u: cp.logistic(-u), rj.SQUARE_MEAN_VARIANCE: lambda u: (1 - u) ** 2}
+    losses = {
+        rj.LOG_EXP: lambda u: cp.logistic(-u),
+        rj.SQUARE_MEAN_VARIANCE: lambda u: (1 - u) ** 2,
+    }
     for pair, loss in losses.items():
         fit, x = rj.fit_holders(holders, pair, regularizer=reg, mu=2.0), cp.Variable(5)
         terms = loss((X * Y[:, None]) @ x / 2)

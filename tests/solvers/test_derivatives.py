@@ -126,6 +126,29 @@ def test_a_path_and_second_derivatives_in_float32():
     np.testing.assert_allclose(bends, values @ [1, -2, 1] / h**2, rtol=1e-2)
 
 
+def test_second_derivatives_inside_a_scan_of_batched_fits(x64):
+    def score(omega, probe):
+        fit = rj.fit_examples(X, Y, rj.LOG_EXP, regularizer=rj.Ridge(omega), tol=1e-10)
+        return fit.theta @ probe
+
+    def total(scale, probe):
+        omegas = scale * jnp.array([[4.0, 1.0], [2.0, 3.0]])
+        return jax.lax.map(jax.vmap(lambda omega: score(omega, probe)), omegas).sum()
+
+    def least(scale):
+        omegas = scale * np.arange(1, 5)
+        return sum(oracles.logistic_optimum(X, Y, np.full(5, omega))[1] for omega in omegas)
+
+    h, probe = 1e-2, jnp.asarray(PROBE, float)
+    values = np.array([least(1 + k * h) for k in (-1, 0, 1)])
+    bend, mixed = jax.jit(jax.jacfwd(jax.grad(total, (0, 1))))(1.0, probe)
+    np.testing.assert_allclose(bend, [1, -2, 1] @ values @ PROBE / h**2, rtol=1e-3)
+    np.testing.assert_allclose(mixed, [-1, 0, 1] @ values / (2 * h), rtol=1e-3)
+    # Here the inner derivative does not pass through the fit, and the outer one does.
+    outer = jax.jit(jax.jacfwd(jax.grad(total, 1)))(1.0, probe)
+    np.testing.assert_allclose(outer, mixed, rtol=1e-6)
+
+
 def test_the_lq_prox_has_two_right_derivatives_and_one_at_weight_zero(x64):
     def f(omega):
         return rj.Lq(omega, 1.5).prox(X[0], 1.0) @ PROBE
