@@ -15,15 +15,16 @@ from radojax.estimators import RadoClassifier
 
 NAMES = ["abalone", "eeg", "magic", "marketing", "qsar", "statlog", "winered", "winewhite"]
 EPSILONS, DELTA, MOST_BEHIND = (1.0, 0.1), 1e-6, (2, 6)
+SPLITS = 20
 
 
 def errors(X, y):
-    """Mean errors in percent over five splits: no privacy, then each scaling at each ε."""
+    """Mean errors in percent over the splits: no privacy, then each scaling at each ε."""
     # Both stand in for public knowledge. Taken from private rows, they would void the guarantee.
     low, high = X.min(0), X.max(0)
     scalings = (X.mean(0), X.std(0)), ((low + high) / 2, (high - low) / 2)
     rows = []
-    for train, test in ShuffleSplit(5, test_size=0.2, random_state=0).split(X):
+    for train, test in ShuffleSplit(SPLITS, test_size=0.2, random_state=0).split(X):
         holder = rj.Holder(X[train], y[train])
         plain = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
         models = [plain.fit(X[train], y[train])]

@@ -67,12 +67,11 @@ def equivalence(
             draw |= {"z": z, "mu": scale} | ({} if regularizer is None else {"theta": theta})
             value, gradient = _gaps(z, theta, pair, bound, scale)
             if not pair.smooth and draw["kind"] in ("zero", "tied"):
-                gradient = _gaps(z + 1e-6 * scale * rng.normal(size=m), theta, pair, bound, scale)[
-                    1
-                ]
+                beside = z + 1e-6 * scale * rng.normal(size=m)
+                _, gradient = _gaps(beside, theta, pair, bound, scale)
             rows.append(np.array([value, gradient]))
         claims, notes = _compare(np.array(rows), draws)
-        if mu is None and len({float(pair.example_loss(draws[0]["z"], s)) for s in scales}) == 1:
+        if mu is None and len({float(_example_loss(pair, draws[0]["z"], s)) for s in scales}) == 1:
             claims.append(Check("losses depend on mu", np.inf, 0.0, draws[0]))
             notes.append("The example loss ignores mu, which should divide the margins.")
     moved = "" if regularizer is None else f", moved for {type(regularizer).__name__}"
@@ -112,6 +111,11 @@ def _width(regularizer: Any) -> int:
     if isinstance(regularizer, Lq) and regularizer.groups is not None:
         return len(regularizer.groups)
     return next((len(leaf) for leaf in jax.tree.leaves(regularizer) if np.ndim(leaf)), 5)
+
+
+@compiled()
+def _example_loss(pair: LossPair, z: Array, mu: Array) -> Array:
+    return pair.example_loss(z, mu)
 
 
 @compiled(work=lambda z, *_: 2 ** len(z))
