@@ -191,7 +191,9 @@ def path():
             "fit_intercept": False,
             "alpha_search": True,
         }
-        model = GeneralizedLinearRegressor(alpha=list(alphas), gradient_tol=tol, **options)
+        model = GeneralizedLinearRegressor(
+            alpha=list(alphas.astype(X.dtype)), gradient_tol=tol, **options
+        )
         return model.fit(X, labels.astype(X.dtype)).coef_path_
 
     def skglm(X, tol):

@@ -37,8 +37,8 @@ def optimum(problem: Problem, theta: Array, objective: Array, valid: Array) -> t
 
 @jax.custom_batching.custom_vmap
 def _true_given(flag: Array) -> Array:
-    """True, but known to JAX only once `flag` is. It is one value under `vmap` too."""
-    return (flag | ~flag).all()
+    """True. JAX takes it to vary with `flag`, except under `vmap`; XLA sees through it."""
+    return jnp.array(True)
 
 
 _true_given.def_vmap(lambda size, mapped, flag: (_true_given(flag), False))
