@@ -88,7 +88,8 @@ def fit_fold(key, X, y, n):
 
     indices = jnp.array([list(KINDS).index(kind) if omega else 0 for kind, omega in SETTINGS])
     thetas = jax.vmap(run)(indices, jnp.array([omega for _, omega in SETTINGS]))
-    path = rj.boost_l1(edges).path()
+    # Every round refits all the features in use, and no data set has more than 100.
+    path = rj.boost_l1(edges, num_rounds=100).path()
     errors = jax.lax.map(lambda theta: (edges @ theta <= 0).sum(), path, batch_size=50)
     refitted = path[len(path) - 1 - errors[::-1].argmin()]
     return jnp.vstack([best_iterate(rj.boost(edges, max_edge=0.8), edges.T), refitted, thetas])

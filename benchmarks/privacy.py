@@ -15,7 +15,7 @@ from radojax.estimators import RadoClassifier
 
 NAMES = ["abalone", "eeg", "magic", "marketing", "qsar", "statlog", "winered", "winewhite"]
 EPSILONS, DELTA, MOST_BEHIND = (1.0, 0.1), 1e-6, (2, 6)
-SPLITS = 20
+SPLITS = 10
 
 
 def errors(X, y):
