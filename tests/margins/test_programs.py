@@ -117,4 +117,5 @@ def test_rows_that_are_masked_out_cost_no_accuracy_at_a_large_c(p):
     X, y, _ = rj.datasets.majority(jax.random.key(0), 250, 100, 0.7, num_active=10)
     masked = margins.soft_margin(X, y, p, C=100.0, mask=np.arange(250) < 20)
     alone = margins.soft_margin(X[:20], y[:20], p, C=100.0)
-    assert masked.converged and masked.objective == pytest.approx(alone.objective, rel=1e-3)
+    assert masked.converged
+    assert float(masked.objective) == pytest.approx(float(alone.objective), rel=1e-3)

@@ -116,12 +116,22 @@ def test_a_start_far_along_the_ray_is_no_minimum():
     assert solution.status == rj.Status.UNBOUNDED
 
 
-@each_solver
+@pytest.mark.parametrize("solver", [solver for solver in SOLVERS if solver != "tilted"])
 def test_one_row_against_a_ray_is_enough_for_a_minimiser(solver):
     X, y = tables.all_but_separated()
     solution = fit(solver, X, y, max_steps=200)
     assert solution.status == (rj.Status.MAX_STEPS if solver == "fista" else rj.Status.CONVERGED)
     assert solver == "fista" or excess(solution, X, y, 0.0) < 1e-6
+
+
+def test_tilted_rounds_reach_that_minimiser_or_say_that_they_stalled(dtype):
+    X, y = tables.all_but_separated()
+    runs = [rj.fit_tilted(jax.random.key(seed), X.astype(dtype), y) for seed in range(12)]
+    reached = [run for run in runs if run.converged]
+    assert all(excess(run, X, y, 0.0) < 1e-6 for run in reached)
+    assert all(run.converged or run.status == rj.Status.MAX_STEPS for run in runs)
+    # A sample can send θ far along the flat direction, from where float32 sees no way back.
+    assert len(reached) >= tolerance(dtype, 2, len(runs))
 
 
 def test_that_minimiser_in_float64(x64):
