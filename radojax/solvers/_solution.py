@@ -26,6 +26,11 @@ class Status(enum.IntEnum):
     INFEASIBLE = 3
     NON_FINITE = 4
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Status | None":
+        # A solution's status is an array, which Python 3.13 does not compare with the members.
+        return cls(value.item()) if isinstance(value, Array | np.ndarray) else None
+
 
 _ADVICE = {
     Status.CONVERGED: "The residual is within the tolerance.",
