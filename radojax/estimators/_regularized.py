@@ -23,7 +23,7 @@ class RegularizedClassifier(LinearClassifier):
 
     @property
     def penalty(self) -> str | None:
-        """ "l1" if the regularizer makes exact zeros, which is what `SelectFromModel` looks for."""
+        """Is "l1" if the regularizer makes exact zeros, which `SelectFromModel` looks for."""
         has_zeros = {"lasso": True, "slope": True, "elastic_net": self.l1_ratio, "lq": self.q == 1}
         return "l1" if has_zeros.get(str(self.regularizer)) else None
 

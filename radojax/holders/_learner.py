@@ -12,10 +12,10 @@ from radojax import privacy
 from radojax._data import ColumnSummary, Scaling
 from radojax._ground import STATIC, Data, Scalar, checks, compiled, pytree
 from radojax._problems import LARGE_OFFSET, Centring, MomentFit, RadoFit
-from radojax.holders._messages import Message
+from radojax.holders._messages import Message, check_known
 from radojax.holders._remote import Channel, RemoteFit
 from radojax.holders._sites import HolderError, Sites, class_totals, column_summary
-from radojax.pairs import LOG_EXP, PAIRS, LossPair, check_pair
+from radojax.pairs import LOG_EXP, LossPair
 from radojax.rados import Moments, Rados, build
 from radojax.regularizers import Regularizer
 from radojax.solvers import Solution, minimise, read_margin, read_options, trimmed
@@ -104,8 +104,7 @@ class Learner:
     def __init__(
         self, sites: Sites, pair: LossPair, *, margin: Scalar, n: int | None, key: Array | None
     ) -> None:
-        if check_pair(pair) not in PAIRS:
-            raise ValueError(f"pair must be one of the four that holders know, got {pair!r}.")
+        check_known(pair)
         self.sites, self._pair, self._margin = sites, pair, checks.finite("margin", margin)
         self._n = None if n is None else checks.count("n", n)
         self._key = None if key is None else checks.key(key)

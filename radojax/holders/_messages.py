@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from radojax.pairs import PAIRS, LossPair, check_pair
 from radojax.rados import Archive, Field
 
 VERSION = 1
@@ -71,6 +72,12 @@ def _archive(name: str, fields: Fields) -> Archive:
 
 SUMMARY_FILE = _archive("radojax.summary", EXCHANGES["summary"].reply)
 PRIVATE_FILE = _archive("radojax.private_summary", PRIVATE)
+
+
+def check_known(pair: LossPair) -> None:
+    """Refuses a user's own pair: a message carries a pair's name, never its code."""
+    if check_pair(pair) not in PAIRS:
+        raise ValueError(f"pair must be one of the four that holders know, got {pair!r}.")
 
 
 def stamped(fields: Mapping[str, Any]) -> Message:

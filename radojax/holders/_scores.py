@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from radojax._ground import Data, Scalar, checks
+from radojax.holders._messages import check_known
 from radojax.holders._sites import Sites, class_totals
-from radojax.pairs import PAIRS, LossPair, check_pair
+from radojax.pairs import LossPair
 from radojax.solvers import Solution
 
 
@@ -57,8 +58,7 @@ def score_holders(
         >>> print(rj.score_holders([holder], [[1.0], [-1.0]], rj.LOG_EXP).error)
         [0. 1.]
     """
-    if check_pair(pair) not in PAIRS:
-        raise ValueError(f"pair must be one of the four that holders know, got {pair!r}.")
+    check_known(pair)
     listed = models if isinstance(models, list | tuple) else [models]
     if listed and all(isinstance(model, Solution) for model in listed):
         orders = {getattr(model, "feature_names", None) for model in listed}

@@ -14,7 +14,7 @@ from radojax.solvers._driver import trimmed as trimmed
 from radojax.solvers._fit import fit_examples, fit_path, fit_rados
 from radojax.solvers._fit import read_margin as read_margin
 from radojax.solvers._implicit import without_derivatives as without_derivatives
-from radojax.solvers._plan import minimise as minimise
+from radojax.solvers._minimise import minimise as minimise
 from radojax.solvers._plan import read_options as read_options
 from radojax.solvers._rounds import (
     Proposal,

@@ -16,7 +16,8 @@ from radojax.regularizers import Regularizer
 from radojax.solvers._descent import SMALL_MATRIX
 from radojax.solvers._examples import Task, solve_examples
 from radojax.solvers._fit import read_margin
-from radojax.solvers._plan import MATRIX_FREE, Plan, Request, minimise, read_options, suits_newton
+from radojax.solvers._minimise import minimise
+from radojax.solvers._plan import MATRIX_FREE, Plan, Request, read_options, suits_newton
 from radojax.solvers._solution import Solution, Status
 
 

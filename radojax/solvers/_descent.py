@@ -11,7 +11,8 @@ from radojax._ground import select
 from radojax._problems import Point, Problem
 from radojax.solvers._certificate import Evidence, Scrutiny, judge
 from radojax.solvers._driver import Finding, Method
-from radojax.solvers._model import dense_model, matrix_free_model
+from radojax.solvers._matrix_free import matrix_free_model
+from radojax.solvers._model import dense_model
 
 SMALL_MATRIX = 256
 """Up to this many features, a d×d matrix is cheap whatever the number of rows."""

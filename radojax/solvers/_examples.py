@@ -14,7 +14,8 @@ from radojax._ground import Data, Layout, Node, bucket, checks, compiled, over_r
 from radojax._problems import Centring, find_centring
 from radojax.regularizers import Regularizer, widened
 from radojax.solvers._driver import trimmed
-from radojax.solvers._plan import Plan, Request, lean_first
+from radojax.solvers._minimise import lean_first
+from radojax.solvers._plan import Plan, Request
 from radojax.solvers._solution import Solution
 
 # Up to this many entries a whole fit takes far less time than a compilation, so columns are padded.

@@ -13,7 +13,8 @@ from radojax.rados import Moments, Rados
 from radojax.regularizers import Regularizer, grows_everywhere
 from radojax.solvers._driver import trimmed
 from radojax.solvers._examples import Task, solve_examples
-from radojax.solvers._plan import Plan, Request, Solver, minimise, read_options
+from radojax.solvers._minimise import minimise
+from radojax.solvers._plan import Plan, Request, Solver, read_options
 from radojax.solvers._solution import Solution
 
 

@@ -1,10 +1,9 @@
-"""The quadratic model of a problem at a point, with a d×d matrix or without one.
+"""The quadratic model of a problem at a point, and its minimiser given a d×d Hessian.
 
 A model's `gain` is twice the decrease that it still promises. Every solver stops on the residual
 √(gain/scale), which rescaling or mixing the features does not change.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,16 +13,14 @@ from jax import Array
 from radojax._ground import (
     cholesky,
     compiled,
-    conjugate_gradients,
     diagonal_of,
     dot,
     eps,
-    only_if,
     plus_diagonal,
     ratio,
     solve,
 )
-from radojax._problems import MarginFit, Penalty, Point, Problem, typical
+from radojax._problems import Penalty, typical
 
 # Rounding in a Hessian's entries, in units of eps, against which it is damped.
 _DAMPING = 4
@@ -33,10 +30,6 @@ _BOLDEST_STEP = 1e3
 
 _SWEEPS, _SWEEP_LENGTH = 50, 12  # ADMM factors once for each sweep, and retunes between them.
 _OVER_RELAXATION = 1.5  # Boyd et al. (2011), section 3.4.3, advise 1.5 to 1.8.
-
-# Without a matrix, no direction is taken to be flatter than this share of its columns' variances.
-_FLATTEST = 1e-4
-_MOST_PRODUCTS = 250
 
 
 class Model(NamedTuple):
@@ -101,16 +94,19 @@ def penalty_curvature(gradient: Array, scale: Array) -> Array:
 def positive_curvature(diagonal: Array, gradient: Array, scale: Array) -> Array:
     """A Hessian's diagonal, raised where it is too small to set the length of a step."""
     curvature = jnp.maximum(diagonal, penalty_curvature(gradient, scale) / _BOLDEST_STEP)
-    curvature = jnp.where(curvature < _least_curvature(curvature), 0, curvature)
+    curvature = jnp.where(curvature < least_curvature(curvature), 0, curvature)
     # Where there is no scale at all, borrow one that leaves the others' mean unchanged.
     return jnp.where(curvature == 0, typical(curvature), curvature)
 
 
-def _least_curvature(like: Array) -> float:
+def least_curvature(like: Array) -> float:
+    """The smallest curvature that keeps its digits in this dtype."""
     return float(jnp.finfo(like.dtype).tiny) / eps(like)
 
 
-def _slope(theta: Array, target: Array, gradient: Array, penalty: Penalty) -> tuple[Array, Array]:
+def slope_toward(
+    theta: Array, target: Array, gradient: Array, penalty: Penalty
+) -> tuple[Array, Array]:
     """The first-order change in the objective, and how much of a decrease is beyond rounding."""
     before, after = penalty.rest_value(theta), penalty.rest_value(target)
     slope = dot(gradient, target - theta) + (after - before)
@@ -144,10 +140,10 @@ def dense_model(
         hessian = plus_diagonal(hessian, factor.damping)
         target, error, unsolved = _admm(theta, gradient, hessian, curvature, penalty, scale, tol)
         step = target - theta
-        slope, sure = _slope(theta, target, gradient, penalty)
+        slope, sure = slope_toward(theta, target, gradient, penalty)
         gain = jnp.maximum(dot(step, dot(hessian, step)), sure) + unsolved
     held_back = factor.damping * step
-    lost = diagonal < _least_curvature(theta)
+    lost = diagonal < least_curvature(theta)
     least_pivot = jnp.square(diagonal_of(factor.lower)).min()
     model = Model(
         target,
@@ -225,96 +221,3 @@ def _admm(
     start = _Splitting(theta, -gradient, rho, gradient, scale, jnp.array(True), jnp.int32(0))
     end = jax.lax.while_loop(lambda state: state.goes_on, sweep, start)
     return end.point, end.error, end.unsolved
-
-
-def matrix_free_model(
-    problem: Problem, point: Point, scale: Array, tol: Array, *, eager: bool, working_size: int = 0
-) -> tuple[Model, Array, Callable[[Array], Array]]:
-    """The model when d is too large for a d×d matrix, a probe, and a rough solver for the Hessian.
-
-    A proximal gradient step gives a subgradient. Conjugate gradients then weigh it by the inverse
-    Hessian of the features in use: always if `eager`, else only near the tolerance. The probe is
-    the target, moved on by what they left unsolved.
-    """
-    fit, penalty, theta = problem.fit, problem.penalty, point.theta
-    assert isinstance(fit, MarginFit)
-    gradient = fit.gradient(point) + penalty.apply(theta)
-    diagonal = fit.diagonal(point.cache) + penalty.diagonal()
-    curvature = positive_curvature(diagonal, gradient, scale)
-    proxed, error = proximal_gradient(theta, gradient, curvature, penalty)
-    rough = jnp.maximum(dot(error, error / curvature), _slope(theta, proxed, gradient, penalty)[1])
-    in_use = (theta != 0) | (proxed != 0)
-
-    ridge = penalty.quadratic if penalty.quadratic.ndim == 1 else 0
-    damping = jnp.maximum(_FLATTEST * fit.variance_shares() * curvature - ridge, 0)
-    damping += curvature - diagonal
-    if penalty.rest is not None:
-        damping += jnp.minimum(penalty_curvature(gradient, scale), eps(theta) ** 0.5 * curvature)
-    least, wanted = jnp.maximum(ridge + damping, _least_curvature(theta)), tol**2 * scale
-
-    def search(b: Array, solved: Callable, part: MarginFit, columns: Array | slice) -> tuple:
-        def product(v: Array) -> Array:
-            total = penalty.apply(v) + damping * v
-            return jnp.where(
-                in_use, total.at[columns].add(part.hessian_product(point, v[columns])), 0
-            )
-
-        return conjugate_gradients(product, b, lambda v: v / curvature, solved, _MOST_PRODUCTS)
-
-    def shrunk(b: Array, remainder: Array, factor: Array | float) -> Array:
-        return dot(remainder, remainder / curvature) <= factor * dot(b, b / curvature)
-
-    def weighed(error: Array, part: MarginFit, columns: Array | slice) -> tuple[Array, Array]:
-        def solved(x: Array, remainder: Array) -> Array:
-            # A loose solve gives a good step. Only a claim to have converged must bound the rest.
-            found = dot(error, x)
-            settles = (found > wanted) | (found + dot(remainder, remainder / least) <= wanted)
-            return settles & shrunk(
-                error, remainder, jnp.clip(residual_of(found, scale), 1e-2, 0.1)
-            )
-
-        return search(error, solved, part, columns)
-
-    def weighed_on_few(error: Array) -> tuple[Array, Array]:
-        columns = jnp.nonzero(in_use, size=working_size, fill_value=jnp.argmin(in_use))[0]
-        return weighed(error, fit.narrowed(columns), columns)  # type: ignore[attr-defined]
-
-    # With a zero right-hand side, conjugate gradients return at once.
-    weighs = eager | (rough <= wanted)
-    error = jnp.where(in_use & weighs, error, 0)
-    few = weighs & (in_use.sum() <= working_size) & bool(working_size)
-    found = weighed(jnp.where(few, 0, error), fit, slice(None))
-    x, remainder = only_if(few, weighed_on_few, error, found) if working_size else found
-    gain = dot(error, x)
-    gain += jnp.where(gain > wanted, 0, dot(remainder, remainder / least))
-    target = jnp.where(weighs, theta - x, proxed)
-    lost = diagonal < _least_curvature(theta)
-    model = Model(
-        target,
-        _slope(theta, target, gradient, penalty)[0],
-        gain if eager and penalty.rest is None else jnp.maximum(rough, gain),
-        curvature,
-        gradient,
-        unbalanced=jnp.zeros_like(theta),
-        damped=dot(damping * x, x) > gain / 2,
-        blurred=(lost & (theta != 0)).any() | (penalty.growth(theta) == 0),
-        underflowed=(lost & (proxed != theta)).any(),
-    )
-
-    def solve_roughly(b: Array) -> Array:
-        b = jnp.where(in_use, b, 0)
-        return search(b, lambda _, remainder: shrunk(b, remainder, 1e-5), fit, slice(None))[0]
-
-    return model, target - remainder / curvature, solve_roughly
-
-
-def proximal_gradient(
-    theta: Array, gradient: Array, curvature: Array, penalty: Penalty
-) -> tuple[Array, Array]:
-    """A proximal gradient step's end, and the gradient plus the subgradient there."""
-    if penalty.rest is None:
-        return theta - gradient / curvature, gradient
-    metric = penalty.metric(curvature)
-    shifted = theta - gradient / metric
-    target = penalty.prox(shifted, metric)
-    return target, gradient + metric * (shifted - target)

@@ -10,7 +10,8 @@ from radojax._ground import only_if, select, while_loop
 from radojax._problems import Derivatives, Point, Problem
 from radojax.solvers._certificate import Evidence, Scrutiny, judge
 from radojax.solvers._driver import Finding, Method
-from radojax.solvers._model import dense_model, matrix_free_model
+from radojax.solvers._matrix_free import matrix_free_model
+from radojax.solvers._model import dense_model
 
 # A step must win this share of the decrease that its slope promises (Armijo's rule).
 _SUFFICIENT_DECREASE = 1e-2

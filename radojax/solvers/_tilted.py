@@ -12,7 +12,8 @@ from radojax.pairs import LOG_EXP
 from radojax.rados import TiltedPlan
 from radojax.regularizers import Regularizer
 from radojax.solvers._examples import Task, solve_examples
-from radojax.solvers._plan import Plan, Request, minimise, read_options
+from radojax.solvers._minimise import minimise
+from radojax.solvers._plan import Plan, Request, read_options
 from radojax.solvers._rounds import TOLERANCE
 from radojax.solvers._solution import Solution
 

@@ -16,7 +16,8 @@ from radojax._problems import Frame, Penalty, Point, Problem
 from radojax.solvers._descent import DescentState
 from radojax.solvers._driver import Finding, Method
 from radojax.solvers._fista import Fista
-from radojax.solvers._model import positive_curvature, proximal_gradient, residual_of
+from radojax.solvers._matrix_free import proximal_gradient
+from radojax.solvers._model import positive_curvature, residual_of
 
 # A round ends once its gain has fallen this far, since by then other columns matter more.
 _ROUND_GAIN, _STEPS_PER_ROUND, _ROUNDS = 1e-4, 300, 12
