@@ -150,7 +150,8 @@ def check_pair(pair: Any) -> LossPair:
 
 @jax.custom_jvp
 def _softplus(x: Array) -> Array:
-    return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+    # `maximum` and `abs` would give a slope of 0 at 0 where JAX drops the rule, as in a scan.
+    return jnp.where(x > 0, x, 0) + jnp.log1p(jnp.exp(jnp.where(x > 0, -x, x)))
 
 
 # Through the sigmoid, derivatives of every order are right at 0 and finite far from it.

@@ -111,3 +111,21 @@ def test_wrong_kinds_of_argument_are_refused():
         rj.example_objective([1.0, 1.0], X, y, rj.LOG_EXP, regularizer="lasso")
     with pytest.raises(ValueError, match=r"rados\.offsets must be finite.*column 1"):
         rj.rado_objective([1.0, 1.0], rj.Rados([0, 0], [[0, np.inf]], 1), rj.HINGE_MAX)
+
+
+@pytest.mark.parametrize("source", ["examples", "iid", "hadamard"])
+def test_second_derivatives_through_a_scan(source, x64):
+    X, y = examples(30, 3)
+
+    def loss(w, step):
+        if source == "examples":  # At w = 0 every margin is exactly 0.
+            return rj.example_objective(w * step, X.astype(float), y, rj.LOG_EXP)
+        rados = rj.sample_rados(
+            jax.random.fold_in(KEY, step), X * (1 + w[None]), y, 8, method=source
+        )
+        return jnp.square(rados.offsets).sum()
+
+    total = jax.jit(lambda w: jax.lax.map(lambda step: loss(w, step) ** 2, np.array([1, 2])).sum())
+    h, direction = 1e-3, np.array([1.0, -2.0, 0.5])
+    expected = np.array([total(k * h * direction) for k in (-1, 0, 1)]) @ [1, -2, 1] / h**2
+    assert direction @ jax.hessian(total)(np.zeros(3)) @ direction == pytest.approx(expected, 1e-4)

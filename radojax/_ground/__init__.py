@@ -11,6 +11,7 @@ from radojax._ground._compilation import (
 from radojax._ground._control import (
     a_few_at_a_time,
     by_platform,
+    in_one_piece,
     only_if,
     unless_batched,
     while_loop,
@@ -54,6 +55,7 @@ __all__ = [
     "dot",
     "enable_compilation_cache",
     "eps",
+    "in_one_piece",
     "layout_of",
     "magnitude",
     "norm",

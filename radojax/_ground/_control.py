@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 from radojax._ground import checks
 
@@ -77,3 +78,22 @@ def a_few_at_a_time(compute: Callable[..., T], most: int, *arguments: Any) -> T:
         return result, jax.tree.map(lambda _: True, result)
 
     return call(*leaves)
+
+
+def in_one_piece(compute: Callable[[], T], like: T, *inputs: jax.Array) -> T:
+    """`compute()`, which has a custom derivative, the type of `like`, and varies with `inputs`.
+
+    When JAX differentiates a scan, it splits the body to hoist the constants, and drops the custom
+    rules that it meets, which spoils any further derivative. It cannot split a branch whose
+    condition varies.
+    """
+    return jax.lax.cond(_true_given(jax.lax.stop_gradient(inputs)), compute, lambda: like)
+
+
+@jax.custom_batching.custom_vmap
+def _true_given(inputs: Any) -> jax.Array:
+    """True. JAX takes it to vary with the inputs, except under `vmap`; XLA sees through it."""
+    return jnp.array(True)
+
+
+_true_given.def_vmap(lambda size, mapped, inputs: (_true_given(inputs), False))

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from radojax._data import Dense, Design
-from radojax._ground import a_few_at_a_time, by_platform, dot
+from radojax._ground import a_few_at_a_time, by_platform, dot, in_one_piece
 from radojax.rados import _bits
 from radojax.rados._bits import RUN
 
@@ -107,7 +107,13 @@ def _linear_sums_jvp(kernel: str, n: int, primals: tuple, tangents: tuple) -> tu
     if kernel == "limbs":  # As floats, the signs of a block take four times the room.
         blocks = blocks.reshape(4 * len(blocks), -1, blocks.shape[2])
     # The sums are linear in the edges, but rounding to limbs has no derivative.
-    return _linear_sums(kernel, n, *primals), _sums("dense", n, key, first_run, blocks)
+    sums = in_one_piece(
+        lambda: _linear_sums(kernel, n, *primals),
+        jnp.zeros((n, blocks.shape[2]), blocks.dtype),
+        jax.random.key_data(key),
+        *primals[1:],
+    )
+    return sums, _sums("dense", n, key, first_run, blocks)
 
 
 def _dense(words: Array, rows: Array) -> Array:

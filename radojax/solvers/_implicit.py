@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from radojax._ground import conjugate_gradients, dot, eps
+from radojax._ground import conjugate_gradients, dot, eps, in_one_piece
 from radojax._problems import MarginFit, Point, Problem
 from radojax.solvers._descent import SMALL_MATRIX
 from radojax.solvers._model import Factor, positive_curvature
@@ -25,23 +25,9 @@ _MOST_PRODUCTS = 5000
 
 def optimum(problem: Problem, theta: Array, objective: Array, valid: Array) -> tuple[Array, Array]:
     """A problem's known minimiser and minimum, as functions of it; of NaN slope unless `valid`."""
-    # When JAX differentiates a scan, it splits the body to hoist the constants, and drops the
-    # custom rules that it meets, which spoils any further derivative. It cannot split a branch
-    # whose condition varies.
-    return jax.lax.cond(
-        _true_given(valid),
-        lambda: _optimum(problem, theta, objective, valid),
-        lambda: (theta, objective),
+    return in_one_piece(
+        lambda: _optimum(problem, theta, objective, valid), (theta, objective), valid
     )
-
-
-@jax.custom_batching.custom_vmap
-def _true_given(flag: Array) -> Array:
-    """True. JAX takes it to vary with `flag`, except under `vmap`; XLA sees through it."""
-    return jnp.array(True)
-
-
-_true_given.def_vmap(lambda size, mapped, flag: (_true_given(flag), False))
 
 
 @jax.custom_jvp
