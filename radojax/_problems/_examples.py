@@ -158,6 +158,13 @@ class TiltedFit(ExampleFit):
         # Each slow round doubles the effort, so it takes sixteen of them to give up on sampling.
         return 2.0**-16
 
+    def trusted_length(self, start: Point, end: Point, slope: Array, length: Array) -> Array:
+        # A sample that misses a few rare rows sends the step far down their flat tail, where a line
+        # search sees no harm. The true curvature along the step shows it.
+        change = end.cache - start.cache
+        bend = self.layout.total(dot(change, self.bend(start.cache, change)))
+        return jnp.where((slope < 0) & (bend > -2 * slope), -slope / bend, length)
+
     def derivatives(self, point: Point, effort: Array, count: Array) -> Derivatives:
         z, exact, d = point.cache, effort >= 1, len(point.theta)
         key = jax.random.fold_in(self.key, count)

@@ -63,6 +63,10 @@ class DataFit(Node, abc.ABC):
         """The share of the work of an exact Hessian that usually suffices for a Newton step."""
         return 1.0
 
+    def trusted_length(self, start: Point, end: Point, slope: Array, length: Array) -> Array:
+        """The share of a Newton step to try first: `length`, unless the Hessian has misled."""
+        return length
+
     @abc.abstractmethod
     def sizes(self) -> Array:
         """(d,): how large each column's entries are."""

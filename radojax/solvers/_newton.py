@@ -122,14 +122,9 @@ class Newton(Method):
         )
 
     def step(self, problem: Problem, state: NewtonState) -> NewtonState:
+        first = problem.fit.trusted_length(state.point, state.target, state.slope, state.length)
         length, point, objective = line_search(
-            problem,
-            state.point,
-            state.objective,
-            state.target,
-            state.slope,
-            state.noise,
-            state.length,
+            problem, state.point, state.objective, state.target, state.slope, state.noise, first
         )
         effort = jnp.minimum(jnp.where(length < 1, 2, 1) * state.effort, 1)
         effort = jnp.where(length < _SHORT, 1, effort)

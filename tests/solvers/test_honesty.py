@@ -124,14 +124,11 @@ def test_one_row_against_a_ray_is_enough_for_a_minimiser(solver):
     assert solver == "fista" or excess(solution, X, y, 0.0) < 1e-6
 
 
-def test_tilted_rounds_reach_that_minimiser_or_say_that_they_stalled(dtype):
+def test_tilted_rounds_reach_that_minimiser_whatever_the_sample_misses(dtype):
     X, y = tables.all_but_separated()
-    runs = [rj.fit_tilted(jax.random.key(seed), X.astype(dtype), y) for seed in range(12)]
-    reached = [run for run in runs if run.converged]
-    assert all(excess(run, X, y, 0.0) < 1e-6 for run in reached)
-    assert all(run.converged or run.status == rj.Status.MAX_STEPS for run in runs)
-    # A sample can send θ far along the flat direction, from where float32 sees no way back.
-    assert len(reached) >= tolerance(dtype, 2, len(runs))
+    for seed in range(12):
+        run = rj.fit_tilted(jax.random.key(seed), X.astype(dtype), y)
+        assert run.converged and excess(run, X, y, 0.0) < 1e-6
 
 
 def test_that_minimiser_in_float64(x64):
