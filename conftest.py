@@ -11,7 +11,10 @@ import pytest
 import radojax as rj
 
 # Compiling takes most of the tests' time, and these flags more than halve it.
-QUICK_COMPILATION = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+QUICK_COMPILATION = (
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+    " --xla_disable_hlo_passes=while-loop-invariant-code-motion,simplify-while-loops"
+)
 if jax.__version_info__ < (0, 11):
     QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
 if not os.environ.get("RADOJAX_TEST_OPTIMISED") and not importlib.util.find_spec("jax_plugins"):

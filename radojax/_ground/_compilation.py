@@ -22,7 +22,11 @@ _PROGRAMS_KEPT = 96
 # Unoptimised code compiles five times as fast and runs 3 to 30 times slower. Up to about this many
 # numbers, a call still takes milliseconds.
 SMALL_WORK = 2**15
-_QUICK_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0}
+_QUICK_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    # These take a third of what is left to compile, and small loops gain nothing from them.
+    "xla_disable_hlo_passes": "while-loop-invariant-code-motion,simplify-while-loops",
+}
 if jax.__version_info__ < (0, 11):
     _QUICK_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
