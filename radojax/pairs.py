@@ -150,8 +150,10 @@ def check_pair(pair: Any) -> LossPair:
 
 @jax.custom_jvp
 def _softplus(x: Array) -> Array:
-    # `maximum` and `abs` would give a slope of 0 at 0 where JAX drops the rule, as in a scan.
-    return jnp.where(x > 0, x, 0) + jnp.log1p(jnp.exp(jnp.where(x > 0, -x, x)))
+    # Where JAX drops the rule, as in a scan, `abs` takes 0 for positive and `maximum` splits the
+    # tie, so max(x, 0) is written with `abs` too. A `where` would double a fit's time on a CPU.
+    half = jnp.maximum(x, -1) / 2  # The floor keeps −inf from giving NaN.
+    return half + jnp.abs(half) + jnp.log1p(jnp.exp(-jnp.abs(x)))
 
 
 # Through the sigmoid, derivatives of every order are right at 0 and finite far from it.
