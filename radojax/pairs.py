@@ -150,10 +150,11 @@ def check_pair(pair: Any) -> LossPair:
 
 @jax.custom_jvp
 def _softplus(x: Array) -> Array:
-    # Where JAX drops the rule, as in a scan, `abs` takes 0 for positive and `maximum` splits the
-    # tie, so max(x, 0) is written with `abs` too. A `where` would double a fit's time on a CPU.
-    half = jnp.maximum(x, -1) / 2  # The floor keeps −inf from giving NaN.
-    return half + jnp.abs(half) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+    # Where JAX drops the rule, as in a scan, max(x, 0) and |x| must break the tie at 0 alike, so
+    # both come from `abs`. Time any other form: with `where`, tall fits take 1.6 times as long.
+    x = jnp.maximum(x, jnp.finfo(x.dtype).min)  # −inf would give NaN.
+    size = jnp.abs(x)
+    return x / 2 + size / 2 + jnp.log1p(jnp.exp(-size))
 
 
 # Through the sigmoid, derivatives of every order are right at 0 and finite far from it.

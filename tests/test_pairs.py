@@ -28,6 +28,15 @@ def test_logistic_derivatives_at_zero(dtype):
     assert jax.grad(slope)(jnp.zeros((), dtype)) == 0.25
 
 
+def test_logistic_loss_over_the_whole_range(dtype):
+    top = np.finfo(dtype).max
+    z = np.array([-top, -30, -1, -0.0, 1e-20, 1, 30, top], dtype)
+    losses = jax.vmap(rj.LOG_EXP.example_loss)(z[:, None])
+    expected = np.logaddexp(0, -z.astype(float))
+    np.testing.assert_allclose(losses, expected, tolerance(dtype, 1e-6, 1e-14))
+    assert rj.LOG_EXP.example_loss(z[-1:], 0.5) == 0  # z / mu overflows.
+
+
 @each_pair
 def test_huge_margins_are_finite_in_float32(pair):
     for loss in (pair.example_loss, pair.rado_loss):
