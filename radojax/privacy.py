@@ -8,6 +8,7 @@ audit of this code.
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -135,6 +136,28 @@ def _opendp() -> Iterator[Any]:
             dp.disable_features("contrib")
 
 
+def _gaussian(dp: Any, sigma: float) -> Any:
+    """OpenDP's mechanism that adds noise of deviation σ to `exact_sums`."""
+    space = dp.vector_domain(dp.atom_domain(T="i64")), dp.l2_distance(T="f64")
+    return dp.m.make_gaussian(*space, scale=sigma * GRID**2)
+
+
+@functools.lru_cache  # The search takes longer than drawing the noise, and reads no row.
+def _least_noise(epsilon: float, delta: float) -> float:
+    """The least σ for which OpenDP's accounting grants (ε, δ)."""
+    with _opendp() as dp:
+
+        def is_enough(sigma: float) -> bool:
+            accounted = dp.c.make_fix_delta(dp.c.make_zCDP_to_approxDP(_gaussian(dp, sigma)), delta)
+            return accounted.map(SENSITIVITY)[0] <= epsilon
+
+        if not is_enough(_MOST_NOISE):
+            raise ValueError(f"epsilon = {epsilon:g} needs more noise than int64 can hold.")
+        if is_enough(_LEAST_NOISE):
+            return _LEAST_NOISE
+        return dp.binary_search(is_enough, (_LEAST_NOISE, _MOST_NOISE), T=float)
+
+
 def release(X: Any, signs: np.ndarray, budget: Budget) -> dict[str, np.ndarray]:
     """The noisy sums of finite rows with labels ±1. No error depends on their values."""
     if not isinstance(budget, Budget):
@@ -143,24 +166,9 @@ def release(X: Any, signs: np.ndarray, budget: Budget) -> dict[str, np.ndarray]:
     if len(budget.center) != d:
         raise ValueError(f"center and scale must cover the {d} features, got {len(budget.center)}.")
     checks.require_room(f"A release of {d:,} features", (d + 1, d + 1), np.int64, "Use fewer.")
+    sigma = _least_noise(budget.epsilon, budget.delta)
     with _opendp() as dp:
-        space = dp.vector_domain(dp.atom_domain(T="i64")), dp.l2_distance(T="f64")
-
-        def gaussian(sigma: float) -> Any:
-            return dp.m.make_gaussian(*space, scale=sigma * GRID**2)
-
-        def is_enough(sigma: float) -> bool:
-            accounted = dp.c.make_fix_delta(
-                dp.c.make_zCDP_to_approxDP(gaussian(sigma)), budget.delta
-            )
-            return accounted.map(SENSITIVITY)[0] <= budget.epsilon
-
-        if not is_enough(_MOST_NOISE):
-            raise ValueError(f"epsilon = {budget.epsilon:g} needs more noise than int64 can hold.")
-        sigma = _LEAST_NOISE
-        if not is_enough(sigma):
-            sigma = dp.binary_search(is_enough, (_LEAST_NOISE, _MOST_NOISE), T=float)
-        noisy = np.array(gaussian(sigma)(exact_sums(X, signs, budget).tolist())) / GRID**2
+        noisy = np.array(_gaussian(dp, sigma)(exact_sums(X, signs, budget).tolist())) / GRID**2
     second = noisy[d + 1 :].reshape(d + 1, d + 1)
     return {
         "epsilon": np.array(budget.epsilon),

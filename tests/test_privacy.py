@@ -18,8 +18,8 @@ from tests.helpers import ROOT, examples, run_python
 X, Y = examples(4000, 3, float)
 
 
-def budget(epsilon=1.0, d=3, center=0.0):
-    return privacy.Budget(epsilon, 1e-6, np.full(d, center), np.ones(d))
+def budget(epsilon=1.0, d=3, center=0.0, delta=1e-6):
+    return privacy.Budget(epsilon, delta, np.full(d, center), np.ones(d))
 
 
 @pytest.mark.parametrize("d", [1, 4, 37])
@@ -75,17 +75,19 @@ def test_the_noise_has_the_stated_deviation_and_half_of_it_would_fail():
     assert noise_is_as_stated(0.5) == [False] * 3
 
 
-@pytest.mark.parametrize("epsilon", [0.01, 0.1, 1.0, 8.0])
-def test_the_stated_epsilon_covers_the_exact_gaussian_mechanism(epsilon):
+@pytest.mark.parametrize(
+    ("epsilon", "delta"), [(0.01, 1e-6), (0.1, 1e-6), (1.0, 1e-6), (1.0, 1e-12), (8.0, 1e-6)]
+)
+def test_the_stated_epsilon_covers_the_exact_gaussian_mechanism(epsilon, delta):
     def exact(sigma):
-        """The least ε of the Gaussian mechanism at δ = 1e-6 and sensitivity √2."""
+        """The least ε of the Gaussian mechanism at this δ and sensitivity √2."""
         r = 2**0.5 / sigma
         return brentq(
-            lambda e: norm.cdf(r / 2 - e / r) - np.exp(e) * norm.cdf(-r / 2 - e / r) - 1e-6, 0, 100
+            lambda e: norm.cdf(r / 2 - e / r) - np.exp(e) * norm.cdf(-r / 2 - e / r) - delta, 0, 100
         )
 
-    release = rj.Holder(X[:1], Y[:1]).release(privacy=budget(epsilon))
-    assert release["epsilon"] == epsilon and release["delta"] == 1e-6
+    release = rj.Holder(X[:1], Y[:1]).release(privacy=budget(epsilon, delta=delta))
+    assert release["epsilon"] == epsilon and release["delta"] == delta
     assert 0.8 * epsilon < exact(release["sigma"]) <= epsilon < exact(release["sigma"] / 2)
 
 
