@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import tempfile
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,22 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)
+
+
+def pytest_configure(config):
+    """Shares one run's compiled programs among its workers and the processes that tests start."""
+    if hasattr(config, "workerinput"):
+        return  # A worker inherits these settings through its environment.
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    for name, value in {
+        "jax_compilation_cache_dir": folder.name,
+        "jax_persistent_cache_min_compile_time_secs": 0,
+        # Recording pytest's deep stack with every operation takes a tenth of the tests' time.
+        "jax_traceback_in_locations_limit": 0,
+    }.items():
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 from scipy.linalg import orth
-from scipy.optimize import linprog
+from scipy.optimize import isotonic_regression, linprog
 from scipy.special import expit
 from scipy.stats import norm
 
@@ -78,6 +78,29 @@ def minimise(objective, constraints=(), tol=1e-10):
     problem.solve(cp.CLARABEL, tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
     assert problem.status.startswith("optimal")
     return problem.value
+
+
+def slope_least_squares(X, y, weights):
+    """The least of ‖y − X·θ − b‖² plus the sorted ℓ1 norm of θ, by FISTA to a duality gap of 1e-7.
+
+    CVXPY is very slow with a few hundred sorted weights.
+    """
+    X, y = X - X.mean(0, float), y - y.mean(dtype=float)
+    step = 1 / (2 * np.linalg.norm(X, 2) ** 2)
+    theta = ahead = np.zeros(X.shape[1])
+    for k in range(100_000):
+        moved = ahead + 2 * step * (y - X @ ahead) @ X
+        order, sizes = np.argsort(-np.abs(moved)), np.empty_like(moved)
+        sizes[order] = isotonic_regression(abs(moved[order]) - step * weights, increasing=False).x
+        theta, last = np.sign(moved) * sizes.clip(0), theta
+        ahead = theta + k / (k + 3) * (theta - last)
+        residual = y - X @ theta
+        value = residual @ residual + np.sort(np.abs(theta))[::-1] @ weights
+        pull = np.sort(np.abs(2 * residual @ X))[::-1]
+        dual = residual / max(1, (pull.cumsum() / weights.cumsum()).max())
+        if value - dual @ (2 * y - dual) < 1e-7 * value:
+            return value
+    raise AssertionError("the oracle did not converge")
 
 
 def boost(rados, penalty, rounds, cap=0.98, rank_capped=False):

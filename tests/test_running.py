@@ -47,7 +47,9 @@ def test_old_programs_are_freed():
     assert abs(after - before) < kept / 2
 
 
-def test_the_compilation_cache_serves_a_second_process(tmp_path):
+def test_the_compilation_cache_serves_a_second_process(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.delenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS")
     code = """
 import sys, jax, radojax as rj
 rj.enable_compilation_cache(sys.argv[1])

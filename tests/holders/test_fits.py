@@ -1,7 +1,5 @@
 """Fits across holders against oracles that see the pooled rows."""
 
-import io
-import multiprocessing
 import threading
 
 import cvxpy as cp
@@ -187,44 +185,9 @@ def test_the_estimator_is_the_one_that_the_pooled_rows_give(options):
         _ = model.coef_stderr_
 
 
-def encode(message):
-    buffer = io.BytesIO()
-    np.savez(buffer, **message)
-    return buffer.getvalue()
-
-
-def decode(data):
-    return dict(np.load(io.BytesIO(data), allow_pickle=False))
-
-
-def serve(connection, part):
-    holder = rj.Holder(X[part::3], Y[part::3])
-    while data := connection.recv_bytes():
-        connection.send_bytes(encode(holder.answer(decode(data))))
-
-
-class Remote:
-    def __init__(self, connection):
-        self.connection = connection
-
-    def answer(self, request):
-        self.connection.send_bytes(encode(request))
-        assert self.connection.poll(120)
-        return decode(self.connection.recv_bytes())
-
-
-def learn_from_three_processes():
-    context, remotes = multiprocessing.get_context("spawn"), []
-    for part in range(3):
-        ours, theirs = context.Pipe()
-        context.Process(target=serve, args=(theirs, part), daemon=True).start()
-        remotes.append(Remote(ours))
-    print(*rj.fit_holders(remotes, rj.LOG_EXP, regularizer=rj.Ridge(0.5)).theta)
-    for remote in remotes:
-        remote.connection.send_bytes(b"")
-
-
-def test_three_holder_processes_exchange_only_bytes():
-    code = "from tests.holders.test_fits import learn_from_three_processes as learn; learn()"
-    theta = np.array(run_python("-c", code, cwd=ROOT).split(), float)
+def test_three_holder_processes_exchange_only_bytes(tmp_path):
+    paths = [tmp_path / f"{part}.npz" for part in range(3)]
+    for part, path in enumerate(paths):
+        np.savez(path, X=X[part::3], y=Y[part::3])
+    theta = np.array(run_python(ROOT / "tests/holders/three_processes.py", *paths).split(), float)
     np.testing.assert_allclose(theta, oracles.logistic_optimum(X, Y, np.full(5, 0.5))[1], atol=1e-6)

@@ -107,6 +107,7 @@ def test_mask_under_vmap(method):
             np.testing.assert_array_equal(values[:, mask], members(mask.sum(), 16, method))
 
 
+@pytest.mark.optimised
 @each_method
 @pytest.mark.parametrize(("n", "d"), [(2, 2), (512, 5)])
 def test_float32_keeps_the_offsets_of_a_million_examples(method, n, d):

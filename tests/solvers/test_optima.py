@@ -115,9 +115,13 @@ def test_working_sets_reach_the_optimum_even_when_they_overflow(name):
     assert np.count_nonzero(fits[0].path()[0]) <= 300 / 5
     assert fits[2].theta[-1] == pytest.approx(y.mean(), abs=1e-3)
     for i in range(2):
-        x = cp.Variable(300)
-        penalty = omegas[i] * oracles.penalties(299)[name].expression(x[:-1])
-        best = oracles.minimise(cp.sum_squares(y - X @ x) + penalty, tol=1e-8)
+        if name == "slope":
+            weights = omegas[i] * oracles.slope_weights(299, 0.3)
+            best = oracles.slope_least_squares(X[:, :-1], y, weights)
+        else:
+            x = cp.Variable(300)
+            penalty = omegas[i] * oracles.penalties(299)[name].expression(x[:-1])
+            best = oracles.minimise(cp.sum_squares(y - X @ x) + penalty, tol=1e-8)
         assert fits[i].converged and batch.converged[i]
         np.testing.assert_allclose([fits[i].objective, batch.objective[i]], best, rtol=1e-5)
 
