@@ -26,6 +26,17 @@ uses_cvxpy = pytest.mark.filterwarnings(
 )
 
 
+def sweep(name, values, in_ci, **options):
+    """Parametrizes over all the values. CI, for time, takes only those that `in_ci` lists."""
+    cases = [v if v in in_ci else pytest.param(v, marks=pytest.mark.exhaustive) for v in values]
+    return pytest.mark.parametrize(name, cases, **options)
+
+
+each_data_set = sweep("name", DATA_SETS, ["fertility", "hill-noise", "sonar", "winered"])
+each_penalty = sweep("name", PENALTIES, ["ridge-full", "free-lasso", "linf", "slope", "lq"])
+float32_in_ci = sweep("dtype", [np.float32, np.float64], [np.float32], indirect=True)
+
+
 def regularizer(name, omega, d):
     """A regularizer, and the oracle's Ω for it."""
     oracle = oracles.penalties(d)[name]

@@ -57,6 +57,7 @@ def test_notebooks_hold_figures_and_run(path):
     assert figures(nbclient.NotebookClient(notebook, timeout=600).execute()) == committed > 0
 
 
+@pytest.mark.exhaustive
 def test_the_paper_table_falls_back_on_bundled_data():
     output = run_python(ROOT / "benchmarks/paper_table.py", "--table", "paper")
     errors = re.search(r"\| breast cancer \| (.*) \|", output)[1].split(" | ")

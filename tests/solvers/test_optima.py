@@ -11,7 +11,7 @@ from sklearn.linear_model import Lasso, LogisticRegression
 
 import radojax as rj
 from tests import oracles
-from tests.helpers import KEY, PENALTIES, examples, regularizer, tolerance, uses_cvxpy
+from tests.helpers import KEY, PENALTIES, each_penalty, examples, regularizer, tolerance, uses_cvxpy
 
 pytestmark = uses_cvxpy
 X, Y = examples(80, 6, np.float32)
@@ -46,12 +46,12 @@ def check(name, solver, precision):
         assert value == pytest.approx(optimum(name), rel=tolerance(precision, 1e-5, 1e-8))
 
 
-@pytest.mark.parametrize("name", PENALTIES)
+@each_penalty
 def test_newton(name, dtype):
     check(name, "newton", dtype)
 
 
-@pytest.mark.parametrize("name", PENALTIES)
+@each_penalty
 def test_fista(name):
     check(name, "fista", np.float32 if PENALTIES.index(name) % 2 else np.float64)
 

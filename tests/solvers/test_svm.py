@@ -5,7 +5,14 @@ import scipy.sparse
 
 import radojax as rj
 from tests import oracles, tables
-from tests.helpers import KEY, PENALTIES, examples, holders_of, regularizer, uses_cvxpy
+from tests.helpers import (
+    KEY,
+    each_penalty,
+    examples,
+    holders_of,
+    regularizer,
+    uses_cvxpy,
+)
 
 pytestmark = uses_cvxpy
 X, Y = examples(120, 6, float)
@@ -21,7 +28,7 @@ def hinge(X, y, theta):
     return np.maximum(0, 1 - y * (X @ np.asarray(theta, float))).sum()
 
 
-@pytest.mark.parametrize("name", PENALTIES)
+@each_penalty
 def test_every_regularizer(name, x64):
     reg, penalty = regularizer(name, 2.0, 6)
     best = oracles.svm(X, Y, lambda x: 2 * penalty.expression(x))

@@ -7,7 +7,15 @@ from sklearn.linear_model import LogisticRegression
 
 import radojax as rj
 from tests import oracles
-from tests.helpers import DATA_SETS, KEY, examples, paper_data, regularizer, tolerance, uses_cvxpy
+from tests.helpers import (
+    KEY,
+    each_data_set,
+    examples,
+    paper_data,
+    regularizer,
+    tolerance,
+    uses_cvxpy,
+)
 
 X, Y = examples(150, 4)
 EDGES = (X * Y[:, None]).astype(float)
@@ -93,7 +101,7 @@ def test_statuses_batch_over_omega():
     assert batch.path().shape == (4, 12, 4)
 
 
-@pytest.mark.parametrize("name", DATA_SETS)
+@each_data_set
 def test_twenty_rounds_reach_the_logistic_optimum(name):
     X, y = paper_data(name)
     fit = rj.fit_tilted(KEY, X, y, regularizer=rj.FreeIntercept(rj.Ridge(0.5)), max_steps=20)
