@@ -19,6 +19,7 @@ DATA_SETS = """abalone breastwisc eeg fertility firmteacher hill-noise hill-nono
 marketing qsar sonar spectf statlog transfusion winered winewhite""".split()  # noqa: SIM905
 PENALTIES = list(oracles.penalties(3))
 each_pair = pytest.mark.parametrize("pair", rj.PAIRS, ids=lambda pair: pair.name)
+each_penalty = pytest.mark.parametrize("name", PENALTIES)
 each_method = pytest.mark.parametrize("method", ["iid", "hadamard"])
 # Clarabel often stops just short of the very tight tolerances that the oracle asks for.
 uses_cvxpy = pytest.mark.filterwarnings(
@@ -32,8 +33,8 @@ def sweep(name, values, in_ci, **options):
     return pytest.mark.parametrize(name, cases, **options)
 
 
-each_data_set = sweep("name", DATA_SETS, ["fertility", "hill-noise", "sonar", "winered"])
-each_penalty = sweep("name", PENALTIES, ["ridge-full", "free-lasso", "linf", "slope", "lq"])
+data_set_sweep = sweep("name", DATA_SETS, ["fertility", "hill-noise", "sonar", "winered"])
+penalty_sweep = sweep("name", PENALTIES, ["ridge-full", "free-lasso", "linf", "slope", "lq"])
 float32_in_ci = sweep("dtype", [np.float32, np.float64], [np.float32], indirect=True)
 
 

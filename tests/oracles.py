@@ -80,6 +80,13 @@ def minimise(objective, constraints=(), tol=1e-10):
     return problem.value
 
 
+def slope_prox(theta, weights):
+    """The prox of the sorted ℓ1 norm, by SciPy's isotonic regression."""
+    order, sizes = np.argsort(-np.abs(theta)), np.empty(len(theta))
+    sizes[order] = isotonic_regression(np.abs(theta)[order] - weights, increasing=False).x
+    return np.sign(theta) * sizes.clip(0)
+
+
 def slope_least_squares(X, y, weights):
     """The least of ‖y − X·θ − b‖² plus the sorted ℓ1 norm of θ, by FISTA to a duality gap of 1e-7.
 
@@ -90,9 +97,7 @@ def slope_least_squares(X, y, weights):
     theta = ahead = np.zeros(X.shape[1])
     for k in range(100_000):
         moved = ahead + 2 * step * (y - X @ ahead) @ X
-        order, sizes = np.argsort(-np.abs(moved)), np.empty_like(moved)
-        sizes[order] = isotonic_regression(abs(moved[order]) - step * weights, increasing=False).x
-        theta, last = np.sign(moved) * sizes.clip(0), theta
+        theta, last = slope_prox(moved, step * weights), theta
         ahead = theta + k / (k + 3) * (theta - last)
         residual = y - X @ theta
         value = residual @ residual + np.sort(np.abs(theta))[::-1] @ weights

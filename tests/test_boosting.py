@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 
 import radojax as rj
 from tests import oracles
-from tests.helpers import KEY, PENALTIES, examples, regularizer, tolerance, uses_cvxpy
+from tests.helpers import KEY, each_penalty, examples, regularizer, tolerance, uses_cvxpy
 
 
 def rados_of(dtype, seed=0):
@@ -16,7 +16,7 @@ def rados_of(dtype, seed=0):
 
 
 @uses_cvxpy
-@pytest.mark.parametrize("name", PENALTIES)
+@each_penalty
 def test_picks_the_features_of_the_numpy_version(name, dtype):
     omega = 2.0 if name == "ridge" else 0.4  # Large enough to change the picks.
     rados, (reg, oracle) = rados_of(dtype), regularizer(name, omega, 5)

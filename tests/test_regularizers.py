@@ -4,14 +4,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.test_util import check_grads
-from scipy.optimize import isotonic_regression
 
 import radojax as rj
 from tests import oracles
-from tests.helpers import PENALTIES, regularizer, tolerance, uses_cvxpy
+from tests.helpers import each_penalty, regularizer, tolerance, uses_cvxpy
 
 pytestmark = uses_cvxpy
-each_penalty = pytest.mark.parametrize("name", PENALTIES)
 TIED = np.array([2.0, -2.0, 2.0, 0.0, 1.9, -0.1])
 
 
@@ -79,10 +77,9 @@ def test_slope_prox_matches_scipy_isotonic_regression(dtype):
     for _ in range(30):
         theta = rng.standard_t(2, 300).round(rng.integers(3)).astype(dtype)
         weights = np.sort(rng.exponential(rng.uniform(0.1, 3), 300))[::-1]
-        order = np.argsort(-np.abs(theta))
-        fit = isotonic_regression(np.abs(theta)[order] - weights, increasing=False).x
-        result = np.abs(rj.Slope(1.0, weights=weights).prox(theta, 1.0))[order]
-        np.testing.assert_allclose(result, fit.clip(0), atol=tolerance(dtype, 5e-5, 1e-12))
+        expected = oracles.slope_prox(theta, weights)
+        result = rj.Slope(1.0, weights=weights).prox(theta, 1.0)
+        np.testing.assert_allclose(result, expected, atol=tolerance(dtype, 5e-5, 1e-12))
 
 
 @pytest.mark.parametrize("q", [1, 1.01, 1.2, 2, 5, 100, np.inf])

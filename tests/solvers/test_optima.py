@@ -11,7 +11,15 @@ from sklearn.linear_model import Lasso, LogisticRegression
 
 import radojax as rj
 from tests import oracles
-from tests.helpers import KEY, PENALTIES, each_penalty, examples, regularizer, tolerance, uses_cvxpy
+from tests.helpers import (
+    KEY,
+    PENALTIES,
+    examples,
+    penalty_sweep,
+    regularizer,
+    tolerance,
+    uses_cvxpy,
+)
 
 pytestmark = uses_cvxpy
 X, Y = examples(80, 6, np.float32)
@@ -46,12 +54,12 @@ def check(name, solver, precision):
         assert value == pytest.approx(optimum(name), rel=tolerance(precision, 1e-5, 1e-8))
 
 
-@each_penalty
+@penalty_sweep
 def test_newton(name, dtype):
     check(name, "newton", dtype)
 
 
-@each_penalty
+@penalty_sweep
 def test_fista(name):
     check(name, "fista", np.float32 if PENALTIES.index(name) % 2 else np.float64)
 
