@@ -3,16 +3,30 @@
 A rado is the sum of the label-signed examples y·x over a random subset. Four familiar losses on
 examples each equal a loss on rados, so a linear classifier can be trained from aggregates alone.
 
-`radojax.estimators` and `radojax.plot` load scikit-learn and matplotlib on first use.
+`radojax.estimators`, `plot`, `site` and `flower` load the libraries that they need on first use.
 """
 
 import importlib
 from types import ModuleType
 
-from radojax import datasets, margins, privacy, verify
+from radojax import datasets, margins, privacy, secure, verify
 from radojax._ground import enable_compilation_cache
-from radojax.boosting import BoostResult, boost
-from radojax.holders import Holder, HolderError, HolderSolution, Scores, fit_holders, score_holders
+from radojax.boosting import BoostL1Result, BoostResult, boost, boost_l1
+from radojax.holders import (
+    Holder,
+    HolderError,
+    HolderSolution,
+    Policy,
+    Proposal,
+    Schema,
+    Scores,
+    fit_holders,
+    sample_tilted_rados,
+    score_holders,
+    tilted_accept,
+    tilted_proposal,
+    trial_losses,
+)
 from radojax.objectives import example_objective, rado_objective, regularize_rados
 from radojax.pairs import HINGE_MAX, LINEAR_MEAN, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE, LossPair
 from radojax.rados import (
@@ -45,23 +59,17 @@ from radojax.regularizers import (
     Unpenalized,
 )
 from radojax.solvers import (
-    BoostL1Result,
-    Proposal,
     Solution,
     Status,
-    boost_l1,
     fit_examples,
+    fit_multinomial,
     fit_path,
     fit_rados,
     fit_tilted,
-    sample_tilted_rados,
-    tilted_accept,
-    tilted_proposal,
-    trial_losses,
 )
 from radojax.training import batch_loss
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "HINGE_MAX",
@@ -81,10 +89,12 @@ __all__ = [
     "LossPair",
     "Lq",
     "Moments",
+    "Policy",
     "Proposal",
     "Rados",
     "Regularizer",
     "Ridge",
+    "Schema",
     "Scores",
     "Slope",
     "Solution",
@@ -101,6 +111,7 @@ __all__ = [
     "example_objective",
     "fit_examples",
     "fit_holders",
+    "fit_multinomial",
     "fit_path",
     "fit_rados",
     "fit_tilted",
@@ -117,6 +128,7 @@ __all__ = [
     "sample_tilted_rados",
     "save_rados",
     "score_holders",
+    "secure",
     "shard_examples",
     "standard_errors",
     "stream_moments",
@@ -129,6 +141,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("estimators", "plot"):
+    if name in ("estimators", "flower", "plot", "site"):
         return importlib.import_module(f"radojax.{name}")
     raise AttributeError(f"module 'radojax' has no attribute {name!r}")

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from radojax._data import Examples, read_examples
-from radojax._ground import Data, Scalar, checks, compiled, dot, norm, ratio, replace
+from radojax._ground import Data, Scalar, checks, compiled, dot, frames, norm, ratio, replace
 from radojax.pairs import LossPair, check_pair
 from radojax.rados import Moments, Rados, check_moments, check_rados
 from radojax.regularizers import Regularizer, bind
@@ -43,7 +43,7 @@ def example_objective(
         8.0
     """
     examples = read_examples(X, y, mask, sample_weight, sparse=True)
-    arguments = _arguments(theta, examples.design, pair, regularizer, mu)
+    arguments = _arguments(theta, examples.design, pair, regularizer, mu, frames.column_names(X))
     margin = checks.cast(checks.finite("margin", margin), arguments[0].dtype)
     value = _example_objective(examples, margin, *arguments)
     examples.explain(value, X)
@@ -76,7 +76,9 @@ def rado_objective(
         >>> print(rj.rado_objective([1.0], rados, rj.SQUARE_MEAN_VARIANCE))
         8.0
     """
-    arguments = _arguments(theta, check_aggregates(rados, pair), pair, regularizer, mu)
+    arguments = _arguments(
+        theta, check_aggregates(rados, pair), pair, regularizer, mu, rados.feature_names
+    )
     value = _rado_objective(replace(rados, feature_names=None), *arguments)
     rados.explain(value)
     return value
@@ -96,7 +98,9 @@ def regularize_rados(
         >>> print(rj.regularize_rados([1.0], rados, rj.LOG_EXP, rj.Lasso(0.5)).values.ravel())
         [-0.5  1.5]
     """
-    arguments = _arguments(theta, check_rados(rados).offsets, pair, regularizer, mu)
+    arguments = _arguments(
+        theta, check_rados(rados).offsets, pair, regularizer, mu, rados.feature_names
+    )
     if pair.shift is None:
         raise ValueError(
             f"pair {pair.name!r} has no shift, so Theorem 7 cannot move its rados. Build it with "
@@ -124,13 +128,23 @@ def check_aggregates(rados: Rados | Moments, pair: LossPair) -> Array:
 
 
 def _arguments(
-    theta: Data, data: Any, pair: LossPair, regularizer: Regularizer | None, mu: Scalar
+    theta: Data,
+    data: Any,
+    pair: LossPair,
+    regularizer: Regularizer | None,
+    mu: Scalar,
+    names: frames.Names,
 ) -> tuple[Array, LossPair, Regularizer | None, Array]:
-    weights = checks.vector("theta", theta, size=data.shape[1])
+    weights = checks.vector("theta", theta, size=data.shape[1], names=names)
     # A list has no dtype of its own, so it must not widen float32 data.
     dtype = np.promote_types(weights.dtype, data.dtype) if hasattr(theta, "dtype") else data.dtype
     mu = checks.cast(checks.positive("mu", mu), dtype)
-    return weights.astype(dtype), check_pair(pair), bind(regularizer, len(weights), dtype), mu
+    return (
+        weights.astype(dtype),
+        check_pair(pair),
+        bind(regularizer, len(weights), dtype, names),
+        mu,
+    )
 
 
 def penalty(regularizer: Regularizer | None, theta: Array) -> Array:
@@ -145,20 +159,20 @@ def masked_loss(pair: LossPair, z: Array, mu: Array, mask: Array | None) -> Arra
     if mask is None:
         return pair.example_loss(z, mu)
     z = jnp.where((mask == 0) & ~jnp.isfinite(z), 0, z)
-    return (mask.astype(z.dtype) * pair.example_terms(z, mu)).sum()
+    return (mask.astype(z.dtype) * pair.example_terms(z / mu, mu)).sum()
 
 
 def split_loss(pair: LossPair, common: Array, spread: Array, m: Array, mu: Array) -> Array:
     """The rado loss of the margins `common + spread`, on the scale of m examples."""
     if pair.facts.commutes_with_shift:  # Then the large common part never rounds the spread.
-        return pair.to_example_scale(pair.rado_loss(spread, mu) - common / mu, m)
-    return pair.to_example_scale(pair.rado_loss(common + spread, mu), m)
+        return pair.rado_value(spread, m, mu) + pair.rescaled(-common / mu, 0 * m)
+    return pair.rado_value(common + spread, m, mu)
 
 
 def moment_loss(pair: LossPair, mean: Array, variance: Array, total_weight: Array) -> Array:
     """The rado loss on the examples' scale, from the mean and the variance of s/μ."""
     assert pair.facts.from_moments is not None
-    return pair.to_example_scale(pair.facts.from_moments(mean, variance), total_weight)
+    return pair.rescaled(pair.facts.from_moments(mean, variance), total_weight)
 
 
 @compiled()

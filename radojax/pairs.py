@@ -1,15 +1,25 @@
 """Pairs of equivalent losses: one on the examples' margins, one on the rados'."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from radojax._ground import Data, Scalar, assign, checks
+from radojax._ground import (
+    Closure,
+    Data,
+    Scalar,
+    assign,
+    checks,
+    logsumexp,
+    ops,
+    softmax,
+    xp,
+)
 
 Loss = Callable[[Array, Array], Array]
 
@@ -40,6 +50,11 @@ class Facts(NamedTuple):
         softened: for a loss with one kink at 0, a smooth pair that tends to it as μ falls.
         join_blocks: the rado loss of equal blocks of rados, from each block's loss and mean s/μ.
         misleads_when_sampled: whether a sample of rados can give a very different loss from all.
+        slope: the derivative of one example's loss in u = z/μ.
+        curvature: its second derivative.
+        rado_slopes: the gradient of the rado loss, on the examples' scale, in v = s/μ.
+        rado_curvature: its Hessian at v, times changes in v along the last axis.
+        terms: each example's loss, from u. With these five, a pair needs no autodiff.
     """
 
     commutes_with_shift: bool = False
@@ -52,6 +67,11 @@ class Facts(NamedTuple):
     softened: "LossPair | None" = None
     join_blocks: Loss | None = None
     misleads_when_sampled: bool = False
+    slope: Callable[[Array], Array] | None = None
+    curvature: Callable[[Array], Array] | None = None
+    rado_slopes: Callable[[Array], Array] | None = None
+    rado_curvature: Loss | None = None
+    terms: Callable[[Array], Array] | None = None
 
 
 @jax.tree_util.register_static
@@ -123,22 +143,81 @@ class LossPair:
         """The loss of the rado margins `s`, of shape (n,)."""
         return _evaluate(self._rado_loss, checks.vector("s", s), mu)
 
-    def example_terms(self, z: Array, mu: Array) -> Array:
-        """(m,): each example's own loss, for arguments that are already checked."""
-        return jax.vmap(self._example_loss, (0, None))(z[:, None], mu).astype(z.dtype)
+    def example_terms(self, u: Array, mu: Array) -> Array:
+        """(m,): each example's own loss at u = z/μ, for arguments that are already checked."""
+        if self.facts.terms is not None:
+            return self.facts.terms(u)
+        return jax.vmap(self._example_loss, (0, None))((mu * u)[:, None], mu).astype(u.dtype)
+
+    def example_slopes(self, u: Array, mu: Array) -> Array:
+        """(m,): the derivatives of `example_terms` in u."""
+        if self.facts.slope is not None:
+            return self.facts.slope(u)
+        return jax.grad(lambda u: self.example_terms(u, mu).sum())(u)
+
+    def example_curvatures(self, u: Array, mu: Array) -> Array:
+        """(m,): their second derivatives."""
+        if self.facts.curvature is not None:
+            return self.facts.curvature(u)
+        return jax.grad(lambda u: self.example_slopes(u, mu).sum())(u)
+
+    def rado_value(self, s: Array, m: Array, mu: Array) -> Array:
+        """The rado loss on the scale of m examples, for arguments that are already checked."""
+        return self.rescaled(_finite_loss(self._rado_loss, s, mu), m)
+
+    def rescaled(self, value: Array, m: Array) -> Array:
+        """`to_example_scale`, for arguments that are already checked."""
+        return self._to_example_scale(value, xp.asarray(m, value.dtype))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "facts"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # One of the four gets today's facts, whichever version pickled it.
+        same = (pair for pair in PAIRS if pair._example_loss is state["_example_loss"])
+        known = next((pair for pair in same if pair.name == state["name"]), None)
+        assign(self, **(state if known is None else vars(known)))
 
     def to_example_scale(self, value: Scalar, m: Scalar) -> Array:
         """The loss of `m` examples, given the loss `value` of all their rados."""
-        loss = checks.floats("value", value)
-        return self._to_example_scale(loss, jnp.asarray(m, loss.dtype))
+        return self.rescaled(checks.floats("value", value), m)  # type: ignore[arg-type]
 
 
 def _evaluate(loss: Loss, margins: Array, mu: Scalar) -> Array:
-    value = loss(margins, checks.cast(checks.positive("mu", mu), margins.dtype))
-    if jnp.ndim(value) != 0:
-        raise ValueError(f"A pair's loss must return a scalar, got shape {jnp.shape(value)}.")
+    return _finite_loss(loss, margins, checks.cast(checks.positive("mu", mu), margins.dtype))
+
+
+def _finite_loss(loss: Loss, margins: Array, mu: Array) -> Array:
+    value = loss(margins, mu)
+    if xp.ndim(value) != 0:
+        raise ValueError(f"A pair's loss must return a scalar, got shape {xp.shape(value)}.")
     # An infinite margin has a finite loss, which would hide infinite data under jit.
-    return (value * jnp.where(jnp.isfinite(margins).all(), 1, jnp.nan)).astype(margins.dtype)
+    return (value * xp.where(xp.isfinite(margins).all(), 1, xp.nan)).astype(margins.dtype)
+
+
+class _ClosedPair(LossPair):
+    """A user's pair whose functions close over traced arrays, as a pytree of those."""
+
+    def __init__(self, pair: LossPair, closure: Closure) -> None:
+        roles = ("_example_loss", "_rado_loss", "_to_example_scale")
+        calls = {role: functools.partial(closure.call, getattr(pair, role)) for role in roles}
+        assign(self, **{**vars(pair), **calls}, _parts=(pair, closure))
+
+
+jax.tree_util.register_pytree_node(
+    _ClosedPair, lambda pair: (vars(pair)["_parts"], None), lambda _, parts: _ClosedPair(*parts)
+)
+
+
+def with_closure_as_leaves(pair: LossPair, dtype: Any, *, on_rados: bool = False) -> LossPair:
+    """A pair that a fit can be differentiated through, in whatever its loss closes over."""
+
+    def trial() -> Array:
+        z, one = xp.zeros(2, dtype), xp.ones((), dtype)
+        return pair.rado_value(z, one, one) if on_rados else pair.example_terms(z, one)
+
+    closure = None if pair in PAIRS else Closure.of(trial)
+    return pair if closure is None else _ClosedPair(pair, closure)
 
 
 def check_pair(pair: Any) -> LossPair:
@@ -148,25 +227,22 @@ def check_pair(pair: Any) -> LossPair:
     return pair
 
 
-@jax.custom_jvp
-def _softplus(x: Array) -> Array:
-    # Where JAX drops the rule, as in a scan, max(x, 0) and |x| must break the tie at 0 alike, so
-    # both come from `abs`. Time any other form: with `where`, tall fits take 1.6 times as long.
-    x = jnp.maximum(x, jnp.finfo(x.dtype).min)  # −inf would give NaN.
-    size = jnp.abs(x)
-    return x / 2 + size / 2 + jnp.log1p(jnp.exp(-size))
-
-
-# Through the sigmoid, derivatives of every order are right at 0 and finite far from it.
-_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
-
-
 def _log(z: Array, mu: Array) -> Array:
-    return _softplus(-z / mu).sum()
+    return ops.softplus(-z / mu).sum()
+
+
+def _log_curvature(u: Array) -> Array:
+    rare = ops.sigmoid(-xp.abs(u))  # The smaller probability keeps its digits.
+    return rare * (1 - rare)
 
 
 def _exp(s: Array, mu: Array) -> Array:
-    return jax.nn.logsumexp(-s / mu) - math.log(len(s))
+    return logsumexp(-s / mu) - math.log(len(s))
+
+
+def _exp_curvature(v: Array, change: Array) -> Array:
+    shares = xp.broadcast_to(softmax(-v), change.shape)
+    return shares * (change - (shares * change).sum(-1, keepdims=True))
 
 
 def _exp_to_log(value: Array, m: Array) -> Array:
@@ -176,7 +252,7 @@ def _exp_to_log(value: Array, m: Array) -> Array:
 def _exp_falls(ray: RadoRay, growth: Array) -> Array:
     gains = ray.mean + ray.deviations - growth
     # A margin of exactly 0, as the empty rado has, needs the allowance; nothing else may.
-    allowed = jnp.where(growth == 0, ray.mean_rounding + ray.deviation_rounding, 0)
+    allowed = xp.where(growth == 0, ray.mean_rounding + ray.deviation_rounding, 0)
     return (gains >= -allowed).all() & (gains > allowed).any()
 
 
@@ -185,11 +261,11 @@ def _join_exp(losses: Array, means: Array) -> Array:
 
 
 def _square(z: Array, mu: Array) -> Array:
-    return jnp.square(1 - z / mu).sum()
+    return xp.square(1 - z / mu).sum()
 
 
 def _mean_variance(s: Array, mu: Array) -> Array:
-    return jnp.var(s / mu) - jnp.mean(s / mu)
+    return xp.var(s / mu) - xp.mean(s / mu)
 
 
 def _mean_variance_to_square(value: Array, m: Array) -> Array:
@@ -197,7 +273,7 @@ def _mean_variance_to_square(value: Array, m: Array) -> Array:
 
 
 def _mean_variance_falls(ray: RadoRay, growth: Array) -> Array:
-    level = jnp.abs(ray.deviations).max() <= ray.deviation_rounding
+    level = xp.abs(ray.deviations).max() <= ray.deviation_rounding
     # A variance that rounding hides could hold back a mean that is barely above its own rounding.
     return level & (4 * (ray.mean - 100 * ray.mean_rounding) > growth)
 
@@ -207,18 +283,18 @@ def _variance_less_mean(mean: Array, variance: Array) -> Array:
 
 
 def _join_mean_variance(losses: Array, means: Array) -> Array:
-    return losses.mean() + jnp.var(means)
+    return losses.mean() + xp.var(means)
 
 
 def _hinge(z: Array, mu: Array) -> Array:
-    return jnp.maximum(0, -z / mu).sum()
+    return xp.maximum(0, -z / mu).sum()
 
 
 def _max(s: Array, mu: Array) -> Array:
     # `where`, not `maximum`: at a tie with 0 the tied rados keep their whole share of the
     # gradient, which then equals the hinge's ½ for each example on the kink.
-    top = jnp.max(-s / mu)
-    return jnp.where(top < 0, 0, top)
+    top = xp.max(-s / mu)
+    return xp.where(top < 0, 0, top)
 
 
 def _max_to_hinge(value: Array, m: Array) -> Array:
@@ -265,6 +341,11 @@ LOG_EXP = _with_facts(
     never_flat=True,
     falls_on_rados=_exp_falls,
     join_blocks=_join_exp,
+    terms=lambda u: ops.softplus(-u),
+    slope=lambda u: -ops.sigmoid(-u),
+    curvature=_log_curvature,
+    rado_slopes=lambda v: -softmax(-v),
+    rado_curvature=_exp_curvature,
     misleads_when_sampled=True,
 )
 """Σ log(1 + e^(−z/μ)) = m·log 2 + log mean e^(−s/μ)."""
@@ -284,6 +365,11 @@ SQUARE_MEAN_VARIANCE = _with_facts(
     falls_on_rados=_mean_variance_falls,
     from_moments=_variance_less_mean,
     join_blocks=_join_mean_variance,
+    terms=lambda u: xp.square(1 - u),
+    slope=lambda u: 2 * (u - 1),
+    curvature=lambda u: xp.full_like(u, 2),
+    rado_slopes=lambda v: (8 * (v - v.mean()) - 4) / len(v),
+    rado_curvature=lambda v, change: 8 * (change - change.mean(-1, keepdims=True)) / len(v),
 )
 """Σ (1 − z/μ)² = m + 4·(var(s/μ) − mean(s/μ))."""
 
@@ -292,6 +378,9 @@ HINGE_MAX = _with_facts(
     non_negative=True,
     softened=LOG_EXP,
     join_blocks=_join_max,
+    terms=lambda u: xp.maximum(0, -u),
+    slope=lambda u: (xp.sign(u) - 1) / 2,
+    curvature=lambda u: xp.zeros_like(u),
     misleads_when_sampled=True,
 )
 """Σ max(0, −z/μ) = max(0, max(−s/μ)). With no `margin`, the kink is at 0 and θ = 0 minimises it."""
@@ -304,6 +393,11 @@ LINEAR_MEAN = _with_facts(
     falls_on_rados=_mean_falls,
     from_moments=_minus_mean,
     join_blocks=_join_mean,
+    terms=lambda u: -u,
+    slope=lambda u: xp.full_like(u, -1),
+    curvature=lambda u: xp.zeros_like(u),
+    rado_slopes=lambda v: xp.full_like(v, -2 / len(v)),
+    rado_curvature=lambda v, change: xp.zeros_like(change),
 )
 """−Σ z/μ = −2·mean(s/μ)."""
 

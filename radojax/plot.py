@@ -20,7 +20,7 @@ try:
 except ImportError as error:
     raise ImportError("radojax.plot needs matplotlib: install the 'plot' extra.") from error
 
-__all__ = ["coefficient_paths", "convergence", "loss_curve", "margin_histogram"]
+__all__ = ["coefficient_paths", "convergence", "forest", "loss_curve", "margin_histogram"]
 
 Run = BoostResult | Solution
 
@@ -175,4 +175,30 @@ def margin_histogram(
     ax.axvline(0, color="0.5", linewidth=0.8)
     ax.axvline(margins.min(), color="black", linestyle="--", label=f"least: {margins.min():.3g}")
     ax.legend()
+    return ax
+
+
+def forest(summary: Any, *, ax: Axes | None = None) -> Axes:
+    """Each coefficient of a model's `summary()` with its interval; as odds ratios if it is logistic.
+
+    Example:
+        >>> model = rj.estimators.RadoClassifier().fit([[0.0], [1.0], [2.0]], ["no", "yes", "yes"])
+        >>> rj.plot.forest(model.summary()).get_xlabel()
+        'odds ratio'
+    """
+    names = np.broadcast_to(summary.names, summary.coef.shape).ravel()
+    shown, is_odds = names != "intercept", summary.loss == "logistic"
+    values = np.column_stack([summary.coef.ravel(), summary.interval.reshape(-1, 2)])[shown]
+    point, low, high = (np.exp(values.clip(-50, 50)) if is_odds else values).T
+    if ax is None:
+        ax = plt.subplots(layout="constrained", figsize=(6.4, 1.2 + 0.25 * len(point)))[1]
+    interval = f" with {100 * summary.level:g}% interval" * bool(np.isfinite(low).any())
+    ax.set(xlabel=("odds ratio" if is_odds else "coefficient") + interval)
+    places = np.arange(len(point))
+    ax.errorbar(point, places, xerr=[point - low, high - point], fmt="s", markersize=4, capsize=2)
+    ax.axvline(int(is_odds), color="0.5", linewidth=0.8)
+    ax.set_yticks(places, np.array(summary.labels)[shown], parse_math=False)
+    ax.set_ylim(len(point) - 0.5, -0.5)
+    if is_odds:
+        ax.set_xscale("log")
     return ax

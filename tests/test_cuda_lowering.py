@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import radojax as rj
-from radojax.regularizers import _sorted
+from radojax._ground import ops
 from tests.helpers import KEY, examples
 
 
@@ -64,7 +64,7 @@ def test_the_gpu_branches_give_the_cpu_results(monkeypatch):
         return (
             draws,
             rj.rado_moments(X, y),
-            _sorted._decreasing_fit(X[:, 0] - np.arange(9000, dtype=X.dtype) / 99),
+            ops.decreasing_fit(X[:, 0] - np.arange(9000, dtype=X.dtype) / 99),
             sweep,
         )
 

@@ -11,14 +11,15 @@ from tests.helpers import ROOT, run_python
 LAYERS = [
     ["_ground"],
     ["_data"],
-    ["pairs", "regularizers", "rados"],
+    ["pairs", "regularizers"],
+    ["rados"],
     ["objectives"],
     ["_problems", "training"],
-    ["boosting", "solvers"],
-    ["privacy"],
+    ["solvers"],
+    ["boosting", "privacy", "secure"],
     ["holders"],
-    ["verify", "margins"],
-    ["__init__", "__main__", "estimators", "plot", "datasets"],
+    ["verify", "margins", "site"],
+    ["__init__", "__main__", "estimators", "plot", "datasets", "flower", "_demo"],
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}
 SOURCES = sorted(path.relative_to(ROOT) for path in (ROOT / "radojax").rglob("*.py"))

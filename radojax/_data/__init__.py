@@ -1,30 +1,46 @@
 """The design matrix, dense or sparse, and labelled examples."""
 
-from radojax._data._design import Dense, Design
+from radojax._data._classes import (
+    NUM_FOLDS,
+    Fold,
+    check_class_labels,
+    class_probabilities,
+    fold_numbers,
+)
+from radojax._data._columns import ColumnSummary, summarize_columns
+from radojax._data._dense import Dense
+from radojax._data._design import DenseDesign, Design
 from radojax._data._examples import (
     Examples,
     check_labels,
+    design_of,
     padded_length,
     read_examples,
     read_labels,
     read_weights,
 )
-from radojax._data._scaling import ColumnSummary, Scaling, summarize_columns
-from radojax._data._sparse import Sparse, canonical, is_sparse
+from radojax._data._host import row_blocks
+from radojax._data._sparse import canonical, is_sparse
 
 __all__ = [
+    "NUM_FOLDS",
     "ColumnSummary",
     "Dense",
+    "DenseDesign",
     "Design",
     "Examples",
-    "Scaling",
-    "Sparse",
+    "Fold",
     "canonical",
+    "check_class_labels",
     "check_labels",
+    "class_probabilities",
+    "design_of",
+    "fold_numbers",
     "is_sparse",
     "padded_length",
     "read_examples",
     "read_labels",
     "read_weights",
+    "row_blocks",
     "summarize_columns",
 ]

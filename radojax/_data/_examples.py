@@ -6,13 +6,27 @@ finite, so good data is never scanned just to be checked.
 
 from typing import Any, NamedTuple, NoReturn
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._data._design import Dense, Design
+from radojax._data._dense import Dense
+from radojax._data._design import DenseDesign, Design
+from radojax._data._host import HostDense, HostSparse
 from radojax._data._sparse import Sparse, is_sparse
-from radojax._ground import Data, Layout, aligned_empty, bucket, checks, layout_of, replace
+from radojax._ground import (
+    Data,
+    Layout,
+    aligned_empty,
+    bucket,
+    checks,
+    frames,
+    layout_of,
+    ops,
+    replace,
+    xp,
+)
+
+_DESIGNS: dict[str, Any] = {"numpy": (HostDense, HostSparse), "jax": (Dense, Sparse)}
 
 
 class Examples(NamedTuple):
@@ -30,13 +44,13 @@ class Examples(NamedTuple):
     @property
     def X(self) -> Any:
         """The rows, for the functions that take dense data only."""
-        assert isinstance(self.design, Dense)
+        assert isinstance(self.design, DenseDesign)
         return self.design.rows
 
     @property
     def layout(self) -> Layout:
         """How the rows are spread over devices."""
-        return layout_of(self.X) if isinstance(self.design, Dense) else Layout()
+        return layout_of(self.X) if isinstance(self.design, DenseDesign) else Layout()
 
     def rows(self) -> Any:
         """The design matrix with the rows that the mask leaves out set to zero."""
@@ -46,21 +60,21 @@ class Examples(NamedTuple):
         """The labels as ±1, or all NaN unless they are ±1 or 0/1."""
         y = self.labels.astype(self.design.dtype)
         if self.mask is not None:
-            y = jnp.where(self.mask.astype(bool), y, 1)
-        valid = (jnp.abs(y) == 1).all() | ((y == 0) | (y == 1)).all()
-        return jnp.where(valid, jnp.where(y > 0, 1, -1).astype(y.dtype), jnp.nan)
+            y = xp.where(self.mask.astype(bool), y, 1)
+        valid = (xp.abs(y) == 1).all() | ((y == 0) | (y == 1)).all()
+        return xp.where(valid, 2 * (y > 0).astype(y.dtype) - 1, xp.nan)
 
     def weights(self) -> Array:
         """How many times each row counts, or all NaN if the weights or the mask are not valid."""
         dtype = self.design.dtype
         if self.sample_weight is None and self.mask is None:
-            return jnp.ones(len(self.labels), dtype)
+            return xp.ones(len(self.labels), dtype)
         weights: Any = 1 if self.sample_weight is None else self.sample_weight.astype(dtype)
         if self.mask is not None:
             mask = self.mask.astype(dtype)
-            weights = jnp.where(mask == 1, weights, jnp.where(mask == 0, mask, jnp.nan))
-        valid = ((weights >= 0) & (weights < jnp.inf)).all() & (weights > 0).any()
-        return weights * jnp.where(valid, 1, jnp.nan)
+            weights = xp.where(mask == 1, weights, xp.where(mask == 0, mask, xp.nan))
+        valid = ((weights >= 0) & (weights < xp.inf)).all() & (weights > 0).any()
+        return weights * xp.where(valid, 1, xp.nan)
 
     def edges(self) -> Array:
         """The (m, d) edges y·x, and zeros where the mask leaves a row out."""
@@ -68,7 +82,7 @@ class Examples(NamedTuple):
 
     def size(self) -> Array:
         """How many rows count."""
-        return (self.weights() != 0).sum(dtype=jnp.int32)
+        return (self.weights() != 0).sum(dtype=xp.int32)
 
     def padded(self, leading_columns: int = 0) -> "Examples":
         """Rows of weight 0 bring host data to one of a few lengths, which share compilations.
@@ -76,12 +90,14 @@ class Examples(NamedTuple):
         `leading_columns` of zeros do the same for the width.
         """
         m, d = self.design.shape
-        if not self.on_host:
+        if not (ops.compiles and self.on_host):
             return self
         extra = padded_length(m) - m
 
         def longer(values: Any, fill: float) -> Any:
-            return None if values is None else np.append(values, np.full(extra, fill, values.dtype))
+            if values is None:
+                return None
+            return np.concatenate([values, np.full((extra, *values.shape[1:]), fill, values.dtype)])
 
         if isinstance(self.design, Sparse):
             design: Design = replace(self.design, dimensions=(m + extra, d))
@@ -97,15 +113,16 @@ class Examples(NamedTuple):
     @property
     def on_host(self) -> bool:
         """Whether every array is NumPy's."""
-        rows = self.X if isinstance(self.design, Dense) else None
+        rows = self.X if isinstance(self.design, DenseDesign) else None
         return not any(isinstance(part, Array) for part in (rows, *self[1:]))
 
-    def explain(self, result: Any, source: Data) -> None:
+    def explain(self, result: Any, source: Data, labels_are: Any = None) -> None:
         """Raises on a bad concrete value, unless `result` is finite and so vouches for them all.
 
         Args:
             result: something computed from every row, label and weight.
             source: X as the user gave it, for its column names.
+            labels_are: raises on bad labels, if they are not those of two classes.
         """
         if checks.is_clean(result) or checks.is_traced(self.mask):
             return
@@ -119,13 +136,19 @@ class Examples(NamedTuple):
             kept = mask != 0
         rows: Any = slice(None) if self.mask is None else kept
         if not checks.is_traced(self.labels):
-            check_labels(checks.on_host(self.labels)[rows])
+            (labels_are or check_labels)(checks.on_host(self.labels)[rows])
         if self.sample_weight is not None and not checks.is_traced(self.sample_weight):
             check_weights(checks.on_host(self.sample_weight)[rows])
-        if isinstance(self.design, Sparse):
+        if not isinstance(self.design, DenseDesign):
             _require_finite_entries(source, self.design.dtype, kept)
         else:
             checks.require_finite("X", self.X, source=source, rows=self.mask is None or kept)
+
+
+def design_of(X: Any, dtype: Any = None) -> Design:
+    """An array, or a SciPy sparse matrix in some dtype, as the active back end's design matrix."""
+    dense, sparse = _DESIGNS[ops.name]
+    return sparse.of(X, dtype or X.dtype) if is_sparse(X) else dense(X)
 
 
 def padded_length(m: int) -> int:
@@ -140,19 +163,22 @@ def read_examples(
     sample_weight: Data | None = None,
     *,
     sparse: bool = False,
+    num_classes: int | None = None,
 ) -> Examples:
     """Converts them and checks their shapes. `Examples.explain` checks their values.
 
-    What is on the host stays there. `sparse` says whether a SciPy sparse X is welcome.
+    What is on the host stays there. `sparse` says whether a SciPy sparse X is welcome. With
+    `num_classes`, the labels may also be rows of that length.
     """
     design: Design
     if sparse and is_sparse(X):
         if X.dtype.kind == "c":
             raise TypeError(f"X must be real, got dtype {X.dtype}.")
-        design = Sparse.of(checks.check_matrix("X", X), checks.float_dtype(X))
+        design = design_of(checks.check_matrix("X", X), checks.float_dtype(X))
     else:
-        design = Dense(checks.check_matrix("X", checks.floats_in_place("X", _near(X))))
+        design = design_of(checks.check_matrix("X", checks.floats_in_place("X", _near(X))))
     m = design.shape[0]
+    frames.warn_of_other_indexes(X, y=y, sample_weight=sample_weight, mask=mask)
 
     def per_row(name: str, value: Data | None) -> Any:
         return None if value is None else uniform(_per_row(name, checks.numeric(name, value), m))
@@ -163,7 +189,15 @@ def read_examples(
         with np.errstate(over="ignore"):
             return array if isinstance(array, Array) else array.astype(design.dtype, copy=False)
 
-    labels = uniform(read_labels(y, m))
+    if num_classes is None:
+        labels = uniform(read_labels(y, m))
+    else:
+        labels = uniform(checks.numeric("labels", y))
+        if labels.shape not in ((m,), (m, num_classes)):
+            raise ValueError(
+                f"labels must have shape ({m},) for integers, or ({m}, {num_classes}) for "
+                f"probabilities; got {labels.shape}."
+            )
     return Examples(design, labels, per_row("sample_weight", sample_weight), per_row("mask", mask))
 
 

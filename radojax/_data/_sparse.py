@@ -103,7 +103,7 @@ class Sparse(Design):
 
         def columns(indices: Array) -> Array:
             chosen = jax.nn.one_hot(indices, d, dtype=self.dtype, axis=0)
-            return self.pull(weights[:, None] * self.times(chosen)).T
+            return self.transpose_times(weights[:, None] * self.times(chosen)).T
 
         indices = jnp.arange(d + -d % _GRAM_COLUMNS).reshape(-1, _GRAM_COLUMNS)
         return jax.lax.map(jax.checkpoint(columns), indices).reshape(-1, d)[:d]
@@ -129,7 +129,7 @@ class Sparse(Design):
     def _times(self, v: Array) -> Array:
         return self.by_row.times(v, self.shape[0])
 
-    def _pull(self, u: Array) -> Array:
+    def _transpose_times(self, u: Array) -> Array:
         return self.by_column.times(u, self.shape[1])
 
     def _magnitudes_times(self, v: Array) -> Array:

@@ -1,73 +1,75 @@
-"""What every layer shares: checks, linear algebra, pytrees, sharding and compilation."""
+"""What every layer shares: back ends, checks, linear algebra, pytrees and compilation."""
 
-from radojax._ground import checks
-from radojax._ground._compilation import (
-    SMALL_WORK,
-    aligned_empty,
-    bucket,
-    compiled,
-    enable_compilation_cache,
-)
-from radojax._ground._control import (
-    a_few_at_a_time,
-    by_platform,
-    in_one_piece,
-    only_if,
-    unless_batched,
-    while_loop,
-)
+from radojax._ground import checks, extended, frames
+from radojax._ground._backend import Backend, ops, xp
+from radojax._ground._choice import BACKENDS, as_jax_arrays, choose_backend
+from radojax._ground._closures import Closure
+from radojax._ground._compilation import aligned_empty, bucket, compiled, enable_compilation_cache
+from radojax._ground._jax import JAX
 from radojax._ground._linalg import (
+    HESSIAN_ROUNDING,
+    Factor,
     cholesky,
     conjugate,
     conjugate_gradients,
-    diagonal_of,
     dot,
     eps,
+    logsumexp,
     magnitude,
     norm,
-    plus_diagonal,
     power,
     ratio,
-    solve,
+    softmax,
+    typical,
 )
-from radojax._ground._pytree import STATIC, Node, assign, pytree, replace, select
+from radojax._ground._numpy import NUMPY
+from radojax._ground._pytree import STATIC, Node, assign, pytree, replace
 from radojax._ground._sharding import Layout, layout_of, over_rows
+from radojax._ground._transforms import a_few_at_a_time, by_platform, in_one_piece
 from radojax._ground.checks import Data, Scalar
 
 __all__ = [
-    "SMALL_WORK",
+    "BACKENDS",
+    "HESSIAN_ROUNDING",
+    "JAX",
+    "NUMPY",
     "STATIC",
+    "Backend",
+    "Closure",
     "Data",
+    "Factor",
     "Layout",
     "Node",
     "Scalar",
     "a_few_at_a_time",
     "aligned_empty",
+    "as_jax_arrays",
     "assign",
     "bucket",
     "by_platform",
     "checks",
     "cholesky",
+    "choose_backend",
     "compiled",
     "conjugate",
     "conjugate_gradients",
-    "diagonal_of",
     "dot",
     "enable_compilation_cache",
     "eps",
+    "extended",
+    "frames",
     "in_one_piece",
     "layout_of",
+    "logsumexp",
     "magnitude",
     "norm",
-    "only_if",
+    "ops",
     "over_rows",
-    "plus_diagonal",
     "power",
     "pytree",
     "ratio",
     "replace",
-    "select",
-    "solve",
-    "unless_batched",
-    "while_loop",
+    "softmax",
+    "typical",
+    "xp",
 ]

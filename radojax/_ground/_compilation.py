@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from radojax._ground import checks
+from radojax._ground._backend import ops
 
 R = TypeVar("R")
 
@@ -21,7 +22,7 @@ _PROGRAMS_KEPT = 96
 
 # Unoptimised code compiles five times as fast and runs 3 to 30 times slower. Up to about this many
 # numbers, a call still takes milliseconds.
-SMALL_WORK = 2**15
+_SMALL_WORK = 2**15
 _QUICK_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
     # These take a third of what is left to compile, and small loops gain nothing from them.
@@ -40,7 +41,7 @@ _ALIGNMENT = 64
 def compiled(
     *static: int, work: Callable[..., int] | None = None
 ) -> Callable[[Callable[..., R]], Callable[..., R]]:
-    """`jax.jit`, with the arguments at the positions `static` static.
+    """`jax.jit`, with the arguments at the positions `static` static; on the host, a plain call.
 
     A call on concrete values also gets a quick compilation if its work is small, and its program
     is freed once enough others have been used since. Both depend on shapes alone, so results do
@@ -56,12 +57,14 @@ def compiled(
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
+            if not ops.compiles:
+                return function(*arguments)
             dynamic = [value for i, value in enumerate(arguments) if i not in static]
             leaves, structure = jax.tree.flatten(dynamic)
             if not checks.is_concrete(leaves):
                 return shared(*arguments)
             size = work(*arguments) if work else sum(map(np.size, leaves))
-            quick = size <= SMALL_WORK
+            quick = size <= _SMALL_WORK
             types = tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
             signature = (structure, types, *(arguments[i] for i in static))
             placed = iter(jax.tree.unflatten(structure, map(_aligned, leaves)))

@@ -4,40 +4,39 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+from radojax._ground._backend import ops, xp
+
+HESSIAN_ROUNDING = 4
+"""The rounding in a Hessian's entries, in units of eps, against which it is damped."""
 
 
 def dot(a: Array, b: Array) -> Array:
-    """`a @ b` at full precision.
-
-    A GPU's default for float32 is TF32, whose ten mantissa bits swamp the offsets of a rado.
-    Products of int8 accumulate in int32, where they are exact.
-    """
-    exact = jnp.int32 if a.dtype == jnp.int8 else None
-    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST, preferred_element_type=exact)
+    """`a @ b` at full precision."""
+    return ops.dot(a, b)
 
 
 def eps(x: Array) -> float:
     """The rounding unit of `x`'s dtype."""
-    return float(jnp.finfo(x.dtype).eps)
+    return float(np.finfo(x.dtype).eps)
 
 
 def magnitude(x: Array) -> Array:
-    """`abs(x)` with derivative 0 at 0, where `jnp.abs` has 1."""
-    return x * jnp.sign(x)
+    """`abs(x)` with derivative 0 at 0, where `xp.abs` has 1."""
+    return x * xp.sign(x)
 
 
 def ratio(a: Array, b: Array) -> Array:
     """`a / b`, and 0 where `b` is 0, with finite derivatives there."""
-    return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))
+    return xp.where(b == 0, 0, a / xp.where(b == 0, 1, b))
 
 
 def power(x: Array, exponent: float) -> Array:
     """`x ** exponent` for `x >= 0`, with value and derivative 0 at 0."""
-    safe = jnp.where(x == 0, 1, x)
-    return jnp.where(x == 0, 0, jnp.sqrt(safe) if exponent == 0.5 else safe**exponent)
+    safe = xp.where(x == 0, 1, x)
+    return xp.where(x == 0, 0, xp.sqrt(safe) if exponent == 0.5 else safe**exponent)
 
 
 def norm(x: Array, p: float, axis: int = -1) -> Array:
@@ -47,10 +46,30 @@ def norm(x: Array, p: float, axis: int = -1) -> Array:
         return size.sum(axis)
     if p == math.inf:
         return size.max(axis)
-    top = jax.lax.stop_gradient(size.max(axis, keepdims=True))
+    top = ops.stop_gradient(size.max(axis, keepdims=True))
     unit = ratio(size, top)
     total = (unit * unit if p == 2 else power(unit, p)).sum(axis)
     return top.squeeze(axis) * power(total, 1 / p)
+
+
+def logsumexp(x: Array) -> Array:
+    """log Σ e^x along the last axis."""
+    top = ops.stop_gradient(x.max(-1, keepdims=True))
+    top = xp.where(xp.isfinite(top), top, 0)
+    return top[..., 0] + xp.log(xp.exp(x - top).sum(-1))
+
+
+def softmax(x: Array) -> Array:
+    """e^x over its sum along the last axis."""
+    terms = xp.exp(x - ops.stop_gradient(x.max(-1, keepdims=True)))
+    return terms / terms.sum(-1, keepdims=True)
+
+
+def typical(values: Array) -> Array:
+    """The geometric mean of the non-zero values, or 1."""
+    known = values != 0
+    logs = xp.log(xp.where(known, values, 1))
+    return xp.exp(logs.sum() / xp.maximum(known.sum(dtype=values.dtype), 1))
 
 
 def conjugate(p: float) -> float:
@@ -58,17 +77,6 @@ def conjugate(p: float) -> float:
     if p == 1:
         return math.inf
     return 1.0 if p == math.inf else p / (p - 1)
-
-
-def diagonal_of(matrix: Array) -> Array:
-    """A square matrix's diagonal, as a slice. `jnp.diagonal` is a gather, which compiles slowly."""
-    return jax.lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
-
-
-def plus_diagonal(matrix: Array, diagonal: Array) -> Array:
-    """`matrix + diag(diagonal)`."""
-    rows, columns = (jax.lax.broadcasted_iota(jnp.int32, matrix.shape, axis) for axis in (0, 1))
-    return jnp.where(rows == columns, matrix + diagonal[None], matrix)
 
 
 def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
@@ -79,21 +87,34 @@ def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
 
     def failed(state: tuple[Array, Array]) -> Array:
         boost, factor = state
-        return ~(diagonal_of(factor) > 0).all() & (boost < 1 / eps(matrix) ** 2)
+        return ~(ops.diagonal(factor) > 0).all() & (boost < 1 / eps(matrix) ** 2)
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         boost, _ = state
-        damped = plus_diagonal(matrix, 10 * boost * damping)
-        return 10 * boost, jax.lax.linalg.cholesky(damped, symmetrize_input=False)
+        damped = ops.plus_diagonal(matrix, 10 * boost * damping)
+        return 10 * boost, ops.cholesky(damped)
 
-    start = (jnp.full((), 0.1, matrix.dtype), jnp.zeros_like(matrix))
-    boost, factor = jax.lax.while_loop(failed, attempt, start)
+    start = (xp.full((), 0.1, matrix.dtype), xp.zeros_like(matrix))
+    boost, factor = ops.while_loop(failed, attempt, start)
     return factor, boost * damping
 
 
-def solve(factor: Array, b: Array) -> Array:
-    """Solves with a factor from `cholesky`."""
-    return jax.scipy.linalg.cho_solve((factor, True), b)
+class Factor(NamedTuple):
+    """A factored matrix plus a diagonal. It is scaled to a unit diagonal, so nothing underflows."""
+
+    lower: Array
+    root: Array
+    damping: Array
+
+    @classmethod
+    def of(cls, matrix: Array, diagonal: Array) -> "Factor":
+        root = xp.sqrt(xp.abs(ops.diagonal(matrix)) + diagonal)
+        scaled = ops.plus_diagonal(matrix, diagonal) * (1 / root)[:, None] * (1 / root)[None]
+        lower, damping = cholesky(scaled, xp.full_like(root, HESSIAN_ROUNDING * eps(root)))
+        return cls(lower, root, diagonal + damping * root * root)
+
+    def solve(self, b: Array) -> Array:
+        return ops.cho_solve(self.lower, b / self.root) / self.root
 
 
 class _Search(NamedTuple):
@@ -125,12 +146,12 @@ def conjugate_gradients(
         length = ratio(size, (direction * pushed).sum())
         x, remainder = search.x + length * direction, search.remainder - length * pushed
         # With no curvature left along the direction, further steps would change nothing.
-        steps = jnp.where(length > 0, search.steps + 1, max_steps)
+        steps = xp.where(length > 0, search.steps + 1, max_steps)
         return _Search(x, remainder, direction, size, steps)
 
     def continues(search: _Search) -> Array:
         return ~solved(search.x, search.remainder) & (search.steps < max_steps)
 
-    zero = jnp.zeros_like(b)
-    start = _Search(zero, b, zero, jnp.zeros((), b.dtype), jnp.int32(0))
-    return jax.lax.while_loop(continues, advance, start)[:2]
+    zero = xp.zeros_like(b)
+    start = _Search(zero, b, zero, xp.zeros((), b.dtype), xp.int32(0))
+    return ops.while_loop(continues, advance, start)[:2]

@@ -1,6 +1,5 @@
 """Frozen dataclasses as pytrees whose constructors may validate."""
 
-import copy
 import dataclasses
 from typing import Any, TypeVar, dataclass_transform
 
@@ -59,9 +58,4 @@ def assign(tree: T, **values: Any) -> T:
 
 def replace(tree: T, **values: Any) -> T:
     """A copy with some fields changed, without validation."""
-    return assign(copy.copy(tree), **values)
-
-
-def select(condition: jax.Array, a: T, b: T) -> T:
-    """`a` where the scalar `condition` holds and `b` otherwise, leaf by leaf."""
-    return jax.tree.map(lambda x, y: jax.numpy.where(condition, x, y), a, b)
+    return assign(object.__new__(type(tree)), **{**vars(tree), **values})

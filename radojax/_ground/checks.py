@@ -4,6 +4,7 @@ Shapes and options are always checked. A bad value raises when it is concrete, a
 when it is traced.
 """
 
+import itertools
 import math
 import numbers
 import operator
@@ -15,6 +16,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import get_opaque_trace_state
+
+from radojax._ground._backend import ops, xp
+from radojax._ground.frames import as_array, by_name, column_name
 
 # What users pass for an array: a list, or a NumPy, JAX or pandas object.
 Data = Any
@@ -28,20 +33,23 @@ MAX_EXAMPLES = 2**31 - 1
 MAX_ROUNDS = 10**7
 """Each round of boosting is recorded, and this many take minutes on the smallest problem."""
 
+with jax.core.eval_context():
+    _TOP_LEVEL = get_opaque_trace_state()
+
 
 def is_traced(x: Any) -> bool:
     """Whether `x` is a JAX tracer, whose value cannot be read."""
     return isinstance(x, jax.core.Tracer)
 
 
-def is_staging() -> bool:
-    """Whether JAX operations are being recorded for compilation, even those on concrete values."""
-    return is_traced(jax.device_put(False))
+def is_tracing() -> bool:
+    """Whether this call is inside `jit`, `vmap`, `grad` or another JAX transformation."""
+    return get_opaque_trace_state() != _TOP_LEVEL
 
 
 def is_concrete(tree: Any) -> bool:
     """Whether a computation on these values would run at once, rather than be traced."""
-    return not any(map(is_traced, jax.tree.leaves(tree))) and not is_staging()
+    return not is_tracing() and not any(map(is_traced, jax.tree.leaves(tree)))
 
 
 def on_host(x: Any) -> np.ndarray:
@@ -109,7 +117,7 @@ def exponent(name: str, value: Any) -> float:
 
 def require_scalar(name: str, value: Any) -> None:
     """Refuses a vector where one number belongs."""
-    if np.ndim(value) != 0:
+    if not isinstance(value, int | float) and np.ndim(value) != 0:
         raise ValueError(
             f"{name} must be a scalar, got shape {np.shape(value)}. To try several values, map "
             f"over them: jax.vmap(lambda {name}: ...)(values)."
@@ -150,7 +158,7 @@ def fraction(name: str, value: Any) -> Any:
 
 def cast(value: Any, dtype: Any) -> Any:
     """`value` with a strong dtype, so that `1`, `1.0` and a NumPy float share one compilation."""
-    return jnp.asarray(value, dtype) if isinstance(value, Array) else np.asarray(value, dtype)
+    return xp.asarray(value, dtype) if isinstance(value, Array) else np.asarray(value, dtype)
 
 
 def key(value: Any) -> Array:
@@ -166,30 +174,17 @@ def key(value: Any) -> Array:
     return value
 
 
-def column_name(source: Any, index: int) -> str:
-    """How an error refers to a column: by position, and by name if it has one."""
-    names = getattr(source, "columns", None)
-    return f"column {index}" + ("" if names is None else f" ({names[index]!r})")
-
-
-def column_names(source: Any) -> tuple[str, ...] | None:
-    """A DataFrame's column names, if they are all text and all different."""
-    names = tuple(getattr(source, "columns", ()))
-    usable = all(isinstance(name, str) for name in names) and len(set(names)) == len(names) > 0
-    return tuple(map(str, names)) if usable else None
-
-
 def numeric(name: str, value: Data) -> Any:
     """A NumPy or JAX array of real numbers, left on the host if it is there."""
     if isinstance(value, Array):
-        array: Any = value
+        array: Any = value if ops.compiles else np.asarray(value)
     elif hasattr(value, "toarray") or hasattr(value, "todense"):
         raise TypeError(f"{name} is a sparse matrix, but must be dense here: {name}.toarray().")
     elif isinstance(value, np.ma.MaskedArray) and value.mask.any():
         raise ValueError(f"{name} has masked entries; fill them, or drop their rows.")
     else:
         try:
-            array = np.asarray(value)
+            array = as_array(value)
         except jax.errors.TracerArrayConversionError:
             array = jnp.asarray(value)
         except ValueError as error:
@@ -205,14 +200,31 @@ def _unbox(name: str, array: np.ndarray, source: Any) -> np.ndarray:
     """Numbers out of an object array, which is what a mixed DataFrame converts to."""
     # Text makes NumPy turn a whole list into text, so look at the original objects.
     boxed = np.asarray(source, dtype=object) if array.dtype.kind in "US" else array
-    for position, item in np.ndenumerate(boxed):
-        if not isinstance(item, numbers.Real | np.bool_) or isinstance(item, np.timedelta64):
-            where = f" in {column_name(source, position[1])}" if array.ndim == 2 else ""
-            raise ValueError(
-                f"{name} must hold numbers, got {item!r}{where}. Encode text and dates as "
-                "numbers, and fill or drop missing values."
-            )
+    strays = ((at, item) for at, item in np.ndenumerate(boxed) if not _is_number(item))
+    if first := next(strays, None):
+        # One cell such as "?" makes a reader take its whole column for text, so blame that cell.
+        others = itertools.chain([first], strays)
+        position, item = next((s for s in others if not _spells_a_number(s[1])), first)
+        where = ""
+        if array.ndim == 2:
+            where = f" in {column_name(source, int(position[1]))}, row {position[0]}"
+        raise ValueError(
+            f"{name} must hold numbers, got {item!r}{where}. Encode text and dates as numbers, "
+            "and fill or drop missing values."
+        )
     return boxed.astype(np.float64)
+
+
+def _is_number(item: Any) -> bool:
+    return isinstance(item, numbers.Real | np.bool_) and not isinstance(item, np.timedelta64)
+
+
+def _spells_a_number(item: Any) -> bool:
+    try:
+        float(item)
+    except (TypeError, ValueError):
+        return False
+    return isinstance(item, str)
 
 
 def float_dtype(array: Any) -> Any:
@@ -235,13 +247,7 @@ def floats_in_place(name: str, value: Data) -> Any:
 def floats(name: str, value: Data) -> Array:
     """A float64 array if given one while x64 is on; float32 for everything else."""
     array = floats_in_place(name, value)
-    return array if isinstance(array, Array) else to_device(array)
-
-
-def to_device(array: np.ndarray) -> Array:
-    """A JAX array that stays concrete under `jit`, so that its values can still be checked."""
-    with jax.ensure_compile_time_eval():
-        return jax.device_put(array)
+    return array if isinstance(array, Array) else ops.place(array)
 
 
 def matrix(name: str, value: Data) -> Array:
@@ -262,9 +268,9 @@ def check_matrix(name: str, array: Any) -> Any:
     return array
 
 
-def vector(name: str, value: Data, *, size: int | None = None) -> Array:
-    """A non-empty float vector, finite if it is concrete."""
-    return check_vector(name, floats(name, value), size=size)
+def vector(name: str, value: Data, *, size: int | None = None, names: Any = None) -> Array:
+    """A non-empty float vector, finite if it is concrete. `names` are those of the columns."""
+    return check_vector(name, floats(name, by_name(name, value, names)), size=size)
 
 
 def non_negative_vector(name: str, value: Data) -> Any:
@@ -298,7 +304,7 @@ def require_finite(name: str, array: Any, *, source: Any = None, rows: Any = Tru
         position = np.argwhere(bad)[0]
         where = f"position {position[-1]}"
         if values.ndim == 2:
-            where = f"{column_name(source, position[1])}, row {position[0]}"
+            where = f"{column_name(source, int(position[1]))}, row {position[0]}"
         raise ValueError(
             f"{name} must be finite in {values.dtype}, got {values[tuple(position)]} in {where}. "
             "Fill or drop missing values (NaN), and rescale infinite ones."

@@ -1,19 +1,29 @@
 """What the solvers minimise: a data fit plus a penalty, in well-scaled coordinates."""
 
-from radojax._problems._examples import ExampleFit, HingeBounds, TiltedFit, falls
-from radojax._problems._fit import DataFit, Derivatives, MarginFit, Point
-from radojax._problems._frame import LARGE_OFFSET, Centring, Frame, find_centring, typical
-from radojax._problems._multinomial import MultinomialFit
-from radojax._problems._problem import Penalty, Problem
-from radojax._problems._rados import MomentFit, RadoFit
+from radojax._problems._penalty import Penalty
+from radojax._problems._problem import Problem
+from radojax._problems._scaling import FULL_COLUMN, Scaling
+from radojax._problems.fits import (
+    DataFit,
+    Derivatives,
+    ExampleFit,
+    HingeBounds,
+    MarginFit,
+    MomentFit,
+    MultinomialFit,
+    Point,
+    RadoFit,
+    RowFit,
+    TiltedFit,
+    TiltedSample,
+    falls,
+)
 
 __all__ = [
-    "LARGE_OFFSET",
-    "Centring",
+    "FULL_COLUMN",
     "DataFit",
     "Derivatives",
     "ExampleFit",
-    "Frame",
     "HingeBounds",
     "MarginFit",
     "MomentFit",
@@ -22,8 +32,9 @@ __all__ = [
     "Point",
     "Problem",
     "RadoFit",
+    "RowFit",
+    "Scaling",
     "TiltedFit",
+    "TiltedSample",
     "falls",
-    "find_centring",
-    "typical",
 ]

@@ -14,8 +14,9 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from radojax._data import Scaling, is_sparse, read_weights, summarize_columns
-from radojax._ground import Data, checks
+from radojax._data import canonical, is_sparse, read_weights, summarize_columns
+from radojax._ground import NUMPY, Backend, Data, checks, frames
+from radojax._problems import Scaling
 from radojax.estimators._table import Table
 from radojax.solvers import Solution, Status
 
@@ -25,7 +26,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     fit_intercept: bool
     standardize: bool
+    # Estimators that earlier versions pickled lack these, and take them from here.
     class_weight: Any = None
+    backend = "auto"
 
     _takes_sparse: ClassVar[bool] = True
 
@@ -36,12 +39,19 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         `earlier` holds the attributes from before this fit.
         """
 
+    @abc.abstractmethod
+    def _backend_for(self, X: Data, *others: Any) -> Backend:
+        """The back end for this data and these parameters."""
+
     def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
         """Fits to X (m, d) and labels y (m,) of any kind. float32 X is fitted in float32.
 
         A `sample_weight` of k is k copies of the row. If this raises, an earlier fit stays whole.
         """
         with self._refitting() as earlier:
+            frames.warn_of_other_indexes(X, y=y, sample_weight=sample_weight)
+            self._names_ = frames.column_names(X)
+            backend = self._backend_for(X, y, sample_weight)
             X, y = self._validate(X, y=y)
             check_classification_targets(y)
             weights = (
@@ -50,10 +60,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             if not weights.all():
                 X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
             self.classes_, labels = np.unique(y, return_inverse=True)
-            weights = weights * self._class_weights(np.bincount(labels, weights))[labels]
-            scaling = self._scaling(summarize_columns(X, weights), is_sparse(X))
+            factors = self._class_weights(np.bincount(labels, weights))
+            weights = weights * factors[labels]
+            columns = summarize_columns(X, weights)
+            scaling = self._scaling(columns, is_sparse(X))
+            table = Table(X, labels, weights, factors, columns, scaling, backend)
             with jax.enable_x64(X.dtype == np.float64):
-                thetas = self._fit_table(Table(X, labels, weights, scaling), earlier)
+                thetas = self._fit_table(table, earlier)
             self.coef_, self.intercept_ = scaling.to_user(thetas)
         return self
 
@@ -67,7 +80,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             if name.endswith("_") and not name.startswith("__"):
                 delattr(self, name)
         try:
-            yield earlier
+            with NUMPY.activated():  # A solver that runs on JAX activates that itself.
+                yield earlier
         except BaseException:
             self.__dict__ = earlier
             raise
@@ -89,7 +103,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def _scaling(self, columns: Any, sparse: bool) -> Scaling:
         options = {"standardize": bool(self.standardize), "intercept": bool(self.fit_intercept)}
-        return Scaling.fitted(columns, sparse=sparse, **options)
+        return Scaling.standardizing(columns, sparse=sparse, **options)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
@@ -102,6 +116,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     def _validate(self, X: Data, **options: Any) -> Any:
         """scikit-learn's validation, with an error that names the column to blame."""
         formats = "csr" if self._takes_sparse else False
+        if is_sparse(X) and X.ndim == 2 and X.dtype == bool:
+            X = canonical(X)  # Repeated entries are joined while they are still booleans.
+        elif frames.has_dates(X):
+            checks.numeric("X", X)  # scikit-learn would take them for numbers.
         try:
             return validate_data(
                 self, X, dtype=[np.float64, np.float32], accept_sparse=formats, **options
@@ -118,7 +136,26 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def _read(self, X: Data) -> Any:
         check_is_fitted(self)
-        return self._validate(X, reset=False)
+        return self._validate(self._own_columns(X), reset=False)
+
+    def _own_columns(self, X: Data) -> Data:
+        """X, checked by any names that are not text, which scikit-learn would ignore."""
+        names, labels = getattr(self, "_names_", None), frames.column_labels(X)
+        has_text_names = hasattr(self, "feature_names_in_")
+        if labels is None or (has_text_names and all(isinstance(label, str) for label in labels)):
+            return X
+        given = tuple(map(str, labels))
+        if names is None:
+            is_shuffled = sorted(given) == sorted(frames.numbered(self.n_features_in_))
+            names = frames.numbered(self.n_features_in_) if is_shuffled else None
+        if names is None or (has_text_names and given == frames.numbered(len(given))):
+            return X
+        if given != names:
+            raise ValueError(
+                "The feature names should match those that were passed during fit, in the same "
+                f"order: {list(names)}; got {list(given)}."
+            )
+        return X.set_axis(names, axis=1) if has_text_names else checks.numeric("X", X)
 
     def _scores(self, X: Any, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         scores = X @ coef.T + intercept
@@ -135,30 +172,44 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         """(m,): the class with the highest score."""
         return self._labels(self.decision_function(X))
 
+    def _column(self, index: int) -> str:
+        """How a message refers to one of the scaled columns."""
+        if index == self.n_features_in_:
+            return "the intercept"
+        names = getattr(self, "_names_", None)
+        return f"column {index}" + ("" if names is None else f" ({names[index]!r})")
+
     def _weights_of(self, runs: list[Solution]) -> np.ndarray:
         """Records the step counts, and warns of any run that did not converge."""
-        runs = jax.device_get(runs)
         self.n_iter_ = np.array([int(run.num_steps) for run in runs])
         for run in runs:
             if not np.isfinite(run.theta).all():
                 raise ValueError(run.message)
             if not run.converged:
-                message = self._no_minimiser(run) if run.status == Status.UNBOUNDED else run.message
-                warnings.warn(message, ConvergenceWarning, stacklevel=4)
+                warnings.warn(self._advice(run), ConvergenceWarning, stacklevel=5)
         return np.array([run.theta for run in runs], np.float64)
 
-    def _no_minimiser(self, run: Solution) -> str:
-        """Names the columns that take the largest part in the ray."""
-        rows = np.abs(np.asarray(run.ray)).reshape(self.n_features_in_ + self.fit_intercept, -1)
-        parts = rows.max(1)[: self.n_features_in_]
-        columns = [int(k) for k in np.argsort(-parts) if parts[k] > 0.05 * parts.max()]
-        names = getattr(self, "feature_names_in_", None)
-        listed = [
-            f"column {k}" + ("" if names is None else f" ({names[k]!r})") for k in columns[:5]
-        ]
-        more = f" and {len(columns) - 5} more" if len(columns) > 5 else ""
-        return (
-            f"UNBOUNDED after {run.num_steps} steps. The objective has no minimiser, so the "
-            f"coefficients mean little: some or all of the examples are separated by "
-            f"{', '.join(listed) or 'the intercept'}{more}. Use a regularizer with omega > 0."
-        )
+    def _advice(self, run: Solution) -> str:
+        """Why a run did not converge, in terms of the estimator's own options."""
+        start = f"{Status(run.status).name} after {run.num_steps} steps"
+        if run.status == Status.UNBOUNDED:
+            ray = np.asarray(run.ray).reshape(self.n_features_in_ + self.fit_intercept, -1)
+            # With several scores, only their differences matter.
+            parts = (np.ptp(ray, axis=1) if ray.shape[1] > 1 else np.abs(ray[:, 0]))[
+                : self.n_features_in_
+            ]
+            columns = [int(k) for k in np.argsort(-parts) if parts[k] > 0.05 * parts.max()]
+            more = f" and {len(columns) - 5} more" if len(columns) > 5 else ""
+            return (
+                f"{start}. The objective has no minimiser, so the coefficients mean little: some or "
+                f"all of the examples are separated by "
+                f"{', '.join(map(self._column, columns[:5])) or 'the intercept'}{more}. Use a "
+                "regularizer with omega > 0."
+            )
+        start += f", residual {run.residual:.2g}"
+        if run.num_steps >= len(run.history):
+            return f"{start}. The residual is above the tolerance. Raise max_steps."
+        remedies = ["pass X as float64"] * (run.theta.dtype == np.float32)
+        remedies += ["set standardize=True"] * (not self.standardize)
+        remedies += ["drop columns that nearly repeat others", "regularize more", "or raise tol"]
+        return f"{start}. Progress stopped, so more steps will not help: {', '.join(remedies)}."

@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._data import Design, Scaling
-from radojax._ground import compiled
-from radojax.boosting import boost
+from radojax._data import Design
+from radojax._ground import JAX, compiled
+from radojax._problems import Scaling
+from radojax.boosting import BoostResult, boost
 from radojax.estimators._sampled import Sampler
 from radojax.pairs import LOG_EXP
+from radojax.rados import Rados
 from radojax.regularizers import FreeIntercept, Ridge
 from radojax.solvers import fit_examples
 
@@ -45,6 +47,11 @@ class Rounds(NamedTuple):
         return result
 
 
+def _boost(rados: Rados, **options: Any) -> BoostResult:
+    with JAX.activated():
+        return jax.device_get(boost(rados, **options))
+
+
 def boost_class(
     sampler: Sampler, positive: int, intercept: bool, **options: Any
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -56,8 +63,10 @@ def boost_class(
     """
     y, weights, width = sampler.signs(positive), sampler.weights, sampler.X.shape[1]
     if not intercept:
-        rados = sampler.rados(sampler.sums(y * weights) / 2, sampler.offsets(np.sqrt(weights)))
-        run = jax.device_get(boost(rados, **options))
+        rados = sampler.rados(
+            sampler.sums(y * weights) / 2, sampler.offsets(np.sqrt(weights)), weights.sum()
+        )
+        run = _boost(rados, **options)
         return run.features, np.column_stack([run.steps, 0 * run.steps]), np.zeros(width)
 
     # With unequal classes, a column of ones has one sign in every rado and wins every round. So the
@@ -66,8 +75,10 @@ def boost_class(
     middle = sampler.sums(balance * weights)[:-1] / weights.sum()
     center = sampler.sums(y * balance * weights) / 2
     offsets = sampler.offsets(np.sqrt(balance * weights * weights.sum() / _TOTAL_WEIGHT))
-    rados = sampler.rados(center[:-1], offsets[:, :-1] - np.outer(offsets[:, -1], middle))
-    run = jax.device_get(boost(rados, **options))
+    rados = sampler.rados(
+        center[:-1], offsets[:, :-1] - np.outer(offsets[:, -1], middle), weights.sum()
+    )
+    run = _boost(rados, **options)
 
     # Logistic regression on the one score then sets its scale and the intercept.
     scores = sampler.X @ np.append(run.theta, -middle @ run.theta).astype(sampler.X.dtype)
@@ -91,7 +102,8 @@ def training_errors(
     """(T,): the weight of the rows that are on the wrong side after each round."""
     dtype = sampler.X.dtype
     floats = (array.astype(dtype) for array in (sampler.weights, moves, start))
-    return np.asarray(_errors(sampler.design, sampler.labels == positive, features, *floats))
+    with JAX.activated():
+        return np.asarray(_errors(sampler.design, sampler.labels == positive, features, *floats))
 
 
 @compiled(work=lambda design, *_: design.shape[0] * design.shape[1])

@@ -16,7 +16,7 @@ class RegularizedClassifier(LinearClassifier):
     """A classifier with the parameters of `RadoClassifier`'s regularizer."""
 
     regularizer: str | None
-    omega: float
+    omega: Any
     l1_ratio: float
     q: float | None
     random_state: Any
@@ -27,11 +27,11 @@ class RegularizedClassifier(LinearClassifier):
         has_zeros = {"lasso": True, "slope": True, "elastic_net": self.l1_ratio, "lq": self.q == 1}
         return "l1" if has_zeros.get(str(self.regularizer)) else None
 
-    def _regularizer(self, num_intercepts: int) -> regularizers.Regularizer | None:
+    def _regularizer(self, num_intercepts: int, omega: Any) -> regularizers.Regularizer | None:
         """ω·Ω on all but the last few weights."""
         if self.regularizer is None:
             return None
-        omega, q = self.omega, self.q
+        q = self.q
         makers = {
             "ridge": lambda: regularizers.Ridge(omega),
             "lasso": lambda: regularizers.Lasso(omega),

@@ -4,16 +4,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from radojax._data import Examples, Scaling, canonical, is_sparse, padded_length, read_examples
+from radojax._data import ColumnSummary, canonical, is_sparse, padded_length
+from radojax._ground import Backend
+from radojax._problems import Scaling
 
 
 class Table(NamedTuple):
-    """Raw rows of positive weight, the number of each row's class, and the scaling to apply."""
+    """Raw rows of positive weight, the number of each row's class, and how to fit them.
+
+    The weights are the sample weights times the `class_weights`, of which each class has one.
+    """
 
     X: Any
     labels: np.ndarray
     weights: np.ndarray
+    class_weights: np.ndarray
+    columns: ColumnSummary
     scaling: Scaling
+    backend: Backend
 
     @property
     def positives(self) -> tuple[int, ...]:
@@ -22,16 +30,11 @@ class Table(NamedTuple):
         return (1,) if count == 2 else tuple(range(count))
 
     def padded(self) -> tuple[Any, np.ndarray, np.ndarray]:
-        """The scaled rows, labels and weights, at a length that folds of unequal size share."""
+        """The scaled rows, labels and weights, on JAX at a length that unequal folds share."""
         m = len(self.labels)
-        extra = padded_length(m) - m
+        extra = padded_length(m) - m if self.backend.compiles else 0
         labels, weights = (np.pad(values, (0, extra)) for values in (self.labels, self.weights))
         return self.scaling.apply(self.X, m + extra), labels, weights
-
-    def examples(self) -> Examples:
-        """`padded`, with the numbers of the classes as labels."""
-        X, labels, weights = self.padded()
-        return read_examples(X, labels, None, weights, sparse=True)
 
     def merged(self) -> "Table":
         """Each distinct example once, with its copies' total weight, in an order set by its values.
@@ -42,7 +45,7 @@ class Table(NamedTuple):
         keys = _row_hashes(self.X) + self.labels.astype(np.uint64)
         _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
         weights = np.bincount(groups, self.weights)
-        return Table(self.X[firsts], self.labels[firsts], weights, self.scaling)
+        return self._replace(X=self.X[firsts], labels=self.labels[firsts], weights=weights)
 
 
 def _row_hashes(X: Any) -> np.ndarray:

@@ -1,16 +1,14 @@
-"""The sums over a holder's rows that each kind of request asks for.
+"""The sums over a holder's rows that a round asks for.
 
 Each takes the holder's fit, and the temperature that softens it if it has a kink.
 """
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
-from radojax._ground import compiled
-from radojax._problems import ExampleFit, Point
+from radojax._ground import compiled, ops, xp
+from radojax._problems import Point, RowFit, TiltedSample
 from radojax.rados import TiltedPlan
 
 Reply = dict[str, Any]
@@ -19,87 +17,77 @@ Reply = dict[str, Any]
 _HUGE = 1e30
 
 
-def _smooth(fit: ExampleFit, temperature: Array | None) -> ExampleFit:
+def _smooth(fit: Any, temperature: Array | None) -> Any:
     return fit if temperature is None else fit.softened(temperature)
 
 
-def _losses(fit: ExampleFit, temperature: Array | None, point: Point) -> Reply:
-    losses = {"loss": _smooth(fit, temperature).loss(point), "hard_loss": fit.loss(point)}
-    return jax.tree.map(_bounded, losses)
-
-
-def _bounded(value: Array) -> Array:
-    return jnp.nan_to_num(value, nan=_HUGE, posinf=_HUGE, neginf=-_HUGE)
+def _bounded(sums: Reply) -> Reply:
+    return {name: xp.clip(xp.nan_to_num(v, nan=_HUGE), -_HUGE, _HUGE) for name, v in sums.items()}
 
 
 @compiled()
-def margins(fit: ExampleFit, theta: Array) -> Array:
+def margins(fit: RowFit, theta: Array) -> Array:
     return fit.margins(theta)
 
 
 @compiled()
-def moments(fit: ExampleFit, temperature: Array | None, point: Point) -> Reply:
-    fit = _smooth(fit, temperature)
-    covariance = fit.design.gram(fit.curvatures(point.cache))
-    return {"loss": fit.loss(point), "center": -fit.gradient(point), "covariance": covariance}
+def moments(fit: RowFit, temperature: Array | None, point: Point) -> Reply:
+    """The tilted center is minus the gradient, and the tilted covariance is the Hessian."""
+    derivatives = _smooth(fit, temperature).derivatives(point, xp.ones_like(fit.mu), 0)
+    loss, gradient, hessian, *_ = derivatives
+    return {"loss": loss, "center": -gradient, "covariance": hessian}
 
 
 @compiled(4)
 def rados(
-    fit: ExampleFit, temperature: Array | None, point: Point, key: Array, plan: TiltedPlan
+    fit: RowFit, temperature: Array | None, point: Point, key: Array, plan: TiltedPlan
 ) -> Reply:
-    fit = _smooth(fit, temperature)
-    return {
-        "loss": fit.loss(point),
-        "center": -fit.gradient(point),
-        "offsets": fit.tilted_offsets(key, point.cache, plan),
-        "variances": fit.diagonal(point.cache),
-    }
+    return TiltedSample.draw(_smooth(fit, temperature), key, point, plan, True)._asdict()
 
 
 @compiled()
 def step(
-    fit: ExampleFit,
+    fit: RowFit,
     temperature: Array | None,
     start: Point,
     end: Point,
-    overweight: Array,
+    overestimate: Array,
     lengths: Array,
 ) -> Reply:
-    smooth, zero = _smooth(fit, temperature), jnp.zeros_like(overweight)
-    rate, gainers = fit.ray_rates(end.cache) if fit.may_fall_for_ever else (zero, zero)
+    smooth, zero = _smooth(fit, temperature), xp.zeros_like(overestimate)
+    rate, separated = fit.ray_rates(end.cache) if fit.may_fall_for_ever else (zero, zero)
     tangent, predicted = (zero, zero) if temperature is None else smooth.hinge_bounds(start, end)
-    sums = {
-        "rate": rate,
-        "gainers": gainers.astype(rate.dtype),
-        "tangent": tangent,
-        "predicted": predicted,
-    }
-    follows = smooth.follows_model(start, end, overweight)
-    losses = jax.lax.map(lambda t: _losses(fit, temperature, fit.between(start, end, t)), lengths)
-    return {**losses, **jax.tree.map(_bounded, sums), "follows": follows}
+    counts = {"gainers": separated, "infeasible": smooth.count_infeasible(start, end, overestimate)}
+
+    def losses(length: Array) -> Reply:
+        point = fit.between(start, end, length)
+        hard = fit.loss(point)
+        return {"loss": hard if temperature is None else smooth.loss(point), "hard_loss": hard}
+
+    sums = {name: count.astype(zero.dtype) for name, count in counts.items()}
+    sums |= {"rate": rate, "tangent": tangent, "predicted": predicted}
+    return _bounded(sums | ops.map(losses, lengths))
 
 
 @compiled()
 def products(
-    fit: ExampleFit, temperature: Array | None, start: Point, end: Point, directions: Array
+    fit: RowFit, temperature: Array | None, start: Point, end: Point, directions: Array
 ) -> Reply:
-    products, energies = _smooth(fit, temperature).settled_products(start, end, directions)
+    products, energies = _smooth(fit, temperature).dual_feasible_products(start, end, directions)
     return {"products": products, "energies": energies}
 
 
 @compiled()
-def rays(fit: ExampleFit, directions: Array) -> Reply:
-    rate, gainers = fit.rounded_ray_rates(directions)
-    return {"rate": rate, "gainers": gainers.astype(rate.dtype)}
+def rays(fit: RowFit, directions: Array) -> Reply:
+    rate, separated = fit.rounded_ray_rates(directions)
+    return {"rate": rate, "gainers": separated.astype(rate.dtype)}
 
 
 @compiled()
-def scores(fit: ExampleFit, models: Array, intercepts: Array) -> Reply:
-    def one(model: tuple[Array, Array]) -> Reply:
-        z = (fit.margins(model[0]) + model[1]) / fit.mu
-        wrong = jnp.where((z > 0) != (fit.signs > 0), fit.weights, 0)
-        missed = jnp.where(fit.signs > 0, wrong, 0).sum(), jnp.where(fit.signs > 0, 0, wrong).sum()
-        return {"loss": fit.value(z), "false_negatives": missed[0], "false_positives": missed[1]}
+def sandwich(fit: RowFit, point: Point) -> Reply:
+    return {"score_products": fit.score_products(point)}
 
-    return jax.lax.map(one, (models, intercepts))
+
+@compiled()
+def leave_one_out(fit: RowFit, point: Point, root: Array) -> Reply:
+    return _bounded({"loss": fit.leave_one_out_loss(point, root)})

@@ -1,55 +1,62 @@
-"""A site's side: the only code in this package that sees rows."""
+"""A site's side of the conversation."""
 
 import os
-import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from radojax import privacy as private
-from radojax._data import (
-    Scaling,
-    canonical,
-    is_sparse,
-    padded_length,
-    read_examples,
-    summarize_columns,
-)
-from radojax._ground import Data, checks
-from radojax._problems import ExampleFit, Point
-from radojax.holders import _answers
+from radojax._data import is_sparse
+from radojax._ground import JAX, Data, checks, choose_backend
+from radojax.holders._masks import masked
 from radojax.holders._messages import (
+    ENVELOPE,
     EXCHANGES,
+    GREETINGS,
+    MULTINOMIAL,
     PRIVATE_FILE,
     SUMMARY_FILE,
+    VERSION,
+    VERSION_1_REPLIES,
     Message,
     checked,
+    digest,
+    reply_fields,
     stamped,
+    version_of,
 )
-from radojax.pairs import PAIRS
-from radojax.rados import TiltedPlan, rado_moments
+from radojax.holders._policy import Policy
+from radojax.holders._responder import Responder
+from radojax.holders._rows import Rows
+from radojax.holders._schema import Schema
+from radojax.holders._totals import as_sums
+from radojax.secure import Group
 
-_PAIRS = {pair.name: pair for pair in PAIRS}
+_MIN_EXAMPLES = 10
 
 
 class Holder:
     """One site's rows. It answers a learner's requests with sums over them, and never with a row.
 
-    Requests and replies are dicts of NumPy arrays, so any transport can carry them. They have no
-    formal privacy guarantee, and a hostile learner can choose requests that single out an example.
-    float32 rows are computed in float32 and all others in float64, whatever JAX's setting.
+    Requests and replies are dicts of NumPy arrays, so any transport can carry them. Exact answers
+    have no formal privacy guarantee, and a hostile learner can choose requests that single out an
+    example. float32 rows are computed in float32 and all others in float64, whatever JAX's setting.
 
     Args:
-        X: (m, d) features, dense or sparse. A DataFrame's column names go with the replies.
-        y: (m,) labels: ±1, 0/1 or booleans. One class alone is fine.
+        X: (m, d) features, dense or sparse. A frame's column names go with the replies. With a
+            schema, the site's frame as it is.
+        y: (m,) labels: ±1, 0/1 or booleans. One class alone is fine. With a schema, its classes, or
+            the name of the column that holds them.
         sample_weight: (m,); a weight of k is k copies of the row.
-        min_examples: with fewer rows than this, it gives no exact answer.
+        min_examples: with fewer rows than this, it gives no exact answer. A policy's own rule
+            replaces the default.
         name: what the learner's errors call it, beside its number.
-
-    Attributes:
-        spent: the (ε, δ) that this object's private releases have used up.
+        schema: the study's columns, levels and classes.
+        policy: the site's own rules.
+        secure: masks every answer, so that the learner can read only the total of the group's.
+        ledger: a file in which to record every request and the privacy spent, before each reply.
+        backend: as in `fit_examples`. Sampled rados are drawn on JAX.
 
     Example:
         >>> holder = rj.Holder([[1.0], [3.0]], [1, 0], min_examples=2)
@@ -63,159 +70,201 @@ class Holder:
         y: Data,
         *,
         sample_weight: Data | None = None,
-        min_examples: int = 10,
+        min_examples: int = _MIN_EXAMPLES,
         name: str | None = None,
+        schema: Schema | None = None,
+        policy: Policy | None = None,
+        secure: Group | None = None,
+        ledger: str | os.PathLike[str] | None = None,
+        backend: str = "auto",
     ) -> None:
-        self.min_examples = checks.count("min_examples", min_examples)
-        self.name, self.spent = name, private.Spent()
-        self._names = checks.column_names(X)
-        rows = X if is_sparse(X) else np.asarray(checks.numeric("X", X))
-        self._dtype = np.dtype(np.float32 if rows.dtype == np.float32 else np.float64)
-        with jax.enable_x64(True):
-            examples = read_examples(
-                rows.astype(self._dtype, copy=False), y, None, sample_weight, sparse=True
-            )
-            examples.explain(np.nan, X)
-        # Its own copy, so that the answers cannot change under a learner's feet.
-        self._X = canonical(rows.astype(self._dtype)) if is_sparse(X) else rows.astype(self._dtype)
-        labels = np.asarray(examples.labels)
-        self._signs = np.where(labels > 0, 1.0, -1.0)
-        self._weights = None if sample_weight is None else np.array(examples.sample_weight, float)
-        # A holder that has seen no negative label cannot tell how one is written, and repeats 1.
-        is_boolean = np.asarray(y).dtype == bool
-        self._classes = np.array([False, True] if is_boolean else [int(labels.min()), 1])
-        self._kept: dict[str, dict[bytes, Any]] = {}
+        for role, value, kind in (("policy", policy, Policy), ("secure", secure, Group)):
+            if not (value is None or isinstance(value, kind)):
+                raise TypeError(f"{role} must be a {kind.__name__}, got {type(value).__name__}.")
+        self.min_examples, self.name = checks.count("min_examples", min_examples), name
+        self._backend = "jax" if choose_backend(backend, X, y, sample_weight) is JAX else backend
+        self._rows = Rows.read(X, y, sample_weight, schema)
+        self._policy, self._group = policy, secure
+        self._ledger = private.Ledger(policy and policy.cap, ledger)
+        self._responders: dict[Any, Responder] = {}
+
+    @property
+    def schema(self) -> Schema | None:
+        """The schema that its rows were encoded by."""
+        return self._rows.schema
+
+    @property
+    def num_rows(self) -> tuple[int, int]:
+        """How many rows it holds, and how many the schema dropped."""
+        return len(self._rows.labels), self._rows.num_dropped
+
+    @property
+    def spent(self) -> private.Spent:
+        """The (ε, δ) that its private answers have used up; at the policy's δ, if there is one."""
+        return self._ledger.spent(self._policy and self._policy.delta)
+
+    @spent.setter
+    def spent(self, value: private.Spent) -> None:
+        self._ledger.releases = private.Spent(*value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_responders": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_rows" in state:
+            vars(self).update(state)
+            return
+        # Version 0.2 kept the parts of the rows apart.
+        labels, parts = (state["_signs"] > 0).astype(int), ("_weights", "_names", "_classes")
+        self._rows = Rows(state["_X"], labels, *(state[name] for name in parts))
+        self._policy, self._group, self._backend = None, None, "auto"
+        self._ledger, self._responders = private.Ledger(), {}
+        self.min_examples, self.name, self.spent = (
+            state[k] for k in ("min_examples", "name", "spent")
+        )
 
     def answer(self, request: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The reply to one request. The manual lists the kinds of request and their fields."""
-        kind = checks.choice("kind", str(checked(request, {"kind": ""}, {})["kind"]), EXCHANGES)
-        d = self._X.shape[1]
-        width = d + bool(np.any(request.get("intercept", False)))
-        fields = checked(request, EXCHANGES[kind].request, {"d": d, "w": width})
-        weights = np.ones(len(self._signs)) if self._weights is None else self._weights
-        if "class_weights" in fields:
-            weights = weights * fields["class_weights"][(self._signs > 0).astype(int)]
-        if np.count_nonzero(weights > 0) < self.min_examples or (weights < 0).any():
+        try:
+            version, envelope = version_of(request), checked(request, ENVELOPE, {})
+            kind = checks.choice("kind", str(envelope["kind"])[:40], EXCHANGES)
+            self._ledger.note(kind=kind)
+            if version < VERSION and envelope.get("newest", version) < VERSION:
+                if (
+                    self._group is not None
+                    or self._rows.num_classes > 2
+                    or kind not in VERSION_1_REPLIES
+                ):
+                    raise ValueError(
+                        "it needs messages of version 2. Upgrade the learner's radojax."
+                    )
+                return self._answer_version_1(kind, request)
+            return self._answer(kind, envelope | checked(request, {"nonce": ""}, {}), request)
+        except ValueError as error:
+            self._ledger.note(refused=str(error)[:200])
+            raise
+
+    def _responder(self, columns: np.ndarray | None) -> Responder:
+        listed = None if columns is None else columns.tolist()
+        key = None if listed is None else tuple(listed)
+        if (responder := self._responders.get(key)) is None:
+            # Masked sums are added as they come, so every site must put them in one order.
+            rows = self._rows.with_columns(listed, in_sorted_order=self._group is not None)
+            responder = Responder(rows, self._backend, self._policy)
+            self._responders = {key: responder}
+        return responder
+
+    def _read(self, kind: str, request: Mapping[str, Any], rows: Rows) -> Message:
+        given = checked(request, {"intercept?": "", "pair?": ""}, {})
+        d, is_private = rows.X.shape[1], kind.startswith("private")
+        scores = rows.num_classes if given.get("pair") == MULTINOMIAL else 1
+        width = (d + (is_private or bool(given.get("intercept", False)))) * scores
+        lengths = {"d": d, "w": width, "c": rows.num_classes} | ({"k": width} if is_private else {})
+        return checked(request, EXCHANGES[kind].request, lengths)
+
+    def _exact(self, responder: Responder, kind: str, fields: Message) -> dict[str, Any]:
+        least = self.min_examples
+        if self._policy is not None:
+            self._policy.require_exact_answers()
+            least = 1 if least == _MIN_EXAMPLES else least
+        return responder.exact(kind, fields, least)
+
+    def _answer_version_1(self, kind: str, request: Mapping[str, Any]) -> Message:
+        responder = self._responder(None)
+        reply = self._exact(responder, kind, self._read(kind, request, responder.rows))
+        reply = (
+            self._public(responder.rows, None) | reply | {"follows": not reply.get("infeasible")}
+        )
+        return stamped(
+            {name.rstrip("?"): reply[name.rstrip("?")] for name in VERSION_1_REPLIES[kind]}, 1
+        )
+
+    def _answer(self, kind: str, envelope: Message, request: Mapping[str, Any]) -> Message:
+        responder = self._responder(envelope.get("columns"))
+        rows, fields = responder.rows, self._read(kind, request, responder.rows)
+        whole, sums = envelope | fields, {}
+        if self._group is not None:
+            self._ledger.claim(digest(whole).hex())
+            if "key" in fields:  # The sites of a group get one request, but must not draw alike.
+                fields["key"] = fields["key"] ^ np.uint32(
+                    self._group.roster.index(self._group.public)
+                )
+        if kind == "announce":
+            self._require_private()
+            self._ledger.require_room(float(fields["rho"]))
+        elif kind.startswith("private"):
+            self._require_private()
+            self._ledger.charge(float(fields["rho"]), float(fields["delta"]))
+            sums = responder.private(kind, fields)
+        else:
+            sums = self._exact(responder, kind, fields)
+            sums = as_sums(kind, sums) if kind in GREETINGS else sums
+        wanted = reply_fields(whole)
+        reply = {name: np.asarray(sums[name]) for name in wanted}
+        if self._group is not None:
+            reply = masked(self._group, whole, reply, wanted, repr((rows.names, rows.X.shape[1])))
+        public = self._public(rows, envelope.get("columns")) if kind in GREETINGS else {}
+        return stamped({**public, **reply, "nonce": envelope["nonce"]})
+
+    def _public(self, rows: Rows, columns: np.ndarray | None) -> dict[str, Any]:
+        """What a greeting says that depends on no row."""
+        table_order = None
+        if self._group is not None:
+            table_order = self._rows.names_for(None if columns is None else columns.tolist())
+        return {
+            "shape": (rows.X.shape[1], rows.num_classes),
+            "feature_names": rows.names,
+            "table_order": table_order,
+            "schema": rows.schema and rows.schema.to_text(),
+            "precision": rows.X.dtype.name,
+            "sparse": is_sparse(rows.X),
+            "boolean": rows.coding.dtype == bool,
+            "smallest_cell": self._policy.min_cell if self._policy else 1,
+        }
+
+    def _require_private(self) -> None:
+        if self._rows.weights is not None:
             raise ValueError(
-                f"it has fewer than min_examples = {self.min_examples} rows of positive weight, so "
-                "its sums would all but disclose them."
+                "A private answer takes no sample_weight, since a weight would multiply what one "
+                "example can change. Make a Holder without it."
             )
-        if kind in ("describe", "summary"):
-            return stamped(self._describe(weights, fields, whole=kind == "summary"))
-        with jax.enable_x64(self._dtype == np.float64):
-            return stamped(self._compute(kind, fields, weights))
+        self._require_two_classes()
+
+    def _require_two_classes(self) -> None:
+        if self._rows.num_classes > 2:
+            raise ValueError("One message, and any private answer, is for two classes only.")
 
     def release(self, *, privacy: private.Budget | None = None) -> dict[str, np.ndarray]:
         """The one message that the square loss needs, which `fit_holders` takes as a holder.
 
+        It is the site's own act, so it is never masked. The policy applies.
+
         Args:
             privacy: makes it differentially private, and adds to `spent`. It needs the `privacy`
-                extra, takes no sample weights, and ignores `min_examples`, since a refusal would
+                extra, takes no sample weights, and ignores the rules on rows, since a refusal would
                 depend on the rows.
         """
+        rows = self._rows
         if privacy is None:
-            return self.answer(stamped({"kind": "summary"}))
-        if self._weights is not None:
-            raise ValueError(
-                "A private release takes no sample_weight, since a weight would multiply what one "
-                "example can change. Make a Holder without it."
+            self._require_two_classes()
+            self._ledger.note(kind="release")
+            own = Responder(rows, self._backend, self._policy)
+            reply = self._exact(own, "summary", {}) | self._public(rows, None)
+            return stamped(
+                {name: reply[name] for name in SUMMARY_FILE.fields}, SUMMARY_FILE.version
             )
-        noisy = private.release(self._X, self._signs, privacy)
-        epsilon, delta = self.spent
-        self.spent = private.Spent(epsilon + privacy.epsilon, delta + privacy.delta)
-        return stamped({**noisy, "feature_names": self._names})
+        self._require_private()
+        scaling, d = private.public_scaling(privacy, rows.names, rows.bounds()), rows.X.shape[1]
+        checks.require_room(f"A release of {d:,} features", (d + 1, d + 1), np.int64, "Use fewer.")
+        rho = private.concentrated_budget(privacy.epsilon, privacy.delta)
+        self._ledger.charge(rho, privacy.delta, privacy.epsilon)
+        noisy = private.release(rows.X, rows.signs(), rows.bounds(), privacy, *scaling)
+        about = {"feature_names": rows.names, "schema": rows.schema and rows.schema.to_text()}
+        return stamped(noisy | about, PRIVATE_FILE.version)
 
     def publish(
         self, path: str | os.PathLike[str], *, privacy: private.Budget | None = None
     ) -> None:
         """Writes `release` to exactly `path`, atomically, in float64 and with no pickle."""
         file = SUMMARY_FILE if privacy is None else PRIVATE_FILE
-        file.require_folder(path)  # Before any of the budget is spent.
-        file.save(path, self.release(privacy=privacy))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_kept": {}}
-
-    def _remembered(
-        self, what: str, keys: list[Any], compute: Callable[[], Any], most: int = 1
-    ) -> Any:
-        """`compute()`, or what it gave for these arrays in one of the last few requests."""
-        key = b"|".join(np.asarray(part).tobytes() for part in keys if part is not None)
-        kept = dict(self._kept.get(what, {}))
-        value = kept.pop(key) if key in kept else compute()
-        self._kept[what] = dict([*kept.items(), (key, value)][-most:])
-        return value
-
-    def _describe(self, weights: np.ndarray, request: Message, whole: bool) -> dict[str, Any]:
-        X, keys = self._X, [request.get("class_weights")]
-        columns = self._remembered("columns", keys, lambda: summarize_columns(X, weights))
-        total, label_sum = columns.total_weight, weights @ self._signs
-        reply = {"total_weight": total, "label_sum": label_sum, "mean": columns.mean}
-        reply |= {"classes": self._classes, "feature_names": self._names}
-        if not whole:
-            return reply | {
-                "squares": columns.scatter,
-                "precision": self._dtype.name,
-                "sparse": is_sparse(X),
-            }
-        # Raw moments would cancel. A sparse X cannot be centred, but its means are seldom large.
-        rest = columns.mean * is_sparse(X)
-        centred = Scaling(columns.mean - rest, np.ones_like(rest), False)
-        with jax.enable_x64(True):
-            rows = centred.apply(X.astype(np.float64, copy=False))
-            moments = jax.device_get(rado_moments(rows, self._signs, sample_weight=weights))
-        scatter = 4 * moments.covariance - total * np.outer(rest, rest)
-        np.fill_diagonal(scatter, columns.scatter)
-        return reply | {"scatter": scatter, "label_products": 2 * moments.center - label_sum * rest}
-
-    def _compute(self, kind: str, request: Message, weights: np.ndarray) -> dict[str, Any]:
-        def numbers(name: str) -> Any:
-            return request[name].astype(self._dtype) if name in request else None
-
-        d = self._X.shape[1]
-        unscaled = {"center": np.zeros(d), "factors": np.ones(d), "intercept": np.array(False)}
-        scaling = [request.get(name, default) for name, default in unscaled.items()]
-        design = self._remembered("design", scaling, lambda: self._design(*scaling))
-        if "inverse_units" in request:
-            design = design.scaled(numbers("inverse_units"))
-        extra = design.shape[0] - len(weights)
-        signs: Any = np.pad(self._signs.astype(self._dtype), (0, extra), constant_values=1)
-        pair = _PAIRS[checks.choice("pair", str(request["pair"]), _PAIRS)]
-        padded_weights: Any = np.pad(weights.astype(self._dtype), (0, extra))
-        fit = ExampleFit(pair, numbers("mu"), design, signs, padded_weights, numbers("margin"))
-        temperature = numbers("temperature")
-
-        def point(name: str) -> Point:
-            # A step starts where the moments were taken, and the next are taken where it ends.
-            theta = numbers(name)
-            keys = [*scaling, design.factors, theta]
-            return Point(
-                theta, self._remembered("margins", keys, lambda: _answers.margins(fit, theta), 2)
-            )
-
-        if kind == "scores":
-            return _answers.scores(fit, numbers("models"), numbers("intercepts"))
-        if kind == "rays":
-            return _answers.rays(fit, numbers("directions"))
-        if kind == "moments":
-            advice = "Use fewer features."
-            checks.require_room(f"The covariance of {d:,} features", (d, d), self._dtype, advice)
-            return _answers.moments(fit, temperature, point("theta"))
-        if kind == "rados":
-            words = request.get("key", [secrets.randbits(32), secrets.randbits(32)])
-            key = jax.random.wrap_key_data(
-                jax.device_put(np.array(words, np.uint32)), impl="threefry2x32"
-            )
-            plan = TiltedPlan.choose(int(request["n"]), design)
-            return _answers.rados(fit, temperature, point("theta"), key, plan)
-        ends = point("start"), point("end")
-        if kind == "step":
-            return _answers.step(fit, temperature, *ends, numbers("overweight"), numbers("lengths"))
-        return _answers.products(fit, temperature, *ends, numbers("directions"))
-
-    def _design(self, center: np.ndarray, factors: np.ndarray, intercept: np.ndarray) -> Any:
-        if is_sparse(self._X) and center.any():
-            raise ValueError("its X is sparse, so it cannot be centred.")
-        m = padded_length(self._X.shape[0])
-        rows = Scaling(center, factors, bool(intercept)).apply(self._X, m)
-        return read_examples(rows, np.ones(m), sparse=True).design
+        file.save(path, lambda: self.release(privacy=privacy))

@@ -4,31 +4,69 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
 
-from radojax._ground import Data, Scalar, checks
+from radojax._ground import Data, Scalar, checks, frames
+from radojax.holders._learner import pooled
 from radojax.holders._messages import check_known
-from radojax.holders._sites import Sites, class_totals
-from radojax.pairs import LossPair
+from radojax.holders._sites import Sites
+from radojax.holders._totals import Pooled
+from radojax.pairs import LOG_EXP, LossPair
 from radojax.solvers import Solution
 
+# Bins widen in proportion to their distance from the mean score, by 0.6% each. So they are fine
+# wherever the scores lie, from a ten-thousandth of their largest possible spread to a hundred times.
+_OFFSETS = 1e-4 * np.sinh(np.linspace(-14.5, 14.5, 4800))
 
-class Scores(NamedTuple):
-    """Weighted means over all the holders' rows, each with one entry for each model.
+_DECILES = np.linspace(0, 1, 11)
+
+
+class Calibration(NamedTuple):
+    """For each tenth of the range of probabilities; the means are NaN where it holds no rows.
 
     Attributes:
-        loss: the pair's example loss.
-        error: the share of rows on the wrong side.
-        balanced_error: the mean of the classes' own error rates, which a rare class cannot hide in.
-
-    Example:
-        >>> holder = rj.Holder([[1.0], [2.0], [3.0]], [0, 1, 1], min_examples=1)
-        >>> print(rj.score_holders([holder], [1.0], rj.LOG_EXP).balanced_error)
-        0.5
+        predicted: the mean probability, which is the sigmoid of the score.
+        observed: the share of positive rows.
+        weight: the total weight of the rows.
     """
 
+    predicted: np.ndarray
+    observed: np.ndarray
+    weight: np.ndarray
+
+
+class _Means(NamedTuple):
     loss: np.ndarray
     error: np.ndarray
     balanced_error: np.ndarray
+
+
+class Scores(_Means):
+    """Weighted means over all the holders' rows, each with one entry for each model.
+
+    As a tuple, it is the first three.
+
+    Attributes:
+        loss: the pair's example loss; for a logistic model of K classes, the log loss.
+        error: the share of rows that are given the wrong class.
+        balanced_error: the mean of the classes' own error rates, which a rare class cannot hide in.
+        auc: the area under the ROC curve; for K classes, the mean of each against the rest. It is
+            NaN if there is one class only, or if a holder speaks version 1.
+        calibration: `predicted`, `observed` and `weight`, by tenths of the probability; for K
+            classes, with a row for each. None if a holder speaks version 1.
+
+    Example:
+        >>> holder = rj.Holder([[1.0], [2.0], [3.0]], [0, 1, 1], min_examples=1)
+        >>> scores = rj.score_holders([holder], [1.0], rj.LOG_EXP)
+        >>> print(scores.balanced_error, scores.auc)
+        0.5 1.0
+    """
+
+    auc: Any = np.nan
+    calibration: Calibration | None = None
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, auc={self.auc!r})"
 
 
 def score_holders(
@@ -40,6 +78,7 @@ def score_holders(
     mu: Scalar = 1.0,
     margin: Scalar = 0.0,
     feature_names: Any = None,
+    columns: Iterable[Any] | None = None,
 ) -> Scores:
     """Scores linear models on validation holders in two exchanges, so that ω can be chosen.
 
@@ -52,6 +91,7 @@ def score_holders(
         margin: κ, which is taken off every margin.
         feature_names: the order of the weights. By default that of solutions from `fit_holders`,
             or else that of the first holder.
+        columns: those that the models use, as in `fit_holders`; by default all.
 
     Example:
         >>> holder = rj.Holder([[-1.0], [2.0], [3.0]], [0, 1, 1], min_examples=1)
@@ -66,10 +106,16 @@ def score_holders(
             raise ValueError("models must have their columns in one order; score them separately.")
         feature_names = orders.pop() if feature_names is None else feature_names
         models = models.theta if isinstance(models, Solution) else [model.theta for model in listed]
+    if feature_names is None and (labels := frames.feature_labels(models)):
+        feature_names, models = labels, frames.by_name("models", models, labels)
+    sites = Sites(holders, feature_names, columns)
+    summary, d = pooled(sites.total("describe", {})), sites.width
+    if sites.num_classes > 2:
+        raise ValueError(
+            f"The holders have {sites.num_classes} classes. Use the estimator's method."
+        )
+    models = frames.by_name("models", models, sites.names)
     weights = np.asarray(checks.numeric("models", models), np.float64)
-    sites = Sites(holders, feature_names)
-    replies = sites.meet("describe")
-    d = len(replies[0]["mean"])
     if weights.ndim not in (1, 2) or weights.shape[-1] != d or not weights.size:
         raise ValueError(f"models must have shape ({d},) or (k, {d}), got {weights.shape}.")
     rows = weights.reshape(-1, d)
@@ -82,18 +128,64 @@ def score_holders(
         "mu": checks.positive("mu", mu),
         "margin": checks.finite("margin", margin),
     }
-    sums = sites.total(
-        "scores", {**loss, "models": rows, "intercepts": intercepts + np.zeros(len(rows))}
-    )
+    intercepts = intercepts + np.zeros(len(rows))
+    return score_sites(sites, summary, rows, intercepts, loss, weights.shape[:-1])
 
-    sizes, wrong = (
-        class_totals(replies),
-        np.array([sums["false_positives"], sums["false_negatives"]]),
+
+def score_sites(
+    sites: Sites,
+    summary: Pooled,
+    models: np.ndarray,
+    intercepts: np.ndarray,
+    loss: dict[str, Any],
+    shape: tuple[int, ...],
+) -> Scores:
+    """The scores of (k, d) models, in a shape. If the loss is `joint`, they are one of k classes."""
+    columns, is_joint = summary.columns, "joint" in loss
+    if is_joint and loss["pair"] == LOG_EXP.name:  # The sites bin the classes' log odds.
+        middles, spreads = np.zeros(len(models)), np.full(len(models), 100.0)
+    else:
+        middles = (models @ columns.mean + intercepts) / loss["mu"]
+        spreads = np.abs(models) @ columns.spread / loss["mu"]
+    deciles = np.broadcast_to(logit(_DECILES[1:-1]), (len(models), 9))
+    edges = np.sort(np.hstack([middles[:, None] + np.outer(spreads, _OFFSETS), deciles]))
+    # A site that refuses small cells first pools neighbouring rows into large enough ones.
+    bins = {"edges": edges, "smallest_cell": max(sites.said("smallest_cell"), default=1)}
+    sums = sites.total("scores", {**loss, "models": models, "intercepts": intercepts, **bins})
+
+    sizes, total = summary.class_totals, summary.class_totals.sum()
+    wrong = np.array([sums["false_positives"], sums["false_negatives"]])
+    if is_joint:
+        sums["loss"], wrong = sums["loss"].sum(), sums["false_negatives"][:, None]
+    balanced = (wrong[sizes > 0] / sizes[sizes > 0, None]).mean(0)
+    scores = Scores(
+        *(np.reshape(v, shape) for v in (sums["loss"] / total, wrong.sum(0) / total, balanced))
     )
-    total, present = sizes.sum(), sizes > 0
-    means = (
-        sums["loss"] / total,
-        wrong.sum(0) / total,
-        (wrong[present] / sizes[present, None]).mean(0),
+    scores.auc = np.full(shape, np.nan)
+    if "bins" in sums:
+        areas, curves = _areas(sums["bins"]), list(map(_calibration, edges, sums["bins"]))
+        scores.auc = np.reshape(areas[sizes > 0].mean() if is_joint else areas, shape)
+        rows = (len(models),) if is_joint else shape
+        scores.calibration = Calibration(
+            *(np.reshape(v, (*rows, -1)) for v in zip(*curves, strict=True))
+        )
+    return scores
+
+
+def _areas(bins: np.ndarray) -> np.ndarray:
+    """The chance that a positive row scores above a negative one; one half within a bin."""
+    negatives, positives = bins[:, 0], bins[:, 1]
+    wins = (positives * (negatives.cumsum(1) - negatives / 2)).sum(1)
+    with np.errstate(invalid="ignore"):
+        return wins / (negatives.sum(1) * positives.sum(1))
+
+
+def _calibration(edges: np.ndarray, bins: np.ndarray) -> Calibration:
+    middles = np.append(edges[0], (edges[:-1] + edges[1:]) / 2)
+    tenths = np.searchsorted(logit(_DECILES[1:-1]), edges)
+    tenths[-1], weights = np.searchsorted(logit(_DECILES[1:-1]), edges[-2], "right"), bins.sum(0)
+    weight, expected, positive = (
+        np.bincount(tenths, values, 10) for values in (weights, weights * expit(middles), bins[1])
     )
-    return Scores(*(mean.reshape(weights.shape[:-1]) for mean in means))
+    with np.errstate(invalid="ignore"):
+        return Calibration(expected / weight, positive / weight, weight)

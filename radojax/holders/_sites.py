@@ -1,199 +1,222 @@
-"""The learner's view of the holders: it asks them all at once, and checks what they say."""
+"""The learner's view of the holders: one operation, the total of their replies."""
 
+import functools
 import os
+import secrets
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from radojax._data import ColumnSummary
-from radojax.holders._messages import (
-    EXCHANGES,
-    PRIVATE,
-    PRIVATE_FILE,
-    SUMMARY_FILE,
-    Fields,
-    Message,
-    checked,
-    reordered,
-    stamped,
-)
+from radojax._ground import frames
+from radojax.holders._connection import Connection, HolderError
+from radojax.holders._masks import unmasked
+from radojax.holders._messages import PRIVATE, Columns, Message, reply_fields, stamped
+from radojax.holders._schema import Schema
+from radojax.holders._totals import added
 from radojax.rados import align_columns, read_names
-
-
-class HolderError(ValueError):
-    """A holder failed, refused, or said something that cannot be used. The message names it.
-
-    Example:
-        >>> rj.fit_holders([rj.Holder([[1.0]], [1], name="north")], rj.LOG_EXP)
-        Traceback (most recent call last):
-        radojax.holders._sites.HolderError: holder 0 (north) raised ValueError: it has fewer ...
-    """
 
 
 class Sites:
     """Holders, stand-ins for them, published files or releases, with their columns aligned.
 
+    Args:
+        names: the order of the columns, if a model has set it.
+        columns: those of the table to use: names, or positions if the holders have none.
+
     Attributes:
         names: the common feature names, once the holders have been met; None if none has any.
-        class_weights: (2,), factors on the negative and the positive rows, or None.
+        schema: theirs, for the columns in use; None if they have none.
+        releases: the private releases, if that is what the holders are.
+        class_weights: a factor on the rows of each class, or None.
         num_exchanges: how many times the holders have been asked.
-        num_bytes: the size of all the arrays that went either way.
     """
 
-    def __init__(self, holders: Iterable[Any], names: Any = None) -> None:
+    def __init__(self, holders: Iterable[Any], names: Any = None, columns: Any = None) -> None:
         if isinstance(holders, str | os.PathLike | Mapping) or not np.iterable(holders):
             raise TypeError(f"holders must be a list, got {type(holders).__name__}. Pass [holder].")
-        self._holders = list(holders)
-        if not self._holders:
+        self._sites = [Connection(number, holder) for number, holder in enumerate(holders)]
+        if not self._sites:
             raise ValueError("holders is empty; pass at least one.")
-        self.owners = [_owner(number, holder) for number, holder in enumerate(self._holders)]
         seen: dict[Any, str] = {}
-        for holder, owner in zip(self._holders, self.owners, strict=True):
-            if not (_is_path(holder) or isinstance(holder, Mapping) or hasattr(holder, "answer")):
-                raise TypeError(
-                    f"{owner} must have an answer method, as a Holder has, or be a path or a "
-                    f"release; got {type(holder).__name__}."
-                )
-            first = seen.setdefault(
-                os.path.realpath(holder) if _is_path(holder) else id(holder), owner
-            )
-            if first != owner:
-                raise HolderError(f"{owner} is {first} again, so its rows would count twice.")
+        for site in self._sites:
+            if (first := seen.setdefault(site.identity, site.owner)) != site.owner:
+                raise HolderError(f"{site.owner} is {first} again, so its rows would count twice.")
         self.names = None if names is None else read_names(names, len(names))
+        self.columns = _read_columns(columns)
+        self.schema: Schema | None = None
+        self.releases: list[Message] = []
         self.class_weights: np.ndarray | None = None
-        self.num_exchanges = self.num_bytes = 0
-        self._orders: list[Any] = [slice(None)] * len(self._holders)
+        self.num_exchanges, self._is_masked = 0, False
 
     def __len__(self) -> int:
-        return len(self._holders)
+        return len(self._sites)
 
-    def meet(self, kind: str) -> list[Message]:
-        """The first exchange, a "describe" or a "summary", which also aligns the columns."""
-        self._orders = [slice(None)] * len(self)
-        replies = self.ask(kind, {})
-        private = [
-            owner for owner, reply in zip(self.owners, replies, strict=True) if "sigma" in reply
-        ]
-        if 0 < len(private) < len(self):
-            raise HolderError(
-                f"{private[0]} is a private release, whose rows were clipped, but some others are "
-                "not, so their sums do not add. Publish every site's with the same kind of budget."
-            )
-        widths = [len(reply["center" if private else "mean"]) for reply in replies]
-        names = [self.names]
-        for reply, width, owner in zip(replies, widths, self.owners, strict=True):
-            try:
-                names.append(read_names(reply.get("feature_names"), width))
-                _check_values(reply)
-            except ValueError as error:
-                raise HolderError(f"From {owner}, the message is malformed: {error}") from None
-        try:
-            self.names, (_, *self._orders) = align_columns(names, ["the model", *self.owners])
-        except ValueError as error:
-            raise HolderError(str(error)) from None
-        for width, owner in zip(widths, self.owners, strict=True):
-            if width != widths[0]:
-                raise HolderError(
-                    f"{owner} has {width} columns, but {self.owners[0]} has {widths[0]}."
-                )
-        fields = PRIVATE if private else EXCHANGES[kind].reply
-        return [
-            reordered(reply, fields, order)
-            for reply, order in zip(replies, self._orders, strict=True)
-        ]
+    @property
+    def num_bytes(self) -> int:
+        """The size of all the arrays that went either way."""
+        return sum(site.num_bytes for site in self._sites)
 
-    def ask(self, kind: str, request: Mapping[str, Any], keys: Any = None) -> list[Message]:
-        """Every holder's reply, in the common order of columns. `keys` has one for each holder."""
-        exchange = EXCHANGES[kind]
-        common = stamped({"kind": kind, "class_weights": self.class_weights, **request})
-        lengths = {"n": int(common["n"])} if "n" in common else {}
-        for name, axes in exchange.request.items():
-            if name in common:
-                lengths |= dict(zip(axes, common[name].shape, strict=True))
+    @property
+    def version(self) -> int:
+        """The newest version that every holder speaks."""
+        return min(site.version for site in self._sites)
 
-        def ask_one(number: int) -> tuple[Message, int]:
-            order = self._orders[number]
-            back = order if isinstance(order, slice) else np.argsort(order)
-            own = stamped({**common, "key": None if keys is None else keys[number]})
-            own = reordered(own, exchange.request, back)
-            reply = self._reply(number, own, exchange.reply, lengths)
-            size = sum(array.nbytes for array in (*own.values(), *reply.values()))
-            return reordered(reply, exchange.reply, order), size
+    @property
+    def width(self) -> int:
+        """The number of columns in use."""
+        return len(self._sites[0].columns.positions)
+
+    @property
+    def num_classes(self) -> int:
+        return int(self._sites[0].public["shape"][1])
+
+    @property
+    def are_live(self) -> bool:
+        """Whether every holder can answer further requests."""
+        return all(site.is_live for site in self._sites)
+
+    @property
+    def use_every_column(self) -> bool:
+        """Whether no holder sums over columns that the learner then leaves out."""
+        return all(site.columns.width == self.width for site in self._sites)
+
+    def said(self, name: str) -> list[Any]:
+        """A public field, from each holder that gave it."""
+        return [site.public[name].item() for site in self._sites if name in site.public]
+
+    def total(self, kind: str, fields: Mapping[str, Any], keys: Any = None) -> Message:
+        """The sums of all the holders' replies. `keys` has one for each, for their samplers.
+
+        The first request must be a greeting, which also aligns the columns.
+        """
+        common = {"kind": kind, "nonce": secrets.token_hex(16), "columns": self.columns}
+        request = stamped({**common, "class_weights": self.class_weights, **fields})
+
+        def ask(number: int) -> Message:
+            key = {} if keys is None else {"key": keys[0 if self._is_masked else number]}
+            return self._sites[number].ask(request | key)
 
         with ThreadPoolExecutor(len(self)) as pool:
-            replies, sizes = zip(*pool.map(ask_one, range(len(self))), strict=True)
+            replies = list(pool.map(ask, range(len(self))))
         self.num_exchanges += 1
-        self.num_bytes += sum(sizes)
-        return list(replies)
+        first, wanted = self._sites[0], reply_fields(request)
+        if first.columns is None:
+            self._align()
+            self._is_masked = "masked" in replies[0]
+        if any("sigma" in reply for reply in replies):
+            self._keep_releases(replies)
+            return {}
+        self._require_one_roster(replies)
+        if self._is_masked:
+            total = unmasked(replies, wanted, first.lengths(request))
+            if total is None:
+                raise HolderError(
+                    "The masks did not cancel, so some holder answered another request, has other "
+                    "columns, or sent a damaged reply."
+                )
+            return first.columns.gathered(total, wanted, first.num_scores(request))
+        if self.version == 1:
+            wanted.pop("bins", None)
+        parts = (
+            site.columns.gathered(reply, wanted, site.num_scores(request))
+            for site, reply in zip(self._sites, replies, strict=True)
+        )
+        return functools.reduce(functools.partial(added, fields=wanted), parts)
 
-    def total(self, kind: str, request: Mapping[str, Any], keys: Any = None) -> Message:
-        """The sums of the replies' fields; for booleans, whether all are true."""
-        replies = self.ask(kind, request, keys)
-        stacks: dict[str, Any] = {
-            name: np.array([reply[name] for reply in replies]) for name in replies[0]
-        }
-        return {k: v.all(0) if v.dtype == bool else v.sum(0, np.float64) for k, v in stacks.items()}
-
-    def _reply(
-        self, number: int, request: Message, fields: Fields, lengths: dict[str, int]
-    ) -> Message:
-        holder, owner = self._holders[number], self.owners[number]
-        is_live = hasattr(holder, "answer")
-        if not is_live and (request["kind"] != "summary" or "class_weights" in request):
-            raise HolderError(
-                f"{owner} is one published message, which serves only the square loss, with no n, "
-                "margin or class weights. Anything else takes rounds with a Holder."
-            )
+    def _align(self) -> None:
+        first = self._sites[0]
+        for site in self._sites[1:]:
+            if first.schema is not None and site.schema is not None:
+                if difference := first.schema.difference(site.schema):
+                    raise HolderError(
+                        f"The schema of {site.owner} differs from that of {first.owner}: {difference}."
+                    )
+            elif first.schema is not site.schema:
+                has, lacks = (first, site) if site.schema is None else (site, first)
+                raise HolderError(f"{has.owner} has a schema, but {lacks.owner} has none.")
+        self.schema = first.schema
+        wanted = self.columns
+        if self.schema is not None and wanted is not None:
+            self.schema = self.schema.select(wanted)
+            wanted = self.schema.names
+        owners = ["the model", *(site.owner for site in self._sites)]
+        offered = [self._offered(site, wanted) for site in self._sites]
+        preferred = first.public.get("table_order", wanted)
+        own = self.names or (None if preferred is None else tuple(map(str, preferred)))
+        if own is not None and self.names is None:
+            owners[0] = first.owner
         try:
-            reply = holder.answer(request) if is_live else _load(holder)
-        except Exception as error:
-            raise HolderError(f"{owner} raised {type(error).__name__}: {error}") from error
-        if not is_live and "sigma" in reply:
-            d = np.size(reply.get("center", ()))
-            fields, lengths = PRIVATE, {"d": d, "w": d + 1}
-        try:
-            return checked(reply, fields, lengths)
+            names, (_, *orders) = align_columns([own, *(names for names, _ in offered)], owners)
         except ValueError as error:
-            raise HolderError(f"From {owner}, {error}") from None
+            raise HolderError(str(error)) from None
+        self.names = names
+        for site, (_, positions), order in zip(self._sites, offered, orders, strict=True):
+            site.columns = Columns(positions[order], int(site.public["shape"][0]))
+            if len(positions) != self.width:
+                raise HolderError(
+                    f"{site.owner} has {len(positions)} columns, but {first.owner} has {self.width}."
+                )
+
+    def _offered(self, site: Connection, wanted: Any) -> tuple[frames.Names, np.ndarray]:
+        """The names of a site's columns that are in use, and where they are in its sums."""
+        names, width = site.names, int(site.public["shape"][0])
+        if wanted is None:
+            return names, np.arange(width)
+        names = names or frames.numbered(width)
+        if strays := [name for name in wanted if name not in names]:
+            raise HolderError(f"{site.owner} has no columns {strays}.")
+        return tuple(wanted), np.array([names.index(name) for name in wanted])
+
+    def _require_one_roster(self, replies: list[Message]) -> None:
+        first = self._sites[0]
+        for site, reply in zip(self._sites, replies, strict=True):
+            if ("masked" in reply) != self._is_masked:
+                raise HolderError(f"Of {first.owner} and {site.owner}, only one masks its replies.")
+            if self._is_masked and not np.array_equal(reply["roster"], replies[0]["roster"]):
+                raise HolderError(f"The roster of {site.owner} differs from that of {first.owner}.")
+        if self._is_masked:
+            present, roster = (
+                [str(reply["site"]) for reply in replies],
+                replies[0]["roster"].tolist(),
+            )
+            if sorted(present) != roster:
+                missing = [f"{key[:12]}…" for key in roster if key not in present]
+                raise HolderError(
+                    f"Every site on the roster must answer, once. Missing are the keys {missing}."
+                )
+
+    def _keep_releases(self, replies: list[Message]) -> None:
+        private = [
+            site for site, reply in zip(self._sites, replies, strict=True) if "sigma" in reply
+        ]
+        if len(private) < len(self):
+            raise HolderError(
+                f"{private[0].owner} is a private release, whose rows were weighted, but some others "
+                "are not, so their sums do not add. Publish every site's with the same kind of budget."
+            )
+        first = private[0]
+        for site, reply in zip(private, replies, strict=True):
+            self.releases.append(release := site.columns.gathered(reply, PRIVATE))
+            if site.version != first.version:
+                raise HolderError(
+                    f"{site.owner} is a private release of version {site.version}, and {first.owner} "
+                    f"of version {first.version}. Their sums mean different things, and do not add."
+                )
+            if not all(
+                np.array_equal(release[k], self.releases[0][k]) for k in ("center", "scale")
+            ):
+                raise HolderError(
+                    f"{site.owner} was released with another center or scale than {first.owner}, so "
+                    "their sums do not add. Every site must use the same public ones."
+                )
 
 
-def _is_path(holder: Any) -> bool:
-    return isinstance(holder, str | os.PathLike)
-
-
-def _owner(number: int, holder: Any) -> str:
-    name = holder if _is_path(holder) else getattr(holder, "name", None)
-    return f"holder {number}" + (f" ({name})" if _is_path(name) else "")
-
-
-def _load(source: Any) -> Mapping[str, Any]:
-    if not _is_path(source):
-        return source
-    with SUMMARY_FILE.load(source, also=PRIVATE_FILE) as arrays:
-        return stamped(arrays)
-
-
-def _check_values(reply: Message) -> None:
-    """Refuses what no set of rows could give."""
-    for name in ("total_weight", "sigma", "scale"):
-        if name in reply and not (reply[name] > 0).all():
-            raise ValueError(f"its {name} is not positive.")
-    if "mean" in reply and (column_summary(reply).scatter < 0).any():
-        raise ValueError("a sum of squares is negative.")
-
-
-def column_summary(reply: Message) -> ColumnSummary:
-    """What a "describe" or a "summary" says of each column."""
-    squares = reply["squares"] if "squares" in reply else np.diagonal(reply["scatter"])
-    return ColumnSummary(float(reply["total_weight"]), reply["mean"].astype(np.float64), squares)
-
-
-def class_totals(replies: list[Message]) -> np.ndarray:
-    """The weights of all the negative rows and of all the positive ones."""
-    total, signed = (
-        sum(reply[name] for reply in replies) for name in ("total_weight", "label_sum")
-    )
-    sizes = np.array([total - signed, total + signed]) / 2
-    return np.where(sizes > 1e-12 * total, sizes, 0)  # A class that is absent leaves only rounding.
+def _read_columns(columns: Any) -> tuple[str, ...] | None:
+    if columns is None:
+        return None
+    names = () if isinstance(columns, str) or not np.iterable(columns) else tuple(map(str, columns))
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"columns must be a list of different column names, got {columns!r}.")
+    return names

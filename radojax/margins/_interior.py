@@ -19,11 +19,10 @@ or not the data can be separated. There, Σ α = 1, and t = Σ λ_k·u_k divides
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from radojax._ground import cholesky, dot, eps, norm, solve
+from radojax._ground import cholesky, dot, eps, norm, ops, xp
 
 _TO_BOUNDARY = 0.97  # The share of the way to the nearest bound that a step may go.
 
@@ -40,10 +39,10 @@ class Program(NamedTuple):
 
     def border(self) -> Array:
         """The columns of the variables that the norm leaves free: the intercept, then γ."""
-        return jnp.pad(self.bias, ((0, 0), (0, int(self.costs is None))), constant_values=-1)
+        return xp.pad(self.bias, ((0, 0), (0, int(self.costs is None))), constant_values=-1)
 
 
-class Point(NamedTuple):
+class PrimalDual(NamedTuple):
     """An iterate or a direction. Each of the four arrays has a row for each side of its bound."""
 
     slacks: Array  # s and ξ; s alone in the hard program.
@@ -56,26 +55,26 @@ class Point(NamedTuple):
     def products(self) -> tuple[Array, Array]:
         return self.slacks * self.prices, self.gaps * self.lambdas
 
-    def moved(self, direction: "Point", length: Array) -> "Point":
-        return jax.tree.map(lambda x, dx: x + length * dx, self, direction)
+    def moved(self, direction: "PrimalDual", length: Array) -> "PrimalDual":
+        return PrimalDual(*(x + length * dx for x, dx in zip(self, direction, strict=True)))
 
 
-def starting_point(program: Program, p: float) -> Point:
+def starting_point(program: Program, p: float) -> PrimalDual:
     """A point whose products are all equal, with w = 0."""
     (m, d), dtype = program.rows.shape, program.rows.dtype
-    one, share = jnp.ones((), dtype), d ** (-1 / p) / 2
-    free = jnp.zeros(program.border().shape[1], dtype)
+    one, share = xp.ones((), dtype), d ** (-1 / p) / 2
+    free = xp.zeros(program.border().shape[1], dtype)
     if program.costs is None:
         u = d ** (1 / p - 1)
-        values, free = (one, one / m, u * one, one / (m * u)), free.at[-1].set(-1)
+        values, free = (one, one / m, u * one, one / (m * u)), ops.set_at(free, -1, -1)
     else:
         # A row of cost 0 is all zeros by now, so any cost will do to keep its price positive.
-        usual = program.costs.sum() / jnp.maximum((program.costs > 0).sum(dtype=dtype), 1)
-        costs = jnp.where(program.costs > 0, program.costs, usual)[None]
+        usual = program.costs.sum() / xp.maximum((program.costs > 0).sum(dtype=dtype), 1)
+        costs = xp.where(program.costs > 0, program.costs, usual)[None]
         values = (2 * usual / costs, costs / 2, usual / share, share * one)
     shapes = [(1 if program.costs is None else 2, m)] * 2 + [(2, d)] * 2
-    slacks, prices, gaps, lambdas = map(jnp.full, shapes, values)
-    return Point(slacks, prices, gaps, lambdas, jnp.zeros(d, dtype), free)
+    slacks, prices, gaps, lambdas = map(xp.full, shapes, values)
+    return PrimalDual(slacks, prices, gaps, lambdas, xp.zeros(d, dtype), free)
 
 
 def dual_rounding(alpha: Array) -> Array:
@@ -83,35 +82,35 @@ def dual_rounding(alpha: Array) -> Array:
 
     The terms' rounding is random. That of the partial sums is not, if the rows are sorted.
     """
-    return eps(alpha) * jnp.maximum(4 * norm(alpha, 2), alpha.sum() / 16)
+    return eps(alpha) * xp.maximum(4 * norm(alpha, 2), alpha.sum() / 16)
 
 
-def advance(program: Program, p: float, point: Point) -> Point:
+def advance(program: Program, p: float, point: PrimalDual) -> PrimalDual:
     """Mehrotra's predictor and corrector, with one factorisation."""
     system = _System(program, p, point)
     products = point.products()
     mean = _mean(products)
     predictor = system.direction(-products[0], -products[1])
-    reach = jnp.minimum(_longest(point, predictor), 1)
+    reach = xp.minimum(_longest(point, predictor), 1)
     # Mehrotra's cube, with a floor: the link is not linear, so some centring is always needed.
-    centring = jnp.clip(_mean(point.moved(predictor, reach).products()) / mean, 0.1, 1) ** 3
+    centring = xp.clip(_mean(point.moved(predictor, reach).products()) / mean, 0.1, 1) ** 3
     # After a short predictor step, its second-order term is mostly error.
     targets = (
         centring * mean - product - reach * second
         for product, second in zip(products, predictor.products(), strict=True)
     )
     corrector = system.direction(*targets)
-    return point.moved(corrector, jnp.minimum(_TO_BOUNDARY * _longest(point, corrector), 1))
+    return point.moved(corrector, xp.minimum(_TO_BOUNDARY * _longest(point, corrector), 1))
 
 
 def _mean(products: tuple[Array, Array]) -> Array:
     return (products[0].sum() + products[1].sum()) / (products[0].size + products[1].size)
 
 
-def _longest(point: Point, direction: Point) -> Array:
+def _longest(point: PrimalDual, direction: PrimalDual) -> Array:
     """The step length at which the first bound is reached; a long one if none is."""
     rates = [(-dx / x).max() for x, dx in zip(point[:4], direction[:4], strict=True)]
-    return 1 / jnp.maximum(jnp.stack(rates).max(), 1e-3)
+    return 1 / xp.maximum(xp.stack(rates).max(), 1e-3)
 
 
 def _gram_factor(wide: Array, diagonal: Array) -> Array:
@@ -124,17 +123,16 @@ def _gram_factor(wide: Array, diagonal: Array) -> Array:
 
     def factor_of(wide: Array, rest: Array) -> tuple[Array, Array]:
         matrix = dot(wide, wide.T) + rest
-        factor = cholesky(matrix, eps(wide) * jnp.diagonal(matrix))[0]
-        return factor, (jnp.diagonal(factor) ** 2 / jnp.diagonal(matrix)).min()
+        factor = cholesky(matrix, eps(wide) * xp.diagonal(matrix))[0]
+        return factor, (xp.diagonal(factor) ** 2 / xp.diagonal(matrix)).min()
 
     def again(factor: Array) -> Array:
-        identity = jnp.eye(len(factor), dtype=factor.dtype)
-        inverse = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+        inverse = ops.invert_triangular(factor)
         rest = dot(inverse * diagonal[None], inverse.T)
         return dot(factor, factor_of(dot(inverse, wide), rest)[0])
 
-    factor, least_pivot = factor_of(wide, jnp.diag(diagonal))
-    return jax.lax.cond(least_pivot < _WEAK_PIVOT * eps(wide), again, lambda factor: factor, factor)
+    factor, least_pivot = factor_of(wide, xp.diag(diagonal))
+    return ops.only_if(least_pivot < _WEAK_PIVOT * eps(wide), again, factor, factor)
 
 
 class _System:
@@ -153,7 +151,7 @@ class _System:
         responses: the change in (w, α) for a unit of each scalar.
     """
 
-    def __init__(self, program: Program, p: float, point: Point) -> None:
+    def __init__(self, program: Program, p: float, point: PrimalDual) -> None:
         self.program, self.point = program, point
         rows, (m, d) = program.rows, program.rows.shape
         self.hard, self.border = program.costs is None, program.border()
@@ -161,11 +159,11 @@ class _System:
         self.u, self.lam = point.gaps.mean(0), point.lambdas.sum(0)
         self.t = dot(self.lam, self.u)
         lam, u = (self.lam / self.t, self.u) if self.hard else (self.lam, self.u / self.t)
-        self.link = self.inv_q * jnp.log(lam) - self.inv_p * jnp.log(u)
+        self.link = self.inv_q * xp.log(lam) - self.inv_p * xp.log(u)
         if program.costs is not None:
             # Aiming inside ‖Aᵀα‖ ≤ 1 leaves room for rounding, and costs the dual very little.
-            rounding = dual_rounding(jnp.minimum(point.prices[0], program.costs))
-            self.link -= jnp.log1p(-jnp.minimum(3 * rounding, 0.9))
+            rounding = dual_rounding(xp.minimum(point.prices[0], program.costs))
+            self.link -= xp.log1p(-xp.minimum(3 * rounding, 0.9))
 
         self.bound_curvatures = sides = point.lambdas / point.gaps
         self.coupling = sides[0] - sides[1]
@@ -179,16 +177,16 @@ class _System:
         self.tall = d <= m
         if self.tall:
             self.factor = _gram_factor(
-                rows.T * jnp.sqrt(self.row_curvatures)[None], self.w_curvatures
+                rows.T * xp.sqrt(self.row_curvatures)[None], self.w_curvatures
             )
         else:
             self.factor = _gram_factor(
-                rows * jax.lax.rsqrt(self.w_curvatures)[None], 1 / self.row_curvatures
+                rows / xp.sqrt(self.w_curvatures)[None], 1 / self.row_curvatures
             )
 
         du = (-self.inv_q if self.hard else self.inv_p) * self.lam / self.u_pivot
-        self.u_responses = jnp.pad(du[:, None], ((0, 0), (0, self.border.shape[1])))
-        row_targets = jnp.pad(-self.border, ((0, 0), (1, 0)))
+        self.u_responses = xp.pad(du[:, None], ((0, 0), (0, self.border.shape[1])))
+        row_targets = xp.pad(-self.border, ((0, 0), (1, 0)))
         self.responses = self._solve(row_targets, self.coupling[:, None] * self.u_responses)
 
     def _solve(self, row_targets: Array, w_targets: Array) -> tuple[Array, Array]:
@@ -202,23 +200,27 @@ class _System:
         def correct(_: Array, guess: tuple[Array, Array]) -> tuple[Array, Array]:
             dw, dalpha = guess
             if self.tall:
-                change = solve(self.factor, w_targets + dot(dalpha.T, rows).T - w_curvatures * dw)
+                change = ops.cho_solve(
+                    self.factor, w_targets + dot(dalpha.T, rows).T - w_curvatures * dw
+                )
                 return dw + change, dalpha - row_curvatures * dot(rows, change)
-            change = solve(self.factor, row_targets - dot(rows, dw) - dalpha / row_curvatures)
+            change = ops.cho_solve(
+                self.factor, row_targets - dot(rows, dw) - dalpha / row_curvatures
+            )
             return dw + dot(change.T, rows).T / w_curvatures, dalpha + change
 
         # Each guess satisfies one of the two equations. The second turn refines the first, which
         # float32 needs once the curvatures span many orders of magnitude.
         if self.tall:
-            guess = jnp.zeros_like(w_targets), row_curvatures * row_targets
+            guess = xp.zeros_like(w_targets), row_curvatures * row_targets
         else:
-            guess = w_targets / w_curvatures, jnp.zeros_like(row_targets)
-        return jax.lax.fori_loop(0, 2, correct, guess)
+            guess = w_targets / w_curvatures, xp.zeros_like(row_targets)
+        return ops.fori_loop(0, 2, correct, guess)
 
-    def direction(self, slack_targets: Array, gap_targets: Array) -> Point:
+    def direction(self, slack_targets: Array, gap_targets: Array) -> PrimalDual:
         """The Newton step that changes the products by these targets and removes the residuals."""
         point, rows, lam, u = self.point, self.program.rows, self.lam, self.u
-        signs = jnp.array([[1], [-1]], rows.dtype)
+        signs = xp.array([[1], [-1]], rows.dtype)
         sides = signs[: len(point.slacks)]
         shortfall = int(not self.hard) - dot(rows, point.w) - dot(self.border, point.free)
         row_targets = shortfall + (sides * (point.slacks + slack_targets / point.prices)).sum(0)
@@ -231,25 +233,27 @@ class _System:
         dw, dalpha = self._solve(row_targets[:, None], (imbalance + self.coupling * du)[:, None])
 
         # Columns: the step with the scalars at 0, then the response to each scalar.
-        dw, dalpha = (jnp.hstack(pair) for pair in zip((dw, dalpha), self.responses, strict=True))
-        du = jnp.hstack([du[:, None], self.u_responses])
+        dw, dalpha = (xp.hstack(pair) for pair in zip((dw, dalpha), self.responses, strict=True))
+        du = xp.hstack([du[:, None], self.u_responses])
         du += (self.inv_q * self.coupling / self.u_pivot)[:, None] * dw
         dlam = self.coupling[:, None] * dw - self.bound_curvatures.sum(0)[:, None] * du
-        dlam = dlam.at[:, 0].add(lambda_changes.sum(0))
-        norm_row = (dot(u, dlam) + dot(lam, du)).at[1].add(-self.t)
+        dlam = ops.add_at(dlam, np.s_[:, 0], lambda_changes.sum(0))
+        norm_row = ops.add_at(dot(u, dlam) + dot(lam, du), 1, -self.t)
         if self.hard and not self.inv_q:  # At q = ∞, u is fixed and τ drops out.
-            norm_row = jnp.zeros_like(norm_row).at[1].set(1)
+            norm_row = ops.set_at(xp.zeros_like(norm_row), 1, 1)
         unmet = dot(point.prices[0], self.border)
-        unmet = unmet.at[-1].add(1) if self.hard else unmet
-        equations = jnp.vstack([norm_row, dot(self.border.T, dalpha).at[:, 0].add(unmet)])
+        unmet = ops.add_at(unmet, -1, 1) if self.hard else unmet
+        equations = xp.vstack(
+            [norm_row, ops.add_at(dot(self.border.T, dalpha), np.s_[:, 0], unmet)]
+        )
         # An intercept whose column is all zero has an empty equation.
-        empty = jnp.diag((equations[:, 1:] == 0).all(1)).astype(u.dtype)
-        mix = jnp.pad(jnp.linalg.solve(equations[:, 1:] + empty, -equations[:, 0]), (1, 0))
-        mix = mix.at[0].set(1)
+        empty = xp.diag((equations[:, 1:] == 0).all(1)).astype(u.dtype)
+        scalars = ops.solve(equations[:, 1:] + empty, -equations[:, 0])
+        mix = xp.concatenate([xp.ones(1, u.dtype), scalars])
 
         dw, dalpha, du = (dot(columns, mix) for columns in (dw, dalpha, du))
         dprices, dgaps = sides * dalpha[None], du[None] - signs * dw[None] - drift
-        return Point(
+        return PrimalDual(
             (slack_targets - point.slacks * dprices) / point.prices,
             dprices,
             dgaps,

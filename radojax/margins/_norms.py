@@ -1,11 +1,9 @@
 """The LqLp margin and the ‖X‖_{2,p} norm."""
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from radojax._data import Examples, read_examples
-from radojax._ground import Data, checks, compiled, conjugate, dot, norm, ratio
+from radojax._ground import Data, checks, compiled, conjugate, dot, frames, norm, ops, ratio, xp
 
 
 def margin(w: Data, X: Data, y: Data, p: float) -> Array:
@@ -21,7 +19,9 @@ def margin(w: Data, X: Data, y: Data, p: float) -> Array:
 def example_margins(w: Data, X: Data, y: Data, p: float) -> Array:
     """(m,): each example's margin."""
     examples = read_examples(X, y)
-    w = checks.vector("w", w, size=examples.X.shape[1]).astype(examples.X.dtype)
+    w = checks.vector("w", w, size=examples.X.shape[1], names=frames.column_names(X)).astype(
+        examples.X.dtype
+    )
     margins = _margins(w, examples, checks.exponent("p", p))
     examples.explain(margins, X)
     return margins
@@ -35,7 +35,7 @@ def _margins(w: Array, examples: Examples, p: float) -> Array:
 def unit_rows(rows: Array, p: float) -> Array:
     """Each row over its p-norm; an all-zero row stays zero."""
     # In two stages, since the norm itself may be beyond the largest float.
-    rows = ratio(rows, jax.lax.stop_gradient(jnp.abs(rows).max(-1, keepdims=True)))
+    rows = ratio(rows, ops.stop_gradient(xp.abs(rows).max(-1, keepdims=True)))
     return ratio(rows, norm(rows, p)[..., None])
 
 

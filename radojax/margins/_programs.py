@@ -3,16 +3,24 @@
 import dataclasses
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from radojax._data import Examples, read_examples
-from radojax._ground import Data, Scalar, checks, compiled, pytree
+from radojax._ground import (
+    Data,
+    Scalar,
+    as_jax_arrays,
+    checks,
+    choose_backend,
+    compiled,
+    pytree,
+    xp,
+)
 from radojax.margins._certified import InteriorPoint
 from radojax.margins._interior import Program
 from radojax.margins._norms import unit_rows
-from radojax.solvers import Budget, Log, Solution, drive, trimmed, without_derivatives
+from radojax.solvers import Log, LogSize, Solution, drive, trimmed, without_derivatives
 
 
 @pytree
@@ -46,6 +54,7 @@ def soft_margin(
     tol: Scalar | None = None,
     max_steps: int = 500,
     keep_path: bool = False,
+    backend: str = "auto",
 ) -> MarginSolution:
     """Minimises ‖w‖_q + C·Σ max(0, 1 − a_i·w), with a_i = y_i·x_i/‖x_i‖_p. Batches over C.
 
@@ -64,6 +73,7 @@ def soft_margin(
             in float64. The solver goes on to a tenth of it if it can.
         max_steps: the most interior-point steps; static.
         keep_path: whether to keep the best w after each step, for `path`.
+        backend: as in `radojax.fit_examples`.
 
     Example:
         >>> fit = rj.margins.soft_margin([[1.0, 0.0], [0.0, 5.0]], [1, -1], 2, C=10.0)
@@ -71,7 +81,9 @@ def soft_margin(
         True [ 1. -1.]
     """
     cost = checks.positive("C", C)
-    return _run((X, y, mask, sample_weight), p, cost, free_intercept, tol, max_steps, keep_path)
+    data = (X, y, mask, sample_weight)
+    with choose_backend(backend, *data, C, tol).activated():
+        return as_jax_arrays(_run(data, p, cost, free_intercept, tol, max_steps, keep_path))
 
 
 def hard_margin(
@@ -83,6 +95,7 @@ def hard_margin(
     tol: Scalar | None = None,
     max_steps: int = 500,
     keep_path: bool = False,
+    backend: str = "auto",
 ) -> MarginSolution:
     """Minimises ‖w‖_q subject to a_i·w ≥ 1, with the options of `soft_margin`.
 
@@ -96,7 +109,8 @@ def hard_margin(
         >>> print(rj.Status(rj.margins.hard_margin([[1.0], [2.0]], [1, -1], 2).status).name)
         INFEASIBLE
     """
-    return _run((X, y), p, None, free_intercept, tol, max_steps, keep_path)
+    with choose_backend(backend, X, y, tol).activated():
+        return as_jax_arrays(_run((X, y), p, None, free_intercept, tol, max_steps, keep_path))
 
 
 def _run(
@@ -122,10 +136,9 @@ def _run(
         None if cost is None else checks.cast(cost, dtype),
         checks.cast(checks.non_negative("tol", tol), dtype),
     )
-    concrete = checks.is_concrete((examples, values))
-    budget = Budget.for_steps(max_steps, keep_path, examples.X, concrete)
+    room = LogSize.for_steps(max_steps, keep_path, examples.X, not checks.is_tracing())
     method = InteriorPoint(checks.exponent("p", p))
-    solution = _solve(examples, *values, np.int32(max_steps), method, bool(free_intercept), budget)
+    solution = _solve(examples, *values, np.int32(max_steps), method, bool(free_intercept), room)
     examples.explain(solution.objective, data[0])
     return trimmed(solution, max_steps)
 
@@ -138,15 +151,15 @@ def _solve(
     max_steps: Array,
     method: InteriorPoint,
     free_intercept: bool,
-    budget: Budget,
+    room: LogSize,
 ) -> MarginSolution:
     weights = examples.weights()
-    a = unit_rows(examples.edges(), method.p) * jnp.sign(weights)[:, None]
+    a = unit_rows(examples.edges(), method.p) * xp.sign(weights)[:, None]
     d = a.shape[1] - free_intercept
     program = Program(a[:, :d], a[:, d:], None if cost is None else cost * weights)
     program = without_derivatives("A margin program", program)
-    zero = jnp.zeros_like(a[0])
-    log = Log.empty(zero, max_steps, budget)
+    zero = xp.zeros_like(a[0])
+    log = Log.empty(zero, max_steps, room)
     outcome = drive(method, program, method.init(program, zero), tol, log)
     best = outcome.state
     return outcome.solution(best.theta, best.objective, MarginSolution, dual=best.dual)

@@ -8,12 +8,15 @@ import pathlib
 import secrets
 import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 Path = str | os.PathLike[str]
+
+_MOST_MEMBERS = 256
+_END_RECORD = 22  # The bytes of the record that closes a zip archive.
 
 _HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
@@ -35,31 +38,40 @@ class Field(NamedTuple):
 
 
 class Archive(NamedTuple):
-    """One kind of file: the name and version that it records, and what errors call it."""
+    """One kind of file: the name and version that it records, and what errors call it.
+
+    Versions from `oldest` on have the same fields, and are read too.
+    """
 
     format: str
     version: int
     noun: str
     writer: str
     fields: Mapping[str, Field]
+    oldest: int = 1
 
-    def require_folder(self, path: Path) -> pathlib.Path:
+    def _target(self, path: Path) -> pathlib.Path:
         """The file that `save` would write. A link is followed, so that the link itself stays."""
         target = pathlib.Path(os.path.realpath(path))
         if not target.parent.is_dir():
             raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist.")
+        if target.is_dir():
+            raise IsADirectoryError(f"Cannot save to {path}: it is a folder. Name a file.")
         return target
 
-    def save(self, path: Path, arrays: Mapping[str, Any]) -> None:
-        """Writes to exactly `path`. If that fails, a file that was there is intact."""
-        target = self.require_folder(path)
+    def save(self, path: Path, make_arrays: Callable[[], Mapping[str, Any]]) -> None:
+        """Writes to exactly `path`. If that fails, a file that was there is intact.
+
+        The arrays are made only once a file is open, since that may spend a privacy budget.
+        """
+        target = self._target(path)
         scratch = target.with_name(f".radojax-{secrets.token_hex(8)}.tmp")
         header = {"format": np.array(self.format), "version": np.array(self.version, np.int64)}
         try:
             with open(scratch, "xb") as file:
                 if target.exists():
                     shutil.copymode(target, scratch)
-                np.savez(file, **{**header, **arrays})
+                np.savez(file, **{**make_arrays(), **header})
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(scratch, target)
@@ -70,7 +82,7 @@ class Archive(NamedTuple):
     def load(
         self, path: Path, max_bytes: int = 2**31, *, also: "Archive | None" = None
     ) -> Iterator[dict[str, np.ndarray]]:
-        """Yields the arrays of a file of this kind, or of the kind `also`.
+        """Yields the arrays and the version of a file of this kind, or of the kind `also`.
 
         A `ValueError`, from here or from the caller's own checks, names the file.
         """
@@ -84,27 +96,12 @@ class Archive(NamedTuple):
         foreign = f"it is not a {self.noun}"
         if not b"PK".startswith(file.read(2)):
             raise ValueError(f"{foreign} (not an .npz archive). Write one with {self.writer}.")
-        with _decoding():
-            archive = zipfile.ZipFile(file)
-            names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-            headers = {name: _header(archive, name) for name in names}
-        for name, (_, dtype) in headers.items():
-            if dtype.hasobject:
-                raise ValueError(f"its {name!r} holds pickled objects, which are never loaded.")
-        size = sum(abs(math.prod(shape)) * dtype.itemsize for shape, dtype in headers.values())
-        if size > max_bytes:
-            raise ValueError(
-                f"its arrays declare {size:,} bytes, past the size limit of {max_bytes:,}. If you "
-                "trust the file, raise max_bytes."
-            )
+        arrays = read_arrays(file, max_bytes)
 
         def array(name: str, field: Field) -> np.ndarray:
-            if name not in names:
+            if name not in arrays:
                 raise ValueError(f"{foreign}: it has no {name!r} array.")
-            with _decoding(), archive.open(f"{name}.npy") as member:
-                value = np.lib.format.read_array(member, allow_pickle=False)
-                if member.read(1):
-                    raise EOFError(f"{name} is longer than it declares")
+            value = arrays[name]
             if not field.admits(value):
                 found = f"{value.dtype}{value.shape}"
                 raise ValueError(f"its {name} has the wrong dtype or shape: {found}.")
@@ -114,14 +111,52 @@ class Archive(NamedTuple):
         kind = also if found == also.format else self
         if found != kind.format:
             raise ValueError(f"{foreign}: its format is {found[:40]!r}.")
-        if (version := int(array("version", Field("iu", 0)))) != kind.version:
+        if not kind.oldest <= (version := int(array("version", Field("iu", 0)))) <= kind.version:
             later = version > kind.version
             advice = "a later version; upgrade radojax" if later else "which is unknown"
             raise ValueError(
                 f"it has format version {version}, {advice}. This reads {kind.version}."
             )
-        wanted = (item for item in kind.fields.items() if item[0] in names or not item[1].optional)
-        return {name: array(name, field) for name, field in wanted}
+        wanted = (item for item in kind.fields.items() if item[0] in arrays or not item[1].optional)
+        return {"version": arrays["version"]} | {name: array(name, field) for name, field in wanted}
+
+
+def read_arrays(file: BinaryIO, max_bytes: int) -> dict[str, np.ndarray]:
+    """Every array of an .npz archive. Damage, pickles and excess are a `ValueError`."""
+    with _decoding():
+        archive = zipfile.ZipFile(file)
+        members = archive.infolist()
+        if len(members) > _MOST_MEMBERS:
+            raise ValueError(f"it lists {len(members)} members")
+        # The directory has no checksum. Opening a member compares its name with a second copy.
+        for member in members:
+            archive.open(member).close()
+        _require_all_listed(file, archive)
+        names = [member.filename[:-4] for member in members if member.filename.endswith(".npy")]
+        headers = {name: _header(archive, name) for name in names}
+    for name, (_, dtype) in headers.items():
+        if dtype.hasobject:
+            raise ValueError(f"its {name!r} holds pickled objects, which are never loaded.")
+    size = sum(abs(math.prod(shape)) * max(dtype.itemsize, 1) for shape, dtype in headers.values())
+    if size > max_bytes:
+        raise ValueError(
+            f"its arrays declare {size:,} bytes, past the size limit of {max_bytes:,}. If you "
+            "trust the file, raise max_bytes."
+        )
+    arrays = {}
+    for name in names:
+        with _decoding(), archive.open(f"{name}.npy") as stream:
+            arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
+            if stream.read(1):
+                raise EOFError(f"{name} is longer than it declares")
+    return arrays
+
+
+def _require_all_listed(file: BinaryIO, archive: zipfile.ZipFile) -> None:
+    """A damaged length in the directory hides the members after it, but not the closing count."""
+    file.seek(-_END_RECORD - len(archive.comment), os.SEEK_END)
+    if int.from_bytes(file.read(_END_RECORD)[10:12], "little") != len(archive.infolist()):
+        raise EOFError("its directory lists too few members")
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from radojax._data import check_labels, padded_length, read_labels, read_weights
-from radojax._ground import Data, aligned_empty, checks
+from radojax._ground import Data, aligned_empty, checks, frames
 from radojax.rados._names import Names
 
 _CHUNK_BYTES = 2**23  # Large enough to hide the cost of a call, and small enough for the cache.
@@ -82,6 +82,7 @@ class Batches:
             )
         source, y, *given = batch
         X = checks.numeric("X", source)
+        frames.warn_of_other_indexes(source, y=y)
         if X.shape[:1] == (0,) and len(y) == 0:
             return None
         X = checks.check_matrix("X", checks.floats_in_place("X", np.asarray(X)))
@@ -100,9 +101,9 @@ class Batches:
         return X[weights > 0], signs[weights > 0], weights[weights > 0]
 
     def _check_columns(self, source: Any, width: int) -> None:
-        columns = list(getattr(source, "columns", [None] * width))
+        columns = frames.column_labels(source) or [None] * width
         if not self._columns:
-            self._columns, self.names = columns, checks.column_names(source)
+            self._columns, self.names = columns, frames.column_names(source)
         renamed = None not in (columns[0], self._columns[0]) and columns != self._columns
         if renamed or width != len(self._columns):
             raise ValueError(

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from radojax._data import Examples, read_examples
-from radojax._ground import Data, checks, compiled, dot, replace
+from radojax._ground import Data, checks, compiled, dot, frames, replace
 from radojax.rados._types import Rados, build
 
 _MAX_BYTES = 2**31
@@ -59,7 +59,7 @@ def rados_from_signs(signs: Data, X: Data, y: Data) -> Rados:
         )
     rados = _from_signs(signs, examples)
     examples.explain(rados.center, X)
-    return replace(rados, feature_names=checks.column_names(X))
+    return replace(rados, feature_names=frames.column_names(X))
 
 
 @compiled()
@@ -90,7 +90,7 @@ def all_rados(X: Data, y: Data) -> Rados:
         )
     rados = _enumerate(examples)
     examples.explain(rados.center, X)
-    return replace(rados, feature_names=checks.column_names(X))
+    return replace(rados, feature_names=frames.column_names(X))
 
 
 @compiled(work=lambda examples: examples.X.size << len(examples.X))

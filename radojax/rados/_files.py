@@ -39,7 +39,7 @@ def save_rados(path: str | os.PathLike[str], rados: Rados) -> None:
     arrays["num_examples"] = np.array(rados.num_examples, np.int64)
     if rados.feature_names is not None:
         arrays["feature_names"] = np.array(rados.feature_names)
-    _RADO_FILE.save(path, arrays)
+    _RADO_FILE.save(path, lambda: arrays)
 
 
 def load_rados(path: str | os.PathLike[str], *, max_bytes: int = 2**31) -> Rados:
@@ -60,6 +60,7 @@ def load_rados(path: str | os.PathLike[str], *, max_bytes: int = 2**31) -> Rados
         >>> rados = rj.load_rados("rados.npz")  # doctest: +SKIP
     """
     with _RADO_FILE.load(path, checks.count("max_bytes", max_bytes)) as arrays:
+        del arrays["version"]
         rados = Rados(**arrays)
         rados.explain(np.nan)
     return rados

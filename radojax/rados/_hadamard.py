@@ -47,7 +47,7 @@ def slot_sums(
     else:
         counted = jnp.cumsum(labels != 0, dtype=jnp.int32) if gaps else jnp.arange(1, m + 1)
         rank = jnp.maximum(counted - 1, 0)
-        plain = design.pull(labels)
+        plain = design.transpose_times(labels)
         signed = design.grouped_sums(labels * signs[rank], rank % slots, slots)
     return plain, jnp.roll(signed.reshape(-1, slots, d).sum(0), first % slots, axis=0)
 

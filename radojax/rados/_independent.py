@@ -16,24 +16,24 @@ from radojax.rados._bits import RUN
 _MOST_SIGNS = 2**28  # In bytes: the room that a block's signs may take.
 
 
-class Plan(NamedTuple):
-    """How to compute the sums. Every plan gives the same result, to rounding."""
+class Blocking(NamedTuple):
+    """How to compute the sums. Every blocking gives the same result, to rounding."""
 
     kernel: str
     block: int
 
 
-def choose_plan(n: int, d: int, dtype: jnp.dtype, on_cpu: bool) -> Plan:
+def choose_blocking(n: int, d: int, dtype: jnp.dtype, on_cpu: bool) -> Blocking:
     """The kernel and the number of rows in a block, for a platform."""
     if not on_cpu:
         kernel = "limbs" if dtype == jnp.float32 else "dense"
         # An int32 sum of 2^16 limbs converts to float32 exactly.
-        return Plan(
+        return Blocking(
             kernel, min(max(_MOST_SIGNS // (n * (1 if kernel == "limbs" else 8)), RUN), 2**16)
         )
     if n >= 512 and d > 4:
-        return Plan("tables", min(max(_MOST_SIGNS // n, RUN), 4096))
-    return Plan("dense", min(max(2**21 // n, RUN if n > 2**16 else 256), 4096))
+        return Blocking("tables", min(max(_MOST_SIGNS // n, RUN), 4096))
+    return Blocking("dense", min(max(2**21 // n, RUN if n > 2**16 else 256), 4096))
 
 
 def edge_sums(
@@ -48,32 +48,34 @@ def edge_sums(
     words = _bits.words(key, 0, -(-m // RUN), n)
 
     def some(words: Array) -> Array:
-        return design.pull(labels[:, None] * _bits.unpack(words.T, labels.dtype)[:m]).T
+        return design.transpose_times(labels[:, None] * _bits.unpack(words.T, labels.dtype)[:m]).T
 
     batches = jnp.pad(words.T, ((0, -n % 16), (0, 0))).reshape(-1, 16, len(words))
-    return design.pull(labels), jax.lax.map(some, batches).reshape(-1, design.shape[1])[:n]
+    return design.transpose_times(labels), jax.lax.map(some, batches).reshape(-1, design.shape[1])[
+        :n
+    ]
 
 
 def signed_sums(
-    key: Array, edges: Array, n: int, *, first: Array | int = 0, plan: Plan | None = None
+    key: Array, edges: Array, n: int, *, first: Array | int = 0, blocking: Blocking | None = None
 ) -> Array:
     """(n, d): Σ_i τ_ji·edges_i, where `edges` holds the examples numbered from `first`."""
     m, d = edges.shape
-    if plan is None:
+    if blocking is None:
         return by_platform(
             lambda cpu: signed_sums(
-                key, edges, n, first=first, plan=choose_plan(n, d, edges.dtype, cpu)
+                key, edges, n, first=first, blocking=choose_blocking(n, d, edges.dtype, cpu)
             )
         )
     # Rows sit at their place within a run of signs, with zeros around them.
     span = m + (first % RUN if isinstance(first, int) else RUN)
-    num_blocks = -(-span // plan.block)
-    unit = 4 * RUN if plan.kernel == "limbs" else RUN
+    num_blocks = -(-span // blocking.block)
+    unit = 4 * RUN if blocking.kernel == "limbs" else RUN
     block = -(-span // (num_blocks * unit)) * unit
     padded = jnp.zeros((num_blocks * block, d), edges.dtype)
     padded = jax.lax.dynamic_update_slice_in_dim(padded, edges, first % RUN, 0)
     blocks = padded.reshape(num_blocks, block, d)
-    return _linear_sums(plan.kernel, n, key, jnp.asarray(first // RUN, jnp.int32), blocks)
+    return _linear_sums(blocking.kernel, n, key, jnp.asarray(first // RUN, jnp.int32), blocks)
 
 
 def _sums(kernel: str, n: int, key: Array, first_run: Array, blocks: Array) -> Array:

@@ -17,12 +17,12 @@ from radojax._ground import (
     assign,
     checks,
     compiled,
-    eps,
-    norm,
+    frames,
     over_rows,
     pytree,
     replace,
 )
+from radojax.pairs import LOG_EXP
 from radojax.rados._batches import Batches
 from radojax.rados._names import Names, align_columns, read_names
 from radojax.rados._types import build
@@ -115,20 +115,26 @@ def rado_moments(
     advice = "Use fewer features, or fit_examples, which needs no such matrix."
     checks.require_room(f"The covariance of {d:,} features", (d, d), dtype, advice)
     if theta is not None:
-        theta = checks.vector("theta", theta, size=d).astype(dtype)
+        theta = checks.vector("theta", theta, size=d, names=frames.column_names(X)).astype(dtype)
     moments = _moments(examples.padded(), theta, examples.layout)
     examples.explain(moments.center, X)
     if not checks.is_traced(moments.covariance) and not checks.is_clean(moments.covariance):
         raise ValueError(f"The squares of X overflow {dtype}. Rescale its columns, or use float64.")
-    return replace(moments, feature_names=checks.column_names(X))
+    return replace(moments, feature_names=frames.column_names(X))
+
+
+def tilted_moments(design: Design, slopes: Array, curvatures: Array) -> tuple[Array, Array]:
+    """The center and the covariance, from a loss's derivatives in each row's score."""
+    return -design.transpose_times(slopes), design.gram(curvatures)
 
 
 @compiled(2)
 def _moments(examples: Examples, theta: Array | None, layout: Layout) -> Moments:
     def local(theta: Array | None, design: Design, signs: Array, weights: Array) -> Any:
         z = jnp.zeros_like(signs) if theta is None else signs * design.times(theta)
-        included = weights * jax.nn.sigmoid(-z)
-        sums = design.pull(signs * included), design.gram(included * jax.nn.sigmoid(z))
+        one = jnp.ones((), z.dtype)
+        slopes = weights * signs * LOG_EXP.example_slopes(z, one)
+        sums = tilted_moments(design, slopes, weights * LOG_EXP.example_curvatures(z, one))
         return layout.total((*sums, weights.sum()))
 
     rows = examples.rows(), examples.signs(), examples.weights()
@@ -213,63 +219,15 @@ def stream_moments(
         [[2.]]
     """
 
+    def tilt() -> Any:
+        return frames.by_name("theta", theta, stream.names)
+
     def sums(X: np.ndarray, labels: np.ndarray, weights: np.ndarray, first: int) -> Any:
-        moments = rado_moments(X, labels, theta=theta, sample_weight=weights)
+        moments = rado_moments(X, labels, theta=tilt(), sample_weight=weights)
         return moments.center, moments.covariance, moments.total_weight
 
     stream = Batches(batches, weighted=True)
-    return Moments(*stream.total(sums, progress), theta=theta, feature_names=stream.names)
-
-
-def standard_errors(moments: Moments, *, of: Data | None = None) -> Array:
-    """(d,): the standard errors of an unpenalised logistic regression.
-
-    They are the square roots of the diagonal of the covariance's inverse, for moments that are
-    tilted at the optimum. A covariance that is singular to rounding is refused; under `jit` it
-    gives NaN.
-
-    Args:
-        moments: from `rado_moments` at the fitted θ, merged over any holders.
-        of: a (k, d) matrix A, for the standard errors of A·θ instead.
-
-    Example:
-        >>> print(rj.standard_errors(rj.rado_moments([[1.0]] * 4, [1, 1, 0, 0], theta=[0.0])))
-        [1.]
-    """
-    check_moments(moments).explain(np.nan)
-    if of is not None:
-        of = checks.matrix("of", of).astype(moments.center.dtype)
-        checks.require_finite("of", of)
-        if of.shape[1] != len(moments.center):
-            raise ValueError(f"of must have shape (k, {len(moments.center)}), got {of.shape}.")
-    errors, flattest = _standard_errors(moments.covariance, of)
-    if checks.is_traced(errors) or checks.is_clean(errors):
-        return errors
-    involved = np.flatnonzero(np.abs(flattest) >= 0.1 * np.abs(flattest).max()).tolist()
-    names = moments.feature_names
-    raise ValueError(
-        f"The covariance is singular in {errors.dtype}, so there are no standard errors: the "
-        f"columns {[names[k] for k in involved] if names else involved} are zero or collinear, or "
-        "they separate the classes. Drop one of them; if they are only nearly collinear, centre "
-        "the features or use float64."
-    )
-
-
-@compiled()
-def _standard_errors(covariance: Array, of: Array | None) -> tuple[Array, Array]:
-    """The errors or NaN, and the direction in which the covariance is flattest."""
-    diagonal = jnp.diagonal(covariance)
-    root = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
-    correlation = covariance / root[:, None] / root[None]
-    values, vectors = jnp.linalg.eigh(jax.lax.stop_gradient(correlation))
-    # Rounding moves each eigenvalue by about eps times the largest. This leaves two digits.
-    regular = values[0] > 100 * eps(values) * values[-1]
-    combinations = jnp.diag(1 / root) if of is None else of.T / root[:, None]
-    whitened = jax.scipy.linalg.solve_triangular(
-        jnp.linalg.cholesky(correlation), combinations, lower=True
-    )
-    errors = norm(whitened, 2, axis=0)
-    return jnp.where(regular, errors, jnp.nan), vectors[:, 0]
+    return Moments(*stream.total(sums, progress), theta=tilt(), feature_names=stream.names)
 
 
 def check_moments(moments: Any, *, name: str = "moments") -> Moments:

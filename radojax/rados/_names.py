@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-Names = tuple[str, ...] | None
+from radojax._ground.frames import Names, numbered
 
 
 def read_names(names: Any, num_features: int) -> Names:
@@ -23,12 +23,17 @@ def read_names(names: Any, num_features: int) -> Names:
 def align_columns(names: Sequence[Names], owners: Sequence[str]) -> tuple[Names, list[Any]]:
     """The names of the first part that has any, and for each part an index into that order.
 
-    A part with no names is taken to be in that order already. `owners` says what errors call them.
+    A part with no names is taken to be in that order already. So is one that pandas numbered,
+    beside others with names in words. `owners` says what errors call them.
     """
+    if any(not name.isdigit() for own in names for name in own or ()):
+        names = [None if own and own == numbered(len(own)) else own for own in names]
     first = next((i for i, own in enumerate(names) if own is not None), 0)
     common = names[first]
     orders: list[Any] = []
     for own, owner in zip(names, owners, strict=True):
+        if own is None and common is not None and set(common) == set(numbered(len(common))):
+            own = numbered(len(common))
         if own is None or common is None or own == common:
             orders.append(slice(None))
             continue

@@ -9,7 +9,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from radojax._data import Design, Examples, read_examples
-from radojax._ground import Data, Layout, checks, compiled, over_rows, replace
+from radojax._ground import Data, Layout, checks, compiled, frames, over_rows, replace
 from radojax.rados import _bits, _hadamard, _independent
 from radojax.rados._types import Rados, build
 
@@ -47,7 +47,7 @@ def sample_rados(
     require_room_for_rados(n, examples.design.shape[1], examples.design.dtype)
     rados = _sample(key, examples.padded(), n, method, examples.layout)
     examples.explain(rados.center, X)
-    return replace(rados, feature_names=checks.column_names(X))
+    return replace(rados, feature_names=frames.column_names(X))
 
 
 def require_room_for_rados(n: int, d: int, dtype: Any) -> None:

@@ -36,12 +36,6 @@ def _num_groups(n: int) -> int:
     return max(n // 2, 64)
 
 
-def sampled_covariance(offsets: Array) -> Array:
-    """The covariance of rados, enlarged since the inverse of a sample's is 1/(1 − d/n) too big."""
-    n, d = offsets.shape
-    return dot(offsets.T, offsets) / max(n - d, n / 2)
-
-
 def tilted_offsets(
     key: Array, design: Design, factors: Array, margins: Array, plan: TiltedPlan, first: Array | int
 ) -> Array:
@@ -65,7 +59,7 @@ def tilted_offsets(
 
         def one_by_one(numbers: Array) -> Array:
             draws = _scramble(seeds[:, :1] + (seeds[:, 1:] | 1) * numbers[None])
-            return design.pull(centred(draws)).T
+            return design.transpose_times(centred(draws)).T
 
         return _in_batches(one_by_one, plan.n, len(margins))
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import STATIC, Data, assign, checks, pytree
+from radojax._ground import STATIC, Data, assign, checks, ops, pytree
 from radojax.rados._names import Names, read_names
 
 
@@ -144,4 +144,4 @@ def center_and_offsets(rados: Any) -> tuple[Array, Array]:
     if isinstance(rados, Rados | TiltedRados):
         return check_rados(rados).center, rados.offsets
     values = checks.matrix("rados", rados)
-    return checks.to_device(np.zeros(values.shape[1], values.dtype)), values
+    return ops.place(np.zeros(values.shape[1], values.dtype)), values

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -9,9 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import STATIC, assign, checks, conjugate, eps, magnitude, norm, power, ratio
+from radojax._ground import (
+    STATIC,
+    assign,
+    checks,
+    conjugate,
+    eps,
+    frames,
+    magnitude,
+    norm,
+    power,
+    ratio,
+    replace,
+)
 from radojax.regularizers._base import Regularizer
-from radojax.regularizers._sorted import clip_top
+from radojax.regularizers._sorted import clip_top, top_face
 
 
 class Lq(Regularizer):
@@ -36,6 +49,7 @@ class Lq(Regularizer):
         super().__post_init__()
         assign(self, q=checks.exponent("q", self.q))
         if self.groups is not None:
+            self._keep_labels(self.groups)
             assign(self, groups=_labels(self.groups))
 
     def bind(self, num_features: int, dtype: Any) -> Self:
@@ -86,6 +100,24 @@ class Lq(Regularizer):
 
     def _widened(self, extra: int, num_features: int) -> Self | None:
         return self if self.groups is None else None
+
+    def _in_order(self, names: frames.Names, num_features: int) -> Self:
+        if isinstance(order := self._order("groups", names), slice):
+            return self
+        return replace(self, groups=tuple(self.groups[index] for index in order), _labels=None)
+
+    def _for_classes(self, count: int, num_features: int) -> Self:
+        if self.groups is None or len(self.groups) != num_features:
+            return self
+        return replace(self, groups=tuple(np.repeat(self.groups, count).tolist()))
+
+    def _face(self, theta: Array) -> Callable[[Array], Array] | None:
+        if self.q == math.inf:
+            return top_face(theta) if self.groups is None else None
+        sizes = self.group_norms(theta)
+        # From q = 2 on, the norm is twice differentiable where only some groups are 0.
+        moves = self._per_feature(sizes > 0) if self.q < 2 else sizes.any()
+        return lambda v: jnp.where(moves, v, 0)
 
 
 def _labels(groups: Any) -> tuple[int, ...]:

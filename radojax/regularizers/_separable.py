@@ -2,13 +2,18 @@
 
 from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import assign, checks, dot, magnitude, replace, solve
+from radojax._ground import assign, checks, dot, frames, magnitude, ops, replace, xp
 from radojax.regularizers._base import Regularizer
-from radojax.regularizers._weights import pad, read_feature_weights, require_one_per_feature
+from radojax.regularizers._weights import (
+    pad,
+    read_feature_weights,
+    read_gamma,
+    repeated,
+    require_one_per_feature,
+)
 
 
 class Ridge(Regularizer):
@@ -29,7 +34,8 @@ class Ridge(Regularizer):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.gamma is not None:
-            assign(self, gamma=_positive_definite(self.gamma))
+            self._keep_labels(self.gamma)
+            assign(self, gamma=read_gamma(self.gamma))
 
     def bind(self, num_features: int, dtype: Any) -> Self:
         shapes = [(num_features,), (num_features, num_features)]
@@ -41,7 +47,7 @@ class Ridge(Regularizer):
         return super().bind(num_features, dtype)
 
     def _gamma(self, theta: Array) -> Array:
-        return jnp.ones_like(theta) if self.gamma is None else self.gamma
+        return xp.ones_like(theta) if self.gamma is None else self.gamma
 
     def _apply(self, theta: Array) -> Array:
         gamma = self._gamma(theta)
@@ -54,12 +60,12 @@ class Ridge(Regularizer):
         gamma = self._gamma(theta)
         if gamma.ndim == 1:
             return theta / (1 + 2 * weight * gamma)
-        identity = jnp.eye(len(theta), dtype=theta.dtype)
-        return solve(jnp.linalg.cholesky(identity + 2 * weight * gamma), theta)
+        identity = xp.eye(len(theta), dtype=theta.dtype)
+        return ops.cho_solve(ops.cholesky(identity + 2 * weight * gamma), theta)
 
     def coordinate_costs(self, theta: Array, steps: Array) -> Array:
         gamma = self._gamma(theta)
-        diagonal = gamma if gamma.ndim == 1 else jnp.diagonal(gamma)
+        diagonal = gamma if gamma.ndim == 1 else xp.diagonal(gamma)
         return steps * (2 * self._apply(theta) + steps * diagonal)
 
     def split(self, theta: Array) -> tuple[Array, None]:
@@ -72,38 +78,16 @@ class Ridge(Regularizer):
             else replace(self, gamma=pad(self.gamma, (extra, 0), 1))
         )
 
+    def _in_order(self, names: frames.Names, num_features: int) -> Self:
+        if isinstance(order := self._order("gamma", names), slice):
+            return self
+        return replace(self, gamma=self.gamma[np.ix_(*[order] * self.gamma.ndim)], _labels=None)
 
-def _positive_definite(value: Any) -> Any:
-    gamma = checks.numeric("gamma", value)
-    if (
-        gamma.size == 0
-        or gamma.shape not in (gamma.shape[:1], gamma.shape[:1] * 2)
-        or not gamma.ndim
-    ):
-        raise ValueError(f"gamma must have shape (d,) or (d, d), got {gamma.shape}.")
-    traced = checks.is_traced(gamma)
-    xp: Any = jnp if traced else np
-    gamma = 1.0 * gamma if traced else np.array(gamma, np.float64)
-    valid = xp.isfinite(gamma).all()
-    if gamma.ndim == 1:
-        lowest = gamma.min()
-    else:
-        # Wide enough for a matrix that was computed in float32.
-        valid &= xp.abs(gamma - gamma.T).max() <= 1e-5 * xp.abs(gamma).max()
-        gamma = (gamma + gamma.T) / 2
-        # With a unit diagonal, the sign of the lowest eigenvalue survives bad scaling.
-        root = xp.sqrt(xp.abs(xp.diagonal(gamma))) + (xp.diagonal(gamma) == 0)
-        lowest = xp.linalg.eigvalsh(xp.nan_to_num(gamma / xp.outer(root, root)))[0]
-    if traced:
-        return gamma * jnp.where(valid & (lowest > 0), 1, jnp.nan)
-    if not valid:
-        raise ValueError(f"gamma must be finite, symmetric and positive definite, got {gamma}.")
-    if lowest <= 0:
-        raise ValueError(
-            f"gamma must be positive definite, got an eigenvalue of {lowest:.3g} (after scaling). "
-            "Add a multiple of the identity, or use Unpenalized to exempt a coordinate."
-        )
-    return gamma
+    def _for_classes(self, count: int, num_features: int) -> Self:
+        if np.shape(self.gamma) == (num_features,) * 2:
+            kron = xp.kron if isinstance(self.gamma, Array) else np.kron
+            return replace(self, gamma=kron(self.gamma, np.eye(count, dtype=self.gamma.dtype)))
+        return replace(self, gamma=repeated(self.gamma, count, num_features))
 
 
 class _PerFeature(Regularizer):
@@ -114,6 +98,7 @@ class _PerFeature(Regularizer):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.weights is not None:
+            self._keep_labels(self.weights)
             assign(self, weights=read_feature_weights(self.weights, non_increasing=False))
 
     @property
@@ -130,7 +115,18 @@ class _PerFeature(Regularizer):
     def on_columns(self, columns: Array) -> Regularizer | None:
         if self.weights is None:
             return super().on_columns(columns)
-        return replace(self, weights=jnp.asarray(self.weights)[columns])
+        return replace(self, weights=xp.asarray(self.weights)[columns])
+
+    def _widened(self, extra: int, num_features: int) -> Self:
+        return replace(self, weights=pad(self.weights, (extra, 0), 1))
+
+    def _in_order(self, names: frames.Names, num_features: int) -> Self:
+        if isinstance(order := self._order("weights", names), slice):
+            return self
+        return replace(self, weights=self.weights[order], _labels=None)
+
+    def _for_classes(self, count: int, num_features: int) -> Self:
+        return replace(self, weights=repeated(self.weights, count, num_features))
 
 
 class Lasso(_PerFeature):
@@ -156,7 +152,7 @@ class Lasso(_PerFeature):
         return _soft_threshold(theta, weight * self._factors)
 
     def coordinate_costs(self, theta: Array, steps: Array) -> Array:
-        return self._factors * (jnp.abs(theta + steps) - jnp.abs(theta))
+        return self._factors * (xp.abs(theta + steps) - xp.abs(theta))
 
     def metric(self, curvature: Array) -> Array:
         return curvature
@@ -164,12 +160,9 @@ class Lasso(_PerFeature):
     def scaled_prox(self, theta: Array, metric: Array) -> Array:
         return _soft_threshold(theta, self.omega * self._factors / metric)
 
-    def _widened(self, extra: int, num_features: int) -> Self:
-        return replace(self, weights=pad(self.weights, (extra, 0), 1))
-
 
 def _soft_threshold(theta: Array, threshold: Array) -> Array:
-    return theta - jnp.clip(theta, -threshold, threshold)
+    return theta - xp.clip(theta, -threshold, threshold)
 
 
 class ElasticNet(_PerFeature):
@@ -207,16 +200,15 @@ class ElasticNet(_PerFeature):
         return _soft_threshold(theta, weight * self.l1_ratio) / shrink
 
     def coordinate_costs(self, theta: Array, steps: Array) -> Array:
-        absolute, square = jnp.abs(theta + steps) - jnp.abs(theta), steps * (2 * theta + steps)
+        absolute, square = xp.abs(theta + steps) - xp.abs(theta), steps * (2 * theta + steps)
         return self._factors * (self.l1_ratio * absolute + (1 - self.l1_ratio) * square)
 
     def growth(self, direction: Array) -> Array:
-        size = self.omega * (self._factors * jnp.abs(direction)).sum()
-        return jnp.where((self.l1_ratio == 1) | (size == 0), size, jnp.inf)
+        size = self.omega * (self._factors * xp.abs(direction)).sum()
+        return xp.where((self.l1_ratio == 1) | (size == 0), size, xp.inf)
 
     def split(self, theta: Array) -> tuple[Array, Regularizer]:
-        quadratic = 2 * self.omega * (1 - self.l1_ratio) * self._factors * jnp.ones_like(theta)
-        return quadratic, Lasso(self.omega * self.l1_ratio, self.weights)
-
-    def _widened(self, extra: int, num_features: int) -> Self:
-        return replace(self, weights=pad(self.weights, (extra, 0), 1))
+        quadratic = 2 * self.omega * (1 - self.l1_ratio) * self._factors * xp.ones_like(theta)
+        return quadratic, replace(
+            Lasso(0.0), omega=self.omega * self.l1_ratio, weights=self.weights
+        )

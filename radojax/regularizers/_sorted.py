@@ -1,16 +1,21 @@
 """Norms of the sorted magnitudes: SLOPE and ℓ∞."""
 
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jax import Array
 
-from radojax._ground import assign, by_platform, checks, eps, magnitude, replace
+from radojax._ground import assign, checks, magnitude, ops, replace, xp
 from radojax.regularizers._base import Regularizer
-from radojax.regularizers._weights import pad, read_feature_weights, require_one_per_feature
+from radojax.regularizers._weights import (
+    pad,
+    read_feature_weights,
+    repeated,
+    require_one_per_feature,
+)
 
 
 class LInf(Regularizer):
@@ -30,21 +35,31 @@ class LInf(Regularizer):
         return clip_top(theta, weight)
 
     def coordinate_costs(self, theta: Array, steps: Array) -> Array:
-        size = jnp.abs(theta)
-        is_top = jnp.arange(len(size)) == size.argmax()
-        others = jnp.where(is_top, jnp.where(is_top, 0, size).max(), size.max())
-        return jnp.maximum(others, jnp.abs(theta + steps)) - size.max()
+        size = xp.abs(theta)
+        is_top = xp.arange(len(size)) == size.argmax()
+        others = xp.where(is_top, xp.where(is_top, 0, size).max(), size.max())
+        return xp.maximum(others, xp.abs(theta + steps)) - size.max()
 
     def _widened(self, extra: int, num_features: int) -> Self:
         return self
 
+    def _face(self, theta: Array) -> Callable[[Array], Array]:
+        return top_face(theta)
+
+
+def top_face(theta: Array) -> Callable[[Array], Array]:
+    """The largest magnitudes move as one, and the others freely; at θ = 0, nothing moves."""
+    is_top = xp.abs(theta) == xp.abs(theta).max()
+    signs = xp.where(is_top, xp.sign(theta), 0)
+    return lambda v: xp.where(is_top, signs * (signs * v).sum() / is_top.sum(dtype=v.dtype), v)
+
 
 def clip_top(theta: Array, weight: Array) -> Array:
     """The prox of the ℓ∞ norm: clips θ at the level that takes off `weight` in all."""
-    sums = jnp.cumsum(-jnp.sort(-jnp.abs(theta)))
-    levels = (sums - weight) / jnp.arange(1, len(theta) + 1, dtype=theta.dtype)
-    level = jnp.maximum(levels.max(), 0)
-    return jnp.clip(theta, -level, level)
+    sums = xp.cumsum(-xp.sort(-xp.abs(theta)))
+    levels = (sums - weight) / xp.arange(1, len(theta) + 1, dtype=theta.dtype)
+    level = xp.maximum(levels.max(), 0)
+    return xp.clip(theta, -level, level)
 
 
 class Slope(Regularizer):
@@ -86,29 +101,29 @@ class Slope(Regularizer):
         return -special.ndtri(tails)
 
     def penalty(self, theta: Array) -> Array:
-        sizes = jnp.sort(magnitude(jnp.asarray(theta)))
+        sizes = xp.sort(magnitude(xp.asarray(theta)))
         return (self._xi(len(sizes), sizes.dtype)[::-1] * sizes).sum()
 
     def penalty_prox(self, theta: Array, weight: Array) -> Array:
-        size = jnp.abs(theta)
-        order = jnp.argsort(-size)
+        size = xp.abs(theta)
+        order = xp.argsort(-size)
         lowered = size[order] - weight * self._xi(len(size), size.dtype)
-        fitted = jnp.maximum(_decreasing_fit(lowered), 0)
-        return jnp.sign(theta) * jnp.zeros_like(theta).at[order].set(fitted, unique_indices=True)
+        fitted = xp.maximum(ops.decreasing_fit(lowered), 0)
+        return xp.sign(theta) * ops.set_at(xp.zeros_like(theta), order, fitted)
 
     def coordinate_costs(self, theta: Array, steps: Array) -> Array:
         # A magnitude pays, as it moves, the weight of the rank it holds. So a move costs the
         # integral of a step function, and one sort serves all d candidates. With j magnitudes
         # below it, counting its own old place, it pays xi[j - 1] going up and xi[j] going down.
-        old, new = jnp.abs(theta), jnp.abs(theta + steps)
-        knots = jnp.pad(jnp.sort(old), (1, 0))
+        old, new = xp.abs(theta), xp.abs(theta + steps)
+        knots = xp.pad(xp.sort(old), (1, 0))
         rising = self._xi(len(old), old.dtype)[::-1]
-        rates = jnp.stack([jnp.pad(rising, ends) for ends in ((0, 1), (1, 0))])
-        areas = jnp.pad(jnp.cumsum(rates[:, :-1] * jnp.diff(knots)[None], axis=1), ((0, 0), (1, 0)))
-        up = jnp.tile((new > old).astype(jnp.int32), (2, 1))
-        ends = jnp.stack([old, new])
+        rates = xp.stack([xp.pad(rising, ends) for ends in ((0, 1), (1, 0))])
+        areas = xp.pad(xp.cumsum(rates[:, :-1] * xp.diff(knots)[None], axis=1), ((0, 0), (1, 0)))
+        up = xp.tile((new > old).astype(xp.int32), (2, 1))
+        ends = xp.stack([old, new])
         method = "compare_all" if len(theta) <= 128 else "scan"
-        j = jnp.searchsorted(knots[1:], ends, side="right", method=method)
+        j = xp.searchsorted(knots[1:], ends, side="right", method=method)
         area, partial = areas[up, j], rates[up, j] * (ends - knots[j])
         return (area[1] - area[0]) + (partial[1] - partial[0])
 
@@ -118,63 +133,17 @@ class Slope(Regularizer):
     def _widened(self, extra: int, num_features: int) -> Self:
         return replace(self, weights=pad(self.weights, (0, extra), 0))
 
+    def _for_classes(self, count: int, num_features: int) -> Self:
+        return replace(self, weights=repeated(self.weights, count, num_features))
 
-class _Blocks(NamedTuple):
-    """For each entry, the ends of its block and that block's mean."""
+    def _face(self, theta: Array) -> Callable[[Array], Array]:
+        # Equal magnitudes move as one, and zeros stay, unless their weights are all 0.
+        sizes, xi = xp.sort(xp.abs(theta)), self._xi(len(theta), theta.dtype)[::-1]
+        first, end = (xp.searchsorted(sizes, xp.abs(theta), side) for side in ("left", "right"))
+        is_free, signs = xp.asarray(xi)[end - 1] == 0, xp.sign(theta)
 
-    first: Array
-    last: Array
-    means: Array
-    changed: Array
+        def project(v: Array) -> Array:
+            sums = ops.add_at(xp.zeros_like(v), first, signs * v)[first]
+            return xp.where(is_free, v, signs * sums / (end - first).astype(v.dtype))
 
-
-def _decreasing_fit(y: Array) -> Array:
-    """The non-increasing vector nearest to `y`.
-
-    The fit is the slope of the least concave majorant of y's running sum. Each pass cuts every
-    block where that sum stands highest above the block's chord, so about log d vectorised passes
-    replace the d sequential steps of pooling adjacent violators. Sums over blocks are differences
-    of running sums, since a GPU adds into one place slowly and in no fixed order.
-    """
-    d = len(y)
-    index, integers = jnp.arange(d, dtype=jnp.int32), jnp.dtype(f"int{8 * y.dtype.itemsize}")
-
-    def excess(deviations: Array, first: Array, last: Array) -> tuple[Array, Array]:
-        """Each block's mean deviation, and the sum of its deviations before each entry."""
-        sums = jnp.pad(jnp.cumsum(deviations), (1, 0))
-        start = _take(sums, first)
-        lengths = (last + 1 - first).astype(y.dtype)
-        return (_take(sums, last + 1) - start) / lengths, sums[:-1] - start
-
-    def cut(blocks: _Blocks) -> _Blocks:
-        first, last = blocks.first, blocks.last
-        # Deviations from the means keep the running sum small; a second look mends its rounding.
-        means = blocks.means + excess(fixed - blocks.means, first, last)[0]
-        drift, sums = excess(fixed - means, first, last)
-        heights = sums - drift * (index - first).astype(y.dtype)
-        # Positive floats sort as their bits do, and integers have a native atomic maximum.
-        bits = jnp.where(heights > eps(y) * jnp.abs(means), heights, 0).view(integers)
-        cuts = (bits > 0) & (bits == _take(jnp.zeros_like(bits).at[first].max(bits), first))
-        ends = jnp.where(jnp.roll(cuts, -1), index, last)
-        first = jax.lax.cummax(jnp.where(cuts, index, first))
-        return _Blocks(first, jax.lax.cummin(ends, reverse=True), means, cuts.any())
-
-    def settled(on_cpu: bool) -> _Blocks:
-        # A GPU waits for the host at each test of the loop, so it makes many passes between tests.
-        def turn(blocks: _Blocks) -> _Blocks:
-            return (
-                cut(blocks)
-                if on_cpu
-                else jax.lax.fori_loop(0, d.bit_length(), lambda _, b: cut(b), blocks)
-            )
-
-        whole = _Blocks(0 * index, jnp.full_like(index, d - 1), jnp.zeros_like(y), jnp.array(True))
-        return jax.lax.while_loop(lambda blocks: blocks.changed, turn, whole)
-
-    fixed = jax.lax.stop_gradient(y)
-    first, last, means, _ = by_platform(settled)
-    return means + excess(y - means, first, last)[0]
-
-
-def _take(values: Array, indices: Array) -> Array:
-    return values.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return project

@@ -1,43 +1,62 @@
-"""Solvers for objectives on examples and on rados, and the rounds of tilted rados.
+"""Solvers for objectives on examples and on rados.
 
-The names outside `__all__` are the core, which the holders, margins and estimators build on.
+The names outside `__all__` are the core, which boosting, holders, margins and estimators build on.
 """
 
-from radojax.solvers._boost_l1 import BoostL1Result, boost_l1
-from radojax.solvers._classes import fit_classes as fit_classes
-from radojax.solvers._driver import Budget as Budget
-from radojax.solvers._driver import Finding as Finding
-from radojax.solvers._driver import Log as Log
-from radojax.solvers._driver import Method as Method
-from radojax.solvers._driver import drive as drive
-from radojax.solvers._driver import trimmed as trimmed
-from radojax.solvers._fit import fit_examples, fit_path, fit_rados
-from radojax.solvers._fit import read_margin as read_margin
-from radojax.solvers._implicit import without_derivatives as without_derivatives
+import importlib
+from typing import Any
+
+from radojax.solvers._api import ROUNDS_TOLERANCE as ROUNDS_TOLERANCE
+from radojax.solvers._api import fit_examples, fit_path, fit_rados, fit_tilted
+from radojax.solvers._api import solve_aggregates as solve_aggregates
+from radojax.solvers._examples import Task as Task
+from radojax.solvers._examples import solve_examples as solve_examples
 from radojax.solvers._minimise import minimise as minimise
-from radojax.solvers._plan import read_options as read_options
-from radojax.solvers._rounds import (
-    Proposal,
-    sample_tilted_rados,
-    tilted_accept,
-    tilted_proposal,
-    trial_losses,
-)
+from radojax.solvers._multinomial import by_class as by_class
+from radojax.solvers._multinomial import fit_multinomial
+from radojax.solvers._options import backend_for as backend_for
+from radojax.solvers._options import default_tol as default_tol
+from radojax.solvers._options import read_margin as read_margin
+from radojax.solvers._options import read_options as read_options
 from radojax.solvers._solution import Solution, Status
-from radojax.solvers._tilted import fit_tilted
+from radojax.solvers._tasks import Multinomial as Multinomial
+from radojax.solvers._tasks import SampledRounds as SampledRounds
+from radojax.solvers._tasks import TwoClasses as TwoClasses
+from radojax.solvers.core import Log as Log
+from radojax.solvers.core import LogSize as LogSize
+from radojax.solvers.core import Method as Method
+from radojax.solvers.core import drive as drive
+from radojax.solvers.core import trimmed as trimmed
+from radojax.solvers.core import without_derivatives as without_derivatives
+from radojax.solvers.methods import Newton as Newton
+from radojax.solvers.methods import require_room_for_hessian as require_room_for_hessian
+from radojax.solvers.stopping import Optimality as Optimality
+from radojax.solvers.stopping import dense_model as dense_model
+from radojax.solvers.stopping import residual_of as residual_of
 
 __all__ = [
-    "BoostL1Result",
-    "Proposal",
     "Solution",
     "Status",
-    "boost_l1",
     "fit_examples",
+    "fit_multinomial",
     "fit_path",
     "fit_rados",
     "fit_tilted",
+]
+
+# These are built on the solvers, and programs may still import them from here.
+_ABOVE = (
+    "BoostL1Result",
+    "Proposal",
+    "boost_l1",
     "sample_tilted_rados",
     "tilted_accept",
     "tilted_proposal",
     "trial_losses",
-]
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _ABOVE:
+        return getattr(importlib.import_module("radojax"), name)
+    raise AttributeError(f"module 'radojax.solvers' has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import STATIC, checks, pytree
+from radojax._ground import JAX, STATIC, checks, pytree
 
 
 class Status(enum.IntEnum):
@@ -55,6 +56,15 @@ _STALLED = (
 )
 
 
+def _eagerly(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """`function(xp, *arrays)`, of the first array's type. On the host it needs no compilation."""
+    arrays = (first, *others)
+    if isinstance(first, Array) and (any(map(checks.is_traced, arrays)) or first.committed):
+        return function(jnp, *arrays)
+    result = function(np, *map(np.asarray, arrays))
+    return JAX.place(result) if isinstance(first, Array) else result
+
+
 class _PerStep:
     """A field with a row for each step, which reads as NaN past `num_steps`.
 
@@ -78,12 +88,15 @@ class _PerStep:
             return values
         numbers = np.arange(values.shape[axis], dtype=np.int32)
         numbers = numbers.reshape((1,) * axis + (-1,) + (1,) * (values.ndim - axis - 1))
-        steps = steps.reshape(steps.shape + (1,) * (values.ndim - axis))
+        shape = np.shape(steps) + (1,) * (values.ndim - axis)
+
+        def hidden(xp: Any, values: Array, steps: Array) -> Array:
+            return xp.where(numbers < steps.reshape(shape), values, np.nan)
+
         with jax.debug_nans(False):
             if checks.is_traced(solution.theta):
                 values = _without_derivative(values, solution.theta)
-            xp: Any = jnp if isinstance(values, Array) else np
-            return xp.where(numbers < steps, values, np.nan)
+            return _eagerly(hidden, values, steps)
 
 
 @jax.custom_jvp
@@ -132,7 +145,7 @@ class Solution:
     @property
     def converged(self) -> Array:
         """Whether `status` is `Status.CONVERGED`."""
-        return self.status == int(Status.CONVERGED)
+        return _eagerly(lambda xp, status: status == int(Status.CONVERGED), self.status)
 
     def path(self) -> Array:
         """(..., max_steps, d): θ after each step, and NaN past `num_steps`."""

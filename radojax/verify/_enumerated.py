@@ -10,7 +10,6 @@ from scipy.special import logsumexp, softmax
 from radojax._data import Dense
 from radojax._ground import checks
 from radojax._problems import MultinomialFit
-from radojax.pairs import LOG_EXP
 from radojax.rados import rado_moments
 from radojax.verify._draws import generator_from, limited_examples
 from radojax.verify._report import Report, worst
@@ -90,7 +89,7 @@ def multinomial(
     for scale in _SCALES:
         theta = scale * rng.normal(size=d * count)
         with jax.enable_x64(True):
-            fit = MultinomialFit(LOG_EXP, 1.0, Dense(X), members > 0, np.ones(m))  # type: ignore[arg-type]
+            fit = MultinomialFit.of(Dense(X), members, np.ones(m))  # type: ignore[arg-type]
             value, gradient = jax.device_get(_value_and_gradient(fit, theta))
         scores = -rados @ theta
         gaps.append(

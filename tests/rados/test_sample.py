@@ -5,7 +5,7 @@ import pytest
 
 import radojax as rj
 from radojax.rados import _hadamard
-from radojax.rados._independent import Plan, choose_plan, signed_sums
+from radojax.rados._independent import Blocking, choose_blocking, signed_sums
 from tests.helpers import KEY, each_method, examples, tolerance
 
 
@@ -63,18 +63,25 @@ def test_every_kernel_and_block_size_gives_the_same_sums(first):
     edges = examples(1000, 5)[0] * np.float32([1e-30, 1e-6, 0, 1e6, 1e30])
     signs = np.asarray(signed_sums(KEY, jnp.eye(first + 1000), 50))[:, first:]
     expected, spread = signs @ edges.astype(float), np.linalg.norm(edges.astype(float), axis=0)
-    for plan in (Plan("dense", 64), Plan("tables", 200), Plan("limbs", 300), Plan("limbs", 2**16)):
-        sums = jax.jit(lambda e, f, plan=plan: signed_sums(KEY, e, 50, first=f, plan=plan))
-        assert (np.abs(sums(edges, first) - expected) <= 3e-6 * spread).all(), plan
+    for blocking in (
+        Blocking("dense", 64),
+        Blocking("tables", 200),
+        Blocking("limbs", 300),
+        Blocking("limbs", 2**16),
+    ):
+        sums = jax.jit(
+            lambda e, f, blocking=blocking: signed_sums(KEY, e, 50, first=f, blocking=blocking)
+        )
+        assert (np.abs(sums(edges, first) - expected) <= 3e-6 * spread).all(), blocking
 
 
 def test_a_block_of_limbs_sums_exactly_in_float32():
-    assert choose_plan(1, 1, np.float32, on_cpu=False).block * 128 <= 2**24
+    assert choose_blocking(1, 1, np.float32, on_cpu=False).block * 128 <= 2**24
 
 
 def test_limbs_are_differentiable_and_keep_non_finite_values():
     def sums(edges):
-        return signed_sums(KEY, edges, 8, plan=Plan("limbs", 64))
+        return signed_sums(KEY, edges, 8, blocking=Blocking("limbs", 64))
 
     edges = jnp.asarray(examples(70, 2)[0])
     signs = signed_sums(KEY, jnp.eye(70), 8)

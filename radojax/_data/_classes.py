@@ -1,0 +1,63 @@
+"""Labels of K classes, as integers or as rows of probabilities, and folds that balance them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+
+from radojax._ground import xp
+
+NUM_FOLDS = 5
+
+_SUM_TOLERANCE = 1e-2  # Wide enough for probabilities that were computed in bfloat16.
+
+
+def class_probabilities(labels: Array, count: int, counted: Array) -> Array:
+    """(m, K) from float labels; all NaN if a row that is `counted` is bad. Others are uniform."""
+    if labels.ndim == 1:
+        labels = (
+            (labels[None] == xp.arange(count, dtype=labels.dtype)[:, None]).astype(labels.dtype).T
+        )
+    labels = xp.where(counted[:, None], labels, 1 / count)
+    valid = (labels >= 0).all() & (xp.abs(labels.sum(1) - 1) <= _SUM_TOLERANCE).all()
+    return xp.where(valid, labels, xp.nan)
+
+
+def check_class_labels(labels: np.ndarray, count: int) -> None:
+    """Raises on the labels that `class_probabilities` turns into NaN."""
+    if labels.ndim == 1:
+        strays = np.setdiff1d(labels, np.arange(count))
+        if len(strays):
+            raise ValueError(f"labels must be integers from 0 to {count - 1}, got {strays[:10]}.")
+        return
+    bad = ~((labels >= 0).all(1) & (np.abs(labels.sum(1) - 1) <= _SUM_TOLERANCE))
+    if bad.any():
+        raise ValueError(
+            f"Each row of labels must be probabilities that sum to 1, got {labels[bad][0]}. For "
+            "counts, divide each row by its sum."
+        )
+
+
+def fold_numbers(labels: np.ndarray) -> np.ndarray:
+    """A fixed fold for each row, with every class spread evenly. A class's only row is in none."""
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    folds = np.empty(len(labels), int)
+    folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = (
+        np.arange(len(labels)) % NUM_FOLDS
+    )
+    return np.where(np.bincount(labels)[labels] > 1, folds, -1)
+
+
+class Fold(NamedTuple):
+    """The rows of one fold if `held_out`, and else all the others."""
+
+    number: int
+    held_out: bool
+
+    @property
+    def share(self) -> float:
+        """Roughly what share of the rows these are."""
+        return 1 / NUM_FOLDS if self.held_out else 1 - 1 / NUM_FOLDS
+
+    def mask(self, folds: np.ndarray) -> np.ndarray:
+        return (folds == self.number) == self.held_out

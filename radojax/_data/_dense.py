@@ -1,0 +1,165 @@
+"""A dense design matrix on JAX."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from radojax._data._design import DenseDesign, scattered_order
+from radojax._ground import a_few_at_a_time, by_platform, dot, ratio
+
+T = TypeVar("T")
+
+# The numbers in a block of rows. A CPU wants them in its cache; a GPU wants few, large launches.
+_CPU_BLOCK, _GPU_BLOCK = 2**17, 2**24
+
+# Under this many rows, a block's product with itself spends its time writing the d×d result.
+_LEAST_GRAM_ROWS = 1024
+
+
+class Dense(DenseDesign):
+    """It works on blocks of rows, whose size suits the platform that it is compiled for."""
+
+    def gram(self, weights: Array) -> Array:
+        return _gram(self, weights)
+
+    def sampled_gram(self, weights: Array, share: Array | None) -> tuple[Array, Array]:
+        def compute(on_cpu: bool) -> tuple[Array, Array]:
+            size = self._block_rows(on_cpu, _LEAST_GRAM_ROWS)
+            in_blocks = functools.partial(_gram_in_blocks, size)
+            if on_cpu:
+                return in_blocks(self, weights, share)
+            # Each run of a batch weighs its own copy of a block.
+            most = _GPU_BLOCK // (size * self.shape[1])
+            return a_few_at_a_time(in_blocks, most, self, weights, share)
+
+        return self._by_platform(compute)
+
+    def squares(self, weights: Array) -> Array:
+        def add(total: Array, rows: Array, weights: Array, _: Array) -> Array:
+            scaled = rows if self.factors is None else rows * self.factors[None]
+            return total + dot(weights.T, scaled * scaled).T
+
+        zeros = jnp.zeros((self.shape[1], *weights.shape[1:]), self.dtype)
+        return self._by_platform(lambda cpu: self._fold(add, zeros, weights, self._block_rows(cpu)))
+
+    def run_sums(self, weights: Array, run: int, num_groups: int, first: Array | int) -> Array:
+        if not isinstance(first, int) or first:
+            return super().run_sums(weights, run, num_groups, first)
+        (m, d), period = self.shape, run * num_groups
+
+        def sums(rows: Array, weights: Array) -> Array:
+            rows, weights = (
+                v.reshape(len(v) // period, num_groups, run, v.shape[1]) for v in (rows, weights)
+            )
+            return dot(weights.swapaxes(2, 3), rows).sum(0)
+
+        def with_blocks(on_cpu: bool) -> Array:
+            size = period * max((_CPU_BLOCK if on_cpu else _GPU_BLOCK) // (period * d), 1)
+
+            def add(index: Array, total: Array) -> Array:
+                take = functools.partial(jax.lax.dynamic_slice_in_dim, slice_size=size)
+                return total + sums(take(self.rows, index * size), take(weights, index * size))
+
+            ends = (
+                jnp.pad(v[m - m % size :], ((0, -m % period), (0, 0))) for v in (self.rows, weights)
+            )
+            return jax.lax.fori_loop(0, m // size, add, sums(*ends)) if m >= size else sums(*ends)
+
+        total = by_platform(with_blocks)
+        return total if self.factors is None else total * self.factors[None, None]
+
+    def _times(self, v: Array) -> Array:
+        return dot(self.rows, v)
+
+    def _transpose_times(self, u: Array) -> Array:
+        def compute(on_cpu: bool) -> Array:
+            return (self.rows * u[:, None]).sum(0) if on_cpu else dot(u, self.rows)
+
+        # On many narrow rows, XLA's CPU reduction is faster than its vector-matrix product.
+        if u.ndim == 1 and self.shape[1] <= 512 and self.rows.size > _CPU_BLOCK:
+            return by_platform(compute)
+        return dot(u.T, self.rows).T
+
+    def _magnitudes_times(self, v: Array) -> Array:
+        def fill(result: Array, rows: Array, _: Array, start: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(result, dot(jnp.abs(rows), v), start, 0)
+
+        start, ones = jnp.zeros_like(self._times(v)), jnp.ones(len(self.rows), v.dtype)
+        return self._by_platform(lambda cpu: self._fold(fill, start, ones, self._block_rows(cpu)))
+
+    def _sizes(self) -> Array:
+        return jnp.abs(self.rows).max(0)
+
+    def _grouped_sums(self, weights: Array, groups: Array, num_groups: int) -> Array:
+        return jax.ops.segment_sum(self.rows * weights[:, None], groups, num_groups)
+
+    def _by_platform(self, compute: Callable[[bool], T]) -> T:
+        """A matrix that is one block on any platform is traced once."""
+        return compute(True) if self.rows.size <= _CPU_BLOCK else by_platform(compute)
+
+    def _block_rows(self, on_cpu: bool, least: int = 16) -> int:
+        m, d = self.shape
+        return min(max((_CPU_BLOCK if on_cpu else _GPU_BLOCK) // d, least), m)
+
+    def _fold(
+        self,
+        update: Callable[[T, Array, Array, Array], T],
+        total: T,
+        weights: Array,
+        size: int,
+        share: Array | None = None,
+    ) -> T:
+        """Folds `update(total, rows, their weights, first row)` over a share of the row blocks."""
+        m = len(self.rows)
+        if size == m:
+            return update(total, self.rows, weights, jnp.int32(0))
+        count = -(-m // size)
+        firsts = jnp.asarray(size * scattered_order(count), jnp.int32)
+
+        def visit(index: Array, total: T) -> T:
+            # The last block overlaps the one before; the rows that they share get no weight.
+            start = jnp.minimum(firsts[index], m - size)
+            new = start + jnp.arange(size, dtype=jnp.int32) >= firsts[index]
+            new = new.reshape(-1, *[1] * (weights.ndim - 1))
+            take = functools.partial(
+                jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=size
+            )
+            return update(total, take(self.rows), jnp.where(new, take(weights), 0), start)
+
+        used = count if share is None else jnp.ceil(share * count).astype(jnp.int32)
+        return jax.lax.fori_loop(0, used, visit, total)
+
+
+def _gram_in_blocks(
+    size: int, design: Dense, weights: Array, share: Array | None
+) -> tuple[Array, Array]:
+    def add(totals: tuple[Array, Array], rows: Array, weights: Array, _: Array) -> Any:
+        rows = design._factored(rows.T)
+        return totals[0] + dot(rows * weights[None], rows.T), totals[1] + weights.sum()
+
+    (m, d), dtype = design.shape, design.dtype
+    zeros = (jnp.zeros((d, d), dtype), jnp.zeros((), dtype))
+    total, used = design._fold(add, zeros, weights, size, share)
+    if share is None or size == m:
+        return total, jnp.ones((), dtype)
+    boost = jnp.where((share < 1) & (used > 0), ratio(weights.sum(), used), 1)
+    return boost * total, boost
+
+
+@jax.custom_jvp
+def _gram(design: Dense, weights: Array) -> Array:
+    return design.sampled_gram(weights, None)[0]
+
+
+@_gram.defjvp
+def _gram_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # The transpose of the loop over blocks would build an m×d array in every turn.
+    def at_once(design: Dense, weights: Array) -> Array:
+        rows = design._factored(design.rows.T)
+        return dot(rows * weights[None], rows.T)
+
+    return _gram(*primals), jax.jvp(at_once, primals, tangents)[1]

@@ -1,0 +1,169 @@
+"""Design matrices on the host, whose products are BLAS's and SciPy's."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from radojax._data._design import DenseDesign, Design, scattered_order
+from radojax._data._sparse import canonical
+
+_BLOCK = 2**16  # The numbers in a block of rows that stays in the cache.
+
+# Under this many rows, a block's product with itself spends its time writing the d×d result.
+_LEAST_GRAM_ROWS = 1024
+
+# With factors within this of 1, the unscaled squares can neither overflow nor underflow.
+_MODERATE = 2.0**20
+
+# A sparse Gram product costs this many times a dense one, for each multiplication.
+_SPARSE_COST = 100
+
+
+def row_blocks(X: Any, least: int = 64) -> list[slice]:
+    """Slices that cut the rows of X into blocks for the cache."""
+    m, d = X.shape
+    size = max(_BLOCK // d, least)
+    return [slice(start, min(start + size, m)) for start in range(0, m, size)]
+
+
+class HostDense(DenseDesign):
+    """A NumPy array. Its products cast to its dtype, since NumPy would widen a copy of X."""
+
+    def gram(self, weights: Any) -> Any:
+        return self.sampled_gram(weights, 1)[0]
+
+    def sampled_gram(self, weights: Any, share: Any) -> tuple[Any, Any]:
+        blocks = row_blocks(self.rows, _LEAST_GRAM_ROWS)
+        count = math.ceil(share * len(blocks)) if share < 1 else len(blocks)
+        boost = self.dtype.type(1)
+        if count < len(blocks):
+            blocks = [blocks[index] for index in scattered_order(len(blocks))[:count]]
+            used = sum(weights[block].sum() for block in blocks)
+            boost = weights.sum() / used if used > 0 else boost
+        total = np.zeros((self.shape[1],) * 2, self.dtype)
+        for rows in self._weighted(blocks, weights):
+            total += rows.T @ rows  # NumPy sees the symmetry, and does half the work.
+        if (late := self._late_factors()) is not None:
+            total *= np.outer(late, late)
+        return boost * total, boost
+
+    def squares(self, weights: Any) -> Any:
+        late, total = self._late_factors(), 0
+        for block in row_blocks(self.rows, 4):
+            rows = self.rows[block]
+            rows = rows if late is self.factors else rows * self.factors
+            total += weights[block].T @ (rows * rows)
+        return np.transpose(total if late is None else total * late * late)
+
+    def quadratic_forms(self, root: Any) -> Any:
+        root = self._factored(root).astype(self.dtype)
+        parts = (self.rows[block] @ root for block in row_blocks(self.rows, _LEAST_GRAM_ROWS))
+        return np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
+
+    def _late_factors(self) -> Any:
+        """The factors, if they can be applied to the sums, which spares a pass over the rows."""
+        factors = self.factors
+        if factors is not None and factors.min() > 1 / _MODERATE and factors.max() < _MODERATE:
+            return factors
+        return None
+
+    def _weighted(self, blocks: list[slice], weights: Any) -> Iterator[np.ndarray]:
+        """Each block's rows times the roots of their weights, in one reused buffer."""
+        early = self.factors if self._late_factors() is None else None
+        buffer = np.empty_like(self.rows[: max(block.stop - block.start for block in blocks)])
+        for block in blocks:
+            rows = buffer[: block.stop - block.start]
+            np.multiply(self.rows[block], np.sqrt(weights[block])[:, None], out=rows)
+            yield rows if early is None else np.multiply(rows, early, out=rows)
+
+    def _times(self, v: Any) -> Any:
+        # This leaves each column of the result contiguous, for sums across a row to vectorise.
+        return (v.T.astype(self.dtype, copy=False) @ self.rows.T).T
+
+    def _transpose_times(self, u: Any) -> Any:
+        return (u.T.astype(self.dtype, copy=False) @ self.rows).T
+
+    def _magnitudes_times(self, v: Any) -> Any:
+        return np.concatenate([np.abs(self.rows[block]) @ v for block in row_blocks(self.rows)])
+
+    @functools.cached_property
+    def _largest(self) -> np.ndarray:
+        # Elementwise maxima of whole blocks vectorise, where a maximum down narrow columns crawls.
+        first, *others = row_blocks(self.rows, 4)
+        largest, scratch = np.abs(self.rows[first]), np.empty_like(self.rows[first])
+        for block in others:
+            part = np.s_[: block.stop - block.start]
+            np.maximum(
+                largest[part], np.abs(self.rows[block], out=scratch[part]), out=largest[part]
+            )
+        return largest.max(0)
+
+    def _sizes(self) -> Any:
+        return self._largest
+
+
+class HostSparse(Design):
+    """A SciPy matrix by rows."""
+
+    matrix: Any
+
+    @classmethod
+    def of(cls, matrix: Any, dtype: Any) -> Self:
+        """From any SciPy format. The matrix is left as it is."""
+        import scipy.sparse
+
+        return cls(scipy.sparse.csr_array(canonical(matrix).astype(dtype, copy=False)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.matrix.dtype
+
+    def gram(self, weights: Any) -> Any:
+        m, d = self.shape
+        rows = self._with(self._scaled_entries() * self._by_entry(np.sqrt(weights)))
+        if _SPARSE_COST * np.square(np.diff(rows.indptr), dtype=float).sum() < m * d * d:
+            return (rows.T @ rows).toarray()
+        dense = (rows[block] @ np.eye(d, dtype=self.dtype) for block in row_blocks(rows, 4096))
+        return sum(block.T @ block for block in dense)
+
+    def squares(self, weights: Any) -> Any:
+        return self._with(np.square(self._scaled_entries())).T @ weights
+
+    def keep_rows(self, kept: Any) -> Self:
+        entries = np.where(self._by_entry(kept), self.matrix.data, 0)
+        return type(self)(self._with(entries), factors=self.factors)
+
+    def sample(self) -> None:
+        return None
+
+    def _with(self, entries: np.ndarray) -> Any:
+        """A matrix with other values in the same places."""
+        return type(self.matrix)((entries, self.matrix.indices, self.matrix.indptr), self.shape)
+
+    def _by_entry(self, per_row: np.ndarray) -> np.ndarray:
+        return np.repeat(per_row, np.diff(self.matrix.indptr))
+
+    def _scaled_entries(self) -> np.ndarray:
+        entries = self.matrix.data
+        return entries if self.factors is None else entries * self.factors[self.matrix.indices]
+
+    def _times(self, v: Any) -> Any:
+        return self.matrix @ v.astype(self.dtype, copy=False)
+
+    def _transpose_times(self, u: Any) -> Any:
+        return self.matrix.T @ u.astype(self.dtype, copy=False)
+
+    def _magnitudes_times(self, v: Any) -> Any:
+        return self._with(np.abs(self.matrix.data)) @ v
+
+    def _sizes(self) -> Any:
+        largest = np.zeros(self.shape[1], self.dtype)
+        np.maximum.at(largest, self.matrix.indices, np.abs(self.matrix.data))
+        return largest

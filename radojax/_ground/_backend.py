@@ -1,0 +1,165 @@
+"""The back end: an array namespace, and the few operations that NumPy and JAX do differently.
+
+An entry point chooses one and activates it. Everything below writes `xp.where` and `ops.scan`,
+and never asks which it has. Outside an entry point, JAX is active.
+"""
+
+import abc
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, TypeVar, cast
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+class Backend(abc.ABC):
+    """What the solvers need beyond an array namespace."""
+
+    name: ClassVar[str]
+    xp: ClassVar[Any]
+
+    compiles: ClassVar[bool]
+    """Whether each new shape costs a compilation, so that padding to a few shapes pays."""
+
+    @contextlib.contextmanager
+    def activated(self) -> Iterator[None]:
+        """Makes this the back end of the current thread."""
+        token = _active.set(self)
+        try:
+            with np.errstate(all="ignore"):  # As in JAX, a bad value shows as NaN in the result.
+                yield
+        finally:
+            _active.reset(token)
+
+    def while_loop(self, condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+        """As in `jax.lax`. Unless it is being traced, its body may talk to holders."""
+        while condition(state):
+            state = body(state)
+        return state
+
+    def only_if(self, condition: Any, compute: Callable[[Any], T], operand: Any, otherwise: T) -> T:
+        """`compute(operand)` if the condition holds."""
+        return compute(operand) if condition else otherwise
+
+    @abc.abstractmethod
+    def fori_loop(self, start: int, stop: int, body: Callable[[Any, T], T], state: T) -> T: ...
+
+    @abc.abstractmethod
+    def scan(self, body: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tuple[T, Any]:
+        """As in `jax.lax`."""
+
+    def map(self, function: Callable[[Any], T], items: Any) -> T:
+        """The stacked results for each row of `items`, computed one at a time."""
+        return self.scan(lambda _, item: (None, function(item)), None, items)[1]
+
+    def vectorized_map(self, function: Callable[[Any], T], items: Any) -> T:
+        """`map`, for rows that are small enough to be computed together."""
+        return self.map(function, items)
+
+    def unless_batched(
+        self, alone: Callable[..., T], batched: Callable[..., T], *arguments: Any
+    ) -> T:
+        """`alone(*arguments)`, except under `vmap`, which maps `batched` instead."""
+        return alone(*arguments)
+
+    @abc.abstractmethod
+    def select(self, condition: Any, a: T, b: T) -> T:
+        """The tree `a` where the scalar condition holds, and `b` otherwise."""
+
+    def stop_gradient(self, tree: T) -> T:
+        return tree
+
+    def barrier(self, tree: T) -> T:
+        """The same values, which a compiler may not reorder arithmetic across."""
+        return tree
+
+    def with_derivative_rule(self, attach: Callable[[T], T], value: T) -> T:
+        """`attach(value)`, which is `value` with a derivative; if there are none, `value`."""
+        return value
+
+    @abc.abstractmethod
+    def place(self, array: np.ndarray) -> Any:
+        """A host array as this back end's."""
+
+    @abc.abstractmethod
+    def set_at(self, array: Any, index: Any, values: Any) -> Any:
+        """A copy with some entries replaced."""
+
+    @abc.abstractmethod
+    def overwrite(self, buffer: Any, row: Any, values: Any) -> Any:
+        """`set_at` for one row of a buffer that the caller has no more use for."""
+
+    @abc.abstractmethod
+    def add_at(self, array: Any, index: Any, values: Any) -> Any:
+        """A copy with values added at some entries, which may repeat."""
+
+    @abc.abstractmethod
+    def dot(self, a: Any, b: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def diagonal(self, matrix: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def plus_diagonal(self, matrix: Any, diagonal: Any) -> Any:
+        """`matrix + diag(diagonal)`."""
+
+    @abc.abstractmethod
+    def cholesky(self, matrix: Any) -> Any:
+        """The lower factor, or NaN if the matrix is not positive definite."""
+
+    @abc.abstractmethod
+    def cho_solve(self, lower: Any, b: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def invert_triangular(self, lower: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def solve(self, matrix: Any, b: Any) -> Any:
+        """For any small square matrix; NaN or inf if it is singular."""
+
+    @abc.abstractmethod
+    def sigmoid(self, x: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def softplus(self, x: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def round_mantissa(self, x: Any, bits: int) -> Any:
+        """`x` rounded to so many bits after the leading one. With 0, a power of two."""
+
+    @abc.abstractmethod
+    def largest(self, values: Any, count: int) -> Any:
+        """The indices of the largest values, in increasing order of index."""
+
+    @abc.abstractmethod
+    def decreasing_fit(self, y: Any) -> Any:
+        """The non-increasing vector nearest to `y`."""
+
+
+_active: contextvars.ContextVar[Backend] = contextvars.ContextVar("backend")
+_default: list[Backend] = []
+
+
+def set_default(backend: Backend) -> None:
+    """Names the back end that is active outside any entry point."""
+    _default[:] = [backend]
+
+
+class _Operations:
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(_active.get(_default[0]), name)
+
+
+class _Namespace:
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(_active.get(_default[0]).xp, name)
+
+
+ops = cast(Backend, _Operations())
+"""The active back end."""
+
+xp: Any = _Namespace()
+"""Its array namespace."""

@@ -1,0 +1,55 @@
+"""Branches and batching rules for code that runs on JAX alone."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+T = TypeVar("T")
+
+
+def by_platform(compute: Callable[[bool], T]) -> T:
+    """`compute(on_cpu)`, for the platform that the program is compiled for, which is the data's."""
+    return jax.lax.platform_dependent(cpu=lambda: compute(True), default=lambda: compute(False))
+
+
+def a_few_at_a_time(compute: Callable[..., T], most: int, *arguments: Any) -> T:
+    """`compute(*arguments)`; under `vmap`, for `most` runs at a time, which bounds their scratch.
+
+    It cannot be differentiated in reverse, and `compute` must not close over traced values.
+    Pass keys as their data, since `jax_debug_key_reuse` cannot see through a batching rule.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+    call = jax.custom_batching.custom_vmap(lambda *ls: compute(*jax.tree.unflatten(structure, ls)))
+
+    @call.def_vmap
+    def _(size: int, mapped: list[bool], *leaves: jax.Array) -> tuple[T, T]:
+        def one(own: dict[int, jax.Array]) -> T:
+            merged = (own.get(i, leaf) for i, leaf in enumerate(leaves))
+            return compute(*jax.tree.unflatten(structure, merged))
+
+        own = {i: leaf for i, leaf in enumerate(leaves) if mapped[i]}
+        result = jax.lax.map(one, own, batch_size=min(most, size) if most > 1 else None)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return call(*leaves)
+
+
+def in_one_piece(compute: Callable[[], T], like: T, *inputs: jax.Array) -> T:
+    """`compute()`, which has a custom derivative, the type of `like`, and varies with `inputs`.
+
+    When JAX differentiates a scan, it splits the body to hoist the constants, and drops the custom
+    rules that it meets, which spoils any further derivative. It cannot split a branch whose
+    condition varies.
+    """
+    return jax.lax.cond(_true_given(jax.lax.stop_gradient(inputs)), compute, lambda: like)
+
+
+@jax.custom_batching.custom_vmap
+def _true_given(inputs: Any) -> jax.Array:
+    """True. JAX takes it to vary with the inputs, except under `vmap`; XLA sees through it."""
+    return jnp.array(True)
+
+
+_true_given.def_vmap(lambda size, mapped, inputs: (_true_given(inputs), False))

@@ -1,0 +1,129 @@
+"""Data frames of any library that narwhals knows, and the names of their columns."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe, is_pandas_series
+
+Names = tuple[str, ...] | None
+
+
+def as_frame(source: Any) -> Any:
+    """A narwhals frame, or None for anything that is no frame. Repeated names are an error."""
+    if isinstance(source, np.ndarray) or not is_into_dataframe(source):
+        return None
+    return nw.from_native(source, eager_only=True)
+
+
+def column_labels(source: Any) -> list[Hashable] | None:
+    """A frame's column labels as they are, repeats included."""
+    if isinstance(source, np.ndarray) or not is_into_dataframe(source):
+        return None
+    if is_pandas_dataframe(source):
+        return source.columns.tolist()
+    return list(getattr(source, "column_names", None) or as_frame(source).columns)
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """The names that pandas gives to columns that have none."""
+    return tuple(map(str, range(count)))
+
+
+def column_names(source: Any, *, strict: bool = False) -> Names:
+    """A frame's column labels as text.
+
+    Repeated labels and pandas' own numbering count as no names, unless `strict`: then the first
+    are an error, and the second are kept.
+    """
+    labels = column_labels(source)
+    if not labels:
+        return None
+    names = tuple(map(str, labels))
+    if len(set(names)) < len(names):
+        if strict:
+            repeated = sorted({name for name in names if names.count(name) > 1})
+            raise ValueError(f"X has duplicate column names {repeated}. Rename or drop them.")
+        return None
+    return names if strict or labels != list(range(len(labels))) else None
+
+
+def column_name(source: Any, index: int) -> str:
+    """How an error refers to a column: by position, and by name if it has one."""
+    labels = column_labels(source)
+    unnamed = labels is None or labels[index] == index
+    return f"column {index}" + ("" if unnamed else f" ({labels[index]!r})")  # type: ignore[index]
+
+
+def as_array(source: Any) -> np.ndarray:
+    """`np.asarray`, except that a frame's dates and text never turn into numbers."""
+    frame = None if is_pandas_dataframe(source) else as_frame(source)
+    if frame is None:
+        return np.asarray(source)
+    if all(dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.dtypes()):
+        return frame.to_numpy()
+    return np.array(frame.rows(), object).reshape(frame.shape)
+
+
+def has_dates(source: Any) -> bool:
+    """Whether this is a frame with a column of dates, times or durations."""
+    if is_pandas_dataframe(source):
+        return any(dtype.kind in "Mm" for dtype in source.dtypes)
+    frame = as_frame(source)
+    return frame is not None and any(dtype.is_temporal() for dtype in frame.schema.dtypes())
+
+
+def feature_labels(value: Any) -> Names:
+    """The names on a per-feature argument: a mapping's keys, a Series' index or a frame's columns."""
+    if isinstance(value, Mapping):
+        return tuple(map(str, value))
+    if is_pandas_series(value):
+        labels = value.index.tolist()
+        return None if labels == list(range(len(labels))) else tuple(map(str, labels))
+    return column_names(value)
+
+
+def order_by_name(name: str, labels: Names, names: Sequence[str] | None) -> Any:
+    """An index that puts the labelled entries of the argument `name` in the columns' order."""
+    if labels is None:
+        return slice(None)
+    if names is None:
+        if set(labels) != set(numbered(len(labels))):
+            return slice(None)
+        names = numbered(len(labels))
+    if sorted(labels) != sorted(names):
+        if tuple(names) == numbered(len(names)):
+            return slice(None)
+        missing, extra = sorted(set(names) - set(labels)), sorted(set(labels) - set(names))
+        raise ValueError(
+            f"{name} must name each column once; it lacks {missing} and has {extra} besides. To "
+            "match by position, pass a plain array."
+        )
+    position = {label: index for index, label in enumerate(labels)}
+    return np.array([position[column] for column in names])
+
+
+def by_name(name: str, value: Any, names: Sequence[str] | None) -> Any:
+    """A per-feature argument, with its last axis in the columns' order if it has names."""
+    labels = feature_labels(value)
+    if labels is None:
+        return value
+    values = np.array(list(value.values())) if isinstance(value, Mapping) else as_array(value)
+    return values[..., order_by_name(name, labels, names)]
+
+
+def warn_of_other_indexes(X: Any, **per_row: Any) -> None:
+    """Rows are paired by position, which is seldom meant if their pandas indexes differ."""
+    if not is_pandas_dataframe(X):
+        return
+    for name, value in per_row.items():
+        is_indexed = is_pandas_series(value) or is_pandas_dataframe(value)
+        if is_indexed and len(value) == len(X) and not value.index.equals(X.index):
+            warnings.warn(
+                f"X and {name} have different indexes, and their rows are paired by position. To "
+                f"pair them by index, pass {name}.loc[X.index]; by position, {name}.to_numpy().",
+                UserWarning,
+                stacklevel=4,
+            )

@@ -1,0 +1,68 @@
+"""A regularizer as the solvers use it."""
+
+from typing import NamedTuple
+
+from jax import Array
+
+from radojax._ground import compiled, dot, ops, xp
+from radojax.regularizers import Regularizer
+
+
+class Penalty(NamedTuple):
+    """ω·Ω in a scaling's units: ½θᵀQθ, which solvers treat with the loss, and a rest with a prox."""
+
+    whole: Regularizer | None
+    quadratic: Array
+    rest: Regularizer | None
+    units: Array
+
+    @staticmethod
+    @compiled()
+    def of(regularizer: Regularizer | None, units: Array) -> "Penalty":
+        if regularizer is None:
+            return Penalty(None, xp.zeros_like(units), None, units)
+        quadratic, rest = regularizer.split(units)
+        rows, columns = (units, units) if quadratic.ndim == 1 else (units[:, None], units[None])
+        # The barrier stops XLA from squaring the units first, which could overflow.
+        return Penalty(regularizer, ops.barrier(quadratic / rows) / columns, rest, units)
+
+    @compiled()
+    def __call__(self, theta: Array) -> Array:
+        return (theta * self.apply(theta)).sum() / 2 + self.rest_value(theta)
+
+    def rest_value(self, theta: Array) -> Array:
+        if self.rest is None:
+            return xp.zeros((), theta.dtype)
+        return self.rest.omega * self.rest.penalty(theta / self.units)
+
+    def apply(self, theta: Array) -> Array:
+        """Qθ."""
+        return self.quadratic * theta if self.quadratic.ndim == 1 else dot(self.quadratic, theta)
+
+    def added_to(self, hessian: Array) -> Array:
+        """`hessian` + Q."""
+        full = self.quadratic.ndim == 2
+        return hessian + self.quadratic if full else ops.plus_diagonal(hessian, self.quadratic)
+
+    def diagonal(self) -> Array:
+        return self.quadratic if self.quadratic.ndim == 1 else xp.diagonal(self.quadratic)
+
+    def metric(self, curvature: Array) -> Array:
+        """The diagonal metric nearest to `curvature` in which `prox` works."""
+        return curvature if self.rest is None else self.rest.metric(curvature)
+
+    def prox(self, theta: Array, metric: Array) -> Array:
+        """The minimiser of ½ Σ metric_k·(x_k − θ_k)² plus the rest."""
+        if self.rest is None:
+            return theta
+        if self.rest.is_norm:
+            # The units move into the metric unsquared, where they cannot overflow.
+            return self.rest.scaled_prox(theta, metric * self.units)
+        return self.units * self.rest.scaled_prox(theta / self.units, metric * self.units**2)
+
+    @compiled()
+    def growth(self, direction: Array) -> Array:
+        """The slope of ω·Ω far along a direction, or an upper bound on it."""
+        if self.whole is None:
+            return xp.zeros((), direction.dtype)
+        return xp.asarray(self.whole.growth(direction / self.units), direction.dtype)

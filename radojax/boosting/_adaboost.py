@@ -1,0 +1,152 @@
+"""Ω-R.AdaBoost: boosting a linear classifier on rados, steered by a regularizer."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from radojax._ground import Data, Scalar, checks, compiled, dot, frames, pytree, ratio
+from radojax.rados import Rados, center_and_offsets
+from radojax.regularizers import Regularizer, bind
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False)
+class BoostResult:
+    """A finished run of `boost`.
+
+    Attributes:
+        theta: (d,), the final weights.
+        features: (T,), the feature picked in each round.
+        edges: (T,), its capped edge r_t.
+        steps: (T,), what the round added to its weight.
+        log_risk: (T,), log mean_j exp(−θ_t·π_j + ω·Ω(θ_t)) after each round.
+        max_edge: the cap γ that the run used.
+
+    Example:
+        >>> print(rj.boost([[1.0, 0.0], [0.5, 1.0]], num_rounds=2).edges.round(2))
+        [0.75 0.69]
+    """
+
+    theta: Array
+    features: Array
+    edges: Array
+    steps: Array
+    log_risk: Array
+    max_edge: Array
+
+    def path(self) -> Array:
+        """(..., T, d): θ after each round."""
+        shape = (*self.steps.shape, self.theta.shape[-1])
+        checks.require_room(
+            "The path", shape, self.theta.dtype, "Use its features and steps instead."
+        )
+        return _path(self.features, self.steps, self.theta.shape[-1])
+
+
+@compiled(2)
+def _path(features: Array, steps: Array, d: int) -> Array:
+    def add(theta: Array, move: tuple[Array, Array]) -> tuple[Array, Array]:
+        theta += jax.nn.one_hot(move[0], d, dtype=steps.dtype) * move[1][..., None]
+        return theta, theta
+
+    # Adding in the booster's own order ends on its θ exactly, which a parallel cumsum would not.
+    moves = (jnp.moveaxis(features, -1, 0), jnp.moveaxis(steps, -1, 0))
+    path = jax.lax.scan(add, jnp.zeros((*steps.shape[:-1], d), steps.dtype), moves)[1]
+    return jnp.moveaxis(path, 0, -2)
+
+
+def boost(
+    rados: Rados | Data,
+    *,
+    regularizer: Regularizer | None = None,
+    num_rounds: int = 1000,
+    max_edge: Scalar = 0.98,
+    rank_capped: bool = False,
+) -> BoostResult:
+    """Runs Ω-R.AdaBoost, reconstructed from the proofs of Theorems 9 to 11 in Nock (2016).
+
+    With π*_k = max_j |π_jk| and weights w on the rados, each round finds every feature's edge
+    r_k = Σ_j w_j·π_jk/π*_k, its step α_k = atanh(r_k capped to ±γ)/π*_k, and the step's cost
+    δ_k = ω·(Ω(θ + α_k·1_k) − Ω(θ)). It takes the step with the largest |r_k| − δ_k, the first on a
+    tie. The regularizer acts through that choice alone: θ does not converge to the regularized
+    optimum.
+
+    Do not append a constant column for an intercept. If the classes are unbalanced, it has one sign
+    in every rado, wins every round, and leaves the other weights at 0. `RadoBoostClassifier` fits
+    its intercept afterwards.
+
+    Args:
+        rados: `Rados`, or any (n, d) array. Given `edges(X, y)`, this is AdaBoost on examples.
+        regularizer: ω·Ω, or None.
+        num_rounds: T, at most ten million; static under `jit`.
+        max_edge: the cap γ, in (0, 1).
+        rank_capped: rank features by their capped edges, as the paper's experiments do.
+
+    Example:
+        >>> result = rj.boost(rj.all_rados([[1.0, 0.0], [-2.0, 0.0]], [1, -1]), num_rounds=3)
+        >>> print(result.features, result.path().shape)
+        [0 0 0] (3, 2)
+    """
+    center, offsets = center_and_offsets(rados)
+    names = rados.feature_names if isinstance(rados, Rados) else frames.column_names(rados)
+    result = _boost(
+        center,
+        offsets,
+        bind(regularizer, offsets.shape[1], offsets.dtype, names),
+        checks.cast(checks.fraction("max_edge", max_edge), offsets.dtype),
+        checks.count("num_rounds", num_rounds, most=checks.MAX_ROUNDS),
+        bool(rank_capped),
+    )
+    if not checks.is_clean(result.theta):
+        checks.require_finite("rados.center", center)
+        checks.require_finite("rados", offsets, source=rados)
+    return result
+
+
+@compiled(4, 5, work=lambda center, offsets, _, __, rounds, ___: offsets.size * rounds // 1024)
+def _boost(
+    center: Array,
+    offsets: Array,
+    regularizer: Regularizer | None,
+    max_edge: Array,
+    num_rounds: int,
+    rank_capped: bool,
+) -> BoostResult:
+    n, d = offsets.shape
+    largest = jnp.abs(center[None] + offsets).max(0)
+    # Feature-major, so that a round streams through memory once. The center shifts all the log
+    # weights alike and stays out of them. A last row of ones sums the weights in the same product.
+    table = jnp.concatenate([ratio(offsets, largest[None]).T, jnp.ones((1, n), offsets.dtype)])
+    middle = ratio(center, largest)
+    # A cap just below 1 may round up to it.
+    cap = jnp.minimum(max_edge, 1 - jnp.finfo(offsets.dtype).epsneg)
+
+    def one_round(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        theta, log_weights, sums = state
+        edges = middle + sums[:-1] / sums[-1]
+        capped = jnp.clip(edges, -cap, cap)
+        angles = jnp.arctanh(capped)
+        steps = ratio(angles, largest)
+        costs = jnp.zeros_like(steps)
+        if regularizer is not None:
+            costs = regularizer.omega * regularizer.coordinate_costs(theta, steps)
+        strength = jnp.abs(capped if rank_capped else edges)
+        # Measured from the best edge, a small cost still decides a tie instead of rounding away.
+        k = jnp.where(largest > 0, (strength - strength.max()) - costs, -jnp.inf).argmax()
+        # A round moves a log weight by little, so last round's normaliser prevents overflow.
+        log_weights -= angles[k] * table[k] + jnp.log(sums[-1])
+        sums = dot(table, jnp.exp(log_weights))
+        log_z = jnp.log(sums[-1]) - angles[k] * middle[k] + costs[k]
+        theta += jnp.where(jnp.arange(d) == k, steps, 0)
+        return (theta, log_weights, sums), (k.astype(jnp.int32), capped[k], steps[k], log_z)
+
+    log_weights = jnp.full(n, -math.log(n), offsets.dtype)
+    sums = dot(table, jnp.exp(log_weights))
+    start: tuple[Array, ...] = (jnp.zeros_like(center), log_weights, sums)
+    (theta, *_), (features, edges, steps, log_z) = jax.lax.scan(one_round, start, length=num_rounds)
+    log_risk = jnp.cumsum(log_z)
+    valid = jnp.where(jnp.isfinite(table.sum() + middle.sum() + log_risk[-1]), 1, jnp.nan)
+    return BoostResult(valid * theta, features, valid * edges, valid * steps, valid * log_risk, cap)

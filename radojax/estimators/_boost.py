@@ -1,0 +1,128 @@
+"""The boosting classifier."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from radojax._ground import Backend, Data, checks, choose_backend
+from radojax._problems import Scaling
+from radojax.estimators._boosting import Rounds, boost_class, training_errors
+from radojax.estimators._regularized import RegularizedClassifier
+from radojax.estimators._sampled import Sampler
+from radojax.estimators._table import Table
+from radojax.rados import METHODS
+
+
+class RadoBoostClassifier(RegularizedClassifier):
+    """Ω-R.AdaBoost on uniform rados. Its models use one feature a round at most.
+
+    With an intercept, the classes get equal and small weights, and the rows are centred midway
+    between their means. A logistic regression on the one boosted score then sets the scale and the
+    intercept, from the examples. Neither the rows' order nor their repetition matters.
+
+    The parameters not listed here, and the attributes, are those of `RadoClassifier`.
+
+    Args:
+        num_rounds: the rounds of boosting.
+        max_edge: the cap γ on the edges.
+        rank_capped: whether to rank features by their capped edges.
+        keep_best: keep the last iterate with the lowest training error, not the final one. This
+            choice looks at the examples.
+        n_rados: the number of rados.
+        backend: "auto" or "jax"; the sampler and the booster run on JAX.
+
+    Attributes:
+        best_round_: for each separator, the number of rounds behind `coef_`.
+
+    Example:
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1]
+        >>> model = RadoBoostClassifier(num_rounds=5, random_state=0).fit(X, y)
+        >>> print(len(list(model.staged_predict(X))), model.predict(X))
+        5 [0 0 1 1]
+    """
+
+    def __init__(
+        self,
+        *,
+        regularizer: str | None = "ridge",
+        omega: float = 0.01,
+        l1_ratio: float = 0.5,
+        q: float | None = None,
+        num_rounds: int = 1000,
+        max_edge: float = 0.98,
+        rank_capped: bool = False,
+        keep_best: bool = False,
+        n_rados: int = 1024,
+        method: str = "iid",
+        class_weight: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        random_state: Any = None,
+        backend: str = "auto",
+    ) -> None:
+        self.regularizer = regularizer
+        self.omega = omega
+        self.l1_ratio = l1_ratio
+        self.q = q
+        self.num_rounds = num_rounds
+        self.max_edge = max_edge
+        self.rank_capped = rank_capped
+        self.keep_best = keep_best
+        self.n_rados = n_rados
+        self.method = method
+        self.class_weight = class_weight
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.random_state = random_state
+        self.backend = backend
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if "_steps" in state:  # Version 0.1 boosted the intercept as one more feature.
+            steps, width = state.pop("_steps"), state.pop("_width")
+            mean, scale = state.pop("_mean"), state.pop("_scale")
+            moves, starts = (
+                np.stack([steps, 0 * steps], -1),
+                np.zeros((len(steps), width), steps.dtype),
+            )
+            scaling = Scaling.of(mean, 1 / scale, width > len(mean))
+            state["_rounds_"] = Rounds(state.pop("_features"), moves, starts, scaling)
+        elif "_rounds_" in state and isinstance(old := state["_rounds_"].scaling, tuple):
+            state["_rounds_"] = state["_rounds_"]._replace(scaling=Scaling.of(*old))
+        super().__setstate__(state)
+
+    def _backend_for(self, X: Data, *others: Any) -> Backend:
+        return choose_backend(self.backend, None, needs_jax="the booster, which is a compiled loop")
+
+    def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
+        n, method = (
+            checks.count("n_rados", self.n_rados),
+            checks.choice("method", self.method, METHODS),
+        )
+        sampler, classes = Sampler(table.merged(), self._key(), n, method), table.positives
+        options = {name: getattr(self, name) for name in ("num_rounds", "max_edge", "rank_capped")}
+        options["regularizer"] = self._regularizer(0, self.omega)
+        runs = [boost_class(sampler, k, self.fit_intercept, **options) for k in classes]
+        features, moves, starts = map(np.array, zip(*runs, strict=True))
+        self._rounds_ = Rounds(features, moves, starts, table.scaling)
+        self.best_round_ = np.full(len(classes), self.num_rounds)
+        if self.keep_best:
+            errors = np.array(
+                [training_errors(sampler, k, *run) for k, run in zip(classes, runs, strict=True)]
+            )
+            self.best_round_ -= errors[:, ::-1].argmin(1)
+        return self._rounds_.after(self.best_round_)
+
+    def staged_decision_function(self, X: Data) -> Iterator[np.ndarray]:
+        """Yields `decision_function` as it stands after each of the `num_rounds` rounds.
+
+        Every stage has the scale and the intercept that were fitted to the last.
+        """
+        X = self._read(X)
+        for thetas in self._rounds_.stages():
+            yield self._scores(X, *self._rounds_.scaling.to_user(thetas))
+
+    def staged_predict(self, X: Data) -> Iterator[np.ndarray]:
+        """Yields `predict` as it stands after each round."""
+        return map(self._labels, self.staged_decision_function(X))

@@ -1,0 +1,80 @@
+"""The soft-margin classifier."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from radojax._ground import Backend, Data, choose_backend
+from radojax._problems import Scaling
+from radojax.estimators._base import LinearClassifier
+from radojax.estimators._table import Table
+from radojax.margins import soft_margin
+
+
+class LqMarginClassifier(LinearClassifier):
+    """The soft-margin program: ‖w‖_q + C·Σ max(0, 1 − y·w·x/‖x‖_p), with 1/p + 1/q = 1.
+
+    p = ∞ gives sparse weights, p = 2 is close to a support vector machine, and p = 1 suits dense
+    weights on sparse features. ‖x‖_p includes the intercept's constant 1. X must be dense.
+
+    Where classes overlap and one is rare, the optimum is close to "always the common class", and
+    its scores can rank below chance. Pass `class_weight="balanced"` then.
+
+    The parameters not listed here, and the attributes, are those of `RadoClassifier`.
+
+    Args:
+        p: the examples' norm, in [1, ∞].
+        C: the price of a unit of slack.
+        tol: the relative duality gap that counts as converged; by default `soft_margin`'s.
+        random_state: accepted so that the classifiers can be swapped; the fit draws nothing.
+
+    Example:
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1]
+        >>> print(LqMarginClassifier(p=1).fit(X, y).predict(X))
+        [0 0 1 1]
+    """
+
+    _takes_sparse = False
+
+    def __init__(
+        self,
+        *,
+        p: float = 2.0,
+        C: float = 1.0,
+        class_weight: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        tol: float | None = None,
+        max_steps: int = 500,
+        random_state: Any = None,
+        backend: str = "auto",
+    ) -> None:
+        self.p = p
+        self.C = C
+        self.class_weight = class_weight
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.tol = tol
+        self.max_steps = max_steps
+        self.random_state = random_state
+        self.backend = backend
+
+    def _scaling(self, columns: Any, sparse: bool) -> Scaling:
+        # Centring changes the rows' norms, and so this model: it is part of standardising.
+        d, intercept = len(columns.mean), bool(self.fit_intercept)
+        if not self.standardize:
+            return Scaling.of(np.zeros(d), np.ones(d), intercept)
+        factors = super()._scaling(columns, sparse).factors[:d]
+        return Scaling.of(columns.mean * intercept, factors, intercept)
+
+    def _backend_for(self, X: Data, *others: Any) -> Backend:
+        return choose_backend(self.backend, X, *others)
+
+    def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
+        X, labels, weights = table.merged().padded()
+        options: dict[str, Any] = {"C": self.C, "tol": self.tol, "max_steps": self.max_steps}
+        options |= {"free_intercept": self.fit_intercept, "sample_weight": weights}
+        options["backend"] = table.backend.name
+        runs = [soft_margin(X, labels == k, self.p, **options) for k in table.positives]
+        return self._weights_of(jax.device_get(runs))

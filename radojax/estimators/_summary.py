@@ -1,0 +1,202 @@
+"""The table that a study publishes."""
+
+import dataclasses
+import html
+import textwrap
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+
+class LikelihoodRatio(NamedTuple):
+    """Twice the gain in log-likelihood, the parameters that bought it, and its χ² p-value."""
+
+    statistic: float
+    df: int
+    p_value: float
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Summary:
+    """A fitted model's coefficients with their uncertainty, from `RadoClassifier.summary`.
+
+    The arrays have an entry for each of the `names`. With more than two classes they have a row
+    for each of the `outcomes`. What is unknown is NaN, and `notes` says why.
+
+    Attributes:
+        names: the columns, and then "intercept".
+        outcomes: the class that each row of coefficients favours.
+        reference: the class that they are compared with; None if it is all the rest.
+        coef: in the units of X.
+        stderr: of the `cov_type`, "nonrobust" or "HC0".
+        level: that of `interval`.
+        num_rows: the rows used.
+        num_dropped: the rows that the schema left out for their gaps.
+        num_parameters: those that the AIC counts.
+        residual_df: for the square loss's own errors, the degrees of freedom of Student's t.
+        epsilon: with `delta`, the guarantee of a private fit.
+
+    Example:
+        >>> X, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
+        >>> table = rj.estimators.RadoClassifier(regularizer=None).fit(X, y).summary()
+        >>> print(table.names, table.odds_ratio.round(2), table.stderr.round(2))
+        ('x0', 'intercept') [4.  0.5] [1.73 1.22]
+    """
+
+    loss: str
+    names: tuple[str, ...]
+    outcomes: tuple[Any, ...]
+    reference: Any
+    coef: np.ndarray
+    stderr: np.ndarray
+    cov_type: str
+    level: float = 0.95
+    num_rows: int | None = None
+    num_dropped: int | None = None
+    log_likelihood: float = np.nan
+    num_parameters: int | None = None
+    residual_df: float | None = None
+    epsilon: float | None = None
+    delta: float | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def z(self) -> np.ndarray:
+        """Each coefficient over its standard error."""
+        with np.errstate(all="ignore"):
+            return self.coef / self.stderr
+
+    @property
+    def p_value(self) -> np.ndarray:
+        """Two-sided."""
+        df = self.residual_df
+        return 2 * (special.ndtr(-abs(self.z)) if df is None else special.stdtr(df, -abs(self.z)))
+
+    @property
+    def interval(self) -> np.ndarray:
+        """The Wald interval's two ends, along a last axis."""
+        df, tail = self.residual_df, (1 + self.level) / 2
+        reach = self.stderr * (special.ndtri(tail) if df is None else special.stdtrit(df, tail))
+        return np.stack([self.coef - reach, self.coef + reach], axis=-1)
+
+    @property
+    def odds_ratio(self) -> np.ndarray:
+        """e^coef, for a logistic model."""
+        return self._odds(self.coef)
+
+    def _odds(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(values) if self.loss == "logistic" else np.full_like(values, np.nan)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        return (
+            np.nan
+            if self.num_parameters is None
+            else 2 * (self.num_parameters - self.log_likelihood)
+        )
+
+    def likelihood_ratio_test(self, smaller: "Summary") -> LikelihoodRatio:
+        """Tests this model against one that is nested in it, and was fitted to the same rows."""
+        if not np.isfinite([self.aic, smaller.aic]).all():
+            raise ValueError(
+                "Both models need a likelihood: unpenalised, and with no class weights."
+            )
+        same = ("loss", "outcomes", "num_rows", "num_dropped")
+        if strays := [name for name in same if getattr(self, name) != getattr(smaller, name)]:
+            raise ValueError(f"The models differ in {strays}; fit both to the same holders.")
+        df = self.num_parameters - smaller.num_parameters  # type: ignore[operator]
+        if not set(smaller.names) < set(self.names) or df < 1:
+            raise ValueError(
+                "The smaller model must have some of this one's columns, and no others."
+            )
+        statistic = max(2 * (self.log_likelihood - smaller.log_likelihood), 0.0)
+        return LikelihoodRatio(statistic, df, float(special.chdtrc(df, statistic)))
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        low, high = np.moveaxis(self.interval, -1, 0)
+        columns = {"coef": self.coef, "stderr": self.stderr, "z": self.z, "p_value": self.p_value}
+        columns |= {"low": low, "high": high}
+        if self.loss == "logistic":
+            columns |= {"odds_ratio": self.odds_ratio}
+            columns |= {"odds_low": self._odds(low), "odds_high": self._odds(high)}
+        return {name: values.ravel() for name, values in columns.items()}
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame, indexed by name; with more than two classes, by outcome and name."""
+        import pandas as pd
+
+        index = pd.Index(self.names, name="name")
+        if self.coef.ndim > 1:
+            index = pd.MultiIndex.from_product([self.outcomes, index], names=["outcome", "name"])
+        return pd.DataFrame(self._columns(), index)
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """`radojax.plot.forest` of this table."""
+        from radojax.plot import forest
+
+        return forest(self, ax=ax)
+
+    @property
+    def labels(self) -> list[str]:
+        """A label for each coefficient, in the order of `coef.ravel()`."""
+        if self.coef.ndim == 1:
+            return list(self.names)
+        return [f"{outcome}: {name}" for outcome in self.outcomes for name in self.names]
+
+    def _heading(self) -> list[str]:
+        model = {
+            "logistic": "Logistic regression",
+            "square": "Least squares on ±1",
+            "hinge": "Support vector machine",
+        }
+        against = "the rest" if self.reference is None else repr(self.reference)
+        facts = (
+            [f"{self.num_rows:,} rows used, {self.num_dropped:,} dropped"] if self.num_rows else []
+        )
+        facts += [f"ε = {self.epsilon:g}, δ = {self.delta:g}"] if self.epsilon else []
+        for name, value in (("log-likelihood", self.log_likelihood), ("AIC", self.aic)):
+            facts += [f"{name} {value:,.2f}"] if np.isfinite(value) else []
+        if np.isfinite(self.stderr).any():
+            facts += ["robust errors (HC0)"] * (self.cov_type == "HC0") + [
+                f"{100 * self.level:g}% intervals"
+            ]
+        title = f"{model[self.loss]}: {', '.join(map(repr, self.outcomes))} against {against}"
+        return [title, "; ".join(facts)]
+
+    def _cells(self) -> list[list[str]]:
+        """The header and the rows, without the columns that hold nothing."""
+        titles = {
+            "stderr": "std err",
+            "z": "z" if self.residual_df is None else "t",
+            "p_value": "p",
+        }
+        formats = {"z": ".2f", "p_value": ".2g"}
+        columns = [["", *self.labels]]
+        for name, values in self._columns().items():
+            if not np.isnan(values).all():
+                cells = ("" if np.isnan(v) else format(v, formats.get(name, ".4g")) for v in values)
+                columns.append([titles.get(name, name.replace("_", " ")), *cells])
+        return list(map(list, zip(*columns, strict=True)))
+
+    def __repr__(self) -> str:
+        rows = self._cells()
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+        notes = [textwrap.fill(note, max(len(lines[0]), 80)) for note in self.notes]
+        return "\n".join(
+            map(str.rstrip, [*self._heading(), "", *lines, *[""] * bool(notes), *notes])
+        )
+
+    def _repr_html_(self) -> str:
+        def tag(name: str, *texts: str) -> str:
+            return "".join(f"<{name}>{html.escape(text)}</{name}>" for text in texts)
+
+        header, *rows = self._cells()
+        body = "".join(f"<tr>{tag('th', row[0])}{tag('td', *row[1:])}</tr>" for row in rows)
+        table = f"<table><thead><tr>{tag('th', *header)}</tr></thead><tbody>{body}</tbody></table>"
+        # These classes keep a notebook from reading a name with dollar signs as mathematics.
+        content = tag("p", *self._heading()) + table + tag("p", *self.notes)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'

@@ -1,0 +1,40 @@
+"""Numbers as integers modulo 2^(32·limbs), with the point in the middle. Limbs run along axis 0."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from radojax._ground import extended
+
+_HEADROOM = 16  # Bits that are left free, so that the total of 2^15 sites cannot wrap around.
+
+
+def encode(terms: np.ndarray, limbs: int) -> np.ndarray:
+    """(limbs, n) signed digits of the sums of (k, n) float64 terms, before any carry."""
+    if not (np.abs(terms) < 2.0 ** (16 * limbs - _HEADROOM)).all():
+        raise ValueError("a sum is too large for secure sums. Rescale the features.")
+    rest, digits = terms * 2.0 ** (16 * limbs), np.empty((limbs, terms.shape[1]), np.int64)
+    for limb in reversed(range(limbs)):
+        digit = np.trunc(rest * 2.0 ** (-32 * limb))
+        rest -= digit * 2.0 ** (32 * limb)
+        digits[limb] = digit.sum(0)
+    return digits
+
+
+def carried(digits: np.ndarray) -> np.ndarray:
+    """The same residues as uint32 digits. It overwrites its argument."""
+    for limb in range(len(digits) - 1):
+        digits[limb + 1] += digits[limb] >> 32
+    return digits.astype(np.uint32)
+
+
+def unmask(replies: Iterable[np.ndarray]) -> np.ndarray | None:
+    """(2, n): the total of the masked replies to 32 digits, or None if the masks did not cancel."""
+    total = carried(sum(reply.astype(np.int64) for reply in replies)).astype(np.int64)  # type: ignore[arg-type]
+    if total[:, -1].any():  # Every site ends its reply with a masked 0.
+        return None
+    signs = np.where(total[-1] >= 2**31, -1, 1)
+    sizes, result = carried(signs * total), extended.of(np.zeros(total.shape[1]))
+    for limb, digits in enumerate(sizes):
+        result = extended.add(result, extended.of(digits * 2.0 ** (32 * limb - 16 * len(sizes))))
+    return (signs * result)[:, :-1]

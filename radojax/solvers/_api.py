@@ -1,0 +1,257 @@
+"""The entry points that minimise an objective on examples or on rados."""
+
+from typing import Any
+
+import jax
+from jax import Array
+
+from radojax._data import read_examples
+from radojax._ground import Data, Scalar, as_jax_arrays, checks, compiled, frames, replace
+from radojax._problems import MomentFit, RadoFit
+from radojax.objectives import check_aggregates
+from radojax.pairs import LOG_EXP, LossPair, with_closure_as_leaves
+from radojax.rados import Moments, Rados, TiltedPlan
+from radojax.regularizers import Regularizer, grows_everywhere
+from radojax.solvers._examples import solve_examples
+from radojax.solvers._minimise import minimise
+from radojax.solvers._options import Options, Plan, Solver, backend_for, read_margin, read_options
+from radojax.solvers._solution import Solution
+from radojax.solvers._tasks import SampledRounds, TwoClasses
+from radojax.solvers.core import trimmed
+
+ROUNDS_TOLERANCE = 1e-4
+
+
+def fit_examples(
+    X: Data,
+    y: Data,
+    pair: LossPair,
+    *,
+    regularizer: Regularizer | None = None,
+    mu: Scalar = 1.0,
+    margin: Scalar = 0.0,
+    mask: Data | None = None,
+    sample_weight: Data | None = None,
+    solver: Solver = "auto",
+    init: Data | None = None,
+    tol: Scalar | None = None,
+    max_steps: int | None = None,
+    keep_path: bool = False,
+    backend: str = "auto",
+) -> Solution:
+    """Minimises `example_objective`. Batches under `vmap`, over ω or over masks for folds.
+
+    For a smooth pair, `theta` and `objective` are differentiable in X, μ, the weights, the
+    regularizer's parameters, and any array that your own pair or regularizer closes over. The
+    derivatives come from the optimality condition, and are NaN unless the fit reached a minimiser.
+
+    Args:
+        X: (m, d) features, dense or sparse.
+        y: (m,) labels: ±1, 0/1 or booleans.
+        pair: the pair whose example loss to minimise.
+        regularizer: ω·Ω, or None.
+        mu: the scale μ > 0 that divides the margins.
+        margin: κ, which is taken off every margin. `HINGE_MAX` with `margin=1.0` is the support
+            vector machine, whose residual is a relative duality gap. With none, θ = 0 minimises it.
+        mask: (m,) booleans; rows where it is False are left out.
+        sample_weight: (m,); a weight of k is k copies of the row.
+        solver: "newton" (smooth pairs), "fista", "lbfgs" (smooth pairs, with ridge or no
+            regularizer), an optax optimizer, or "auto": Newton where a d×d matrix pays.
+        init: (d,), the starting point; zeros by default.
+        tol: the residual at which to stop. The objective is then within about tol²/2 of its
+            optimum, relatively, whatever the features' scales. The default is 1e-4 in float32 and
+            1e-7 in float64; for the support vector machine, 1e-4.
+        max_steps: static; by default 200 for Newton and 10,000 for the others.
+        keep_path: whether to keep each iterate, for `Solution.path`.
+        backend: "numpy" compiles nothing. "jax" differentiates, batches and uses accelerators.
+            "auto" takes JAX for JAX arrays and for whatever needs it, and else NumPy.
+
+    Example:
+        >>> def weight(omega):
+        ...     X, y, square = [[1.0], [3.0]], [1, 1], rj.SQUARE_MEAN_VARIANCE
+        ...     return rj.fit_examples(X, y, square, regularizer=rj.Ridge(omega)).theta[0]
+        >>> print(f"{weight(6.0):.4f} {jax.grad(weight)(6.0):.4f}")
+        0.2500 -0.0156
+    """
+    options = {"solver": solver, "init": init, "tol": tol, "max_steps": max_steps}
+    data = (X, y, mask, sample_weight)
+    return _fit(data, pair, regularizer, mu, margin, None, backend, keep_path=keep_path, **options)
+
+
+def fit_path(
+    X: Data,
+    y: Data,
+    pair: LossPair,
+    regularizer: Regularizer,
+    omegas: Data,
+    *,
+    mu: Scalar = 1.0,
+    margin: Scalar = 0.0,
+    mask: Data | None = None,
+    sample_weight: Data | None = None,
+    solver: Solver = "auto",
+    init: Data | None = None,
+    tol: Scalar | None = None,
+    max_steps: int | None = None,
+    keep_path: bool = False,
+    backend: str = "auto",
+) -> Solution:
+    """`fit_examples` for each ω in turn. Each fit starts from the one before.
+
+    The other arguments are those of `fit_examples`, and `max_steps` applies to each fit.
+
+    Args:
+        regularizer: gives Ω; its own ω is ignored.
+        omegas: (k,), taken in the order given. From the largest down is fastest.
+
+    Returns:
+        A `Solution` with a leading axis of length k.
+
+    Example:
+        >>> X, y = [[1.0], [3.0]], [1, 1]
+        >>> path = rj.fit_path(X, y, rj.SQUARE_MEAN_VARIANCE, rj.Lasso(1.0), [9.0, 4.0, 0.0])
+        >>> print(path.theta.round(3).ravel())
+        [0.  0.2 0.4]
+    """
+    if regularizer is None:
+        raise TypeError("regularizer must be one such as radojax.Lasso(1.0), got None.")
+    options = {"solver": solver, "init": init, "tol": tol, "max_steps": max_steps}
+    data = (X, y, mask, sample_weight)
+    return _fit(
+        data, pair, regularizer, mu, margin, omegas, backend, keep_path=keep_path, **options
+    )
+
+
+def _fit(
+    data: tuple[Data, ...],
+    pair: LossPair,
+    regularizer: Regularizer | None,
+    mu: Scalar,
+    margin: Scalar,
+    omegas: Any,
+    backend: str,
+    **given: Any,
+) -> Solution:
+    arrays, solver = (mu, margin, omegas, given["init"], given["tol"]), given["solver"]
+    chosen = backend_for(backend, *data, arrays, pair=pair, regularizer=regularizer, solver=solver)
+    with chosen.activated():
+        examples = read_examples(*data, sparse=True)
+        dtype = examples.design.dtype
+        if omegas is not None:
+            omegas = checks.cast(checks.non_negative_vector("omegas", omegas), dtype)
+        mu = checks.cast(checks.positive("mu", mu), dtype)
+        kappa = read_margin(margin, dtype)
+        task = TwoClasses(with_closure_as_leaves(pair, dtype), mu, kappa, omegas=omegas)
+        given["names"] = frames.column_names(data[0])
+        options, plan = read_options(
+            examples.design, pair, regularizer=regularizer, has_margin=kappa is not None, **given
+        )
+        if options.regularizer is not None and omegas is not None:
+            weakest = options.regularizer.with_omega(omegas.min())
+            plan = plan._replace(has_minimiser=grows_everywhere(weakest))
+        return as_jax_arrays(solve_examples(task, examples, options, plan, data[0]))
+
+
+def fit_rados(
+    rados: Rados | Moments,
+    pair: LossPair,
+    *,
+    regularizer: Regularizer | None = None,
+    mu: Scalar = 1.0,
+    solver: Solver = "auto",
+    init: Data | None = None,
+    tol: Scalar | None = None,
+    max_steps: int | None = None,
+    keep_path: bool = False,
+    backend: str = "auto",
+) -> Solution:
+    """Minimises `rado_objective`, with the options of `fit_examples`, and as differentiable.
+
+    Mean-variance on uniform `Moments` is exactly least squares on the examples, and on n ≥ 8d
+    sampled rados it is nearly so. The sampled exp loss is a poor stand-in for the logistic loss,
+    and without ridge it usually has no minimiser, which is reported as `Status.UNBOUNDED`; use
+    `fit_holders` or `boost` instead.
+
+    Example:
+        >>> X, y = [[1.0], [3.0]], [1, 1]
+        >>> print(rj.fit_rados(rj.rado_moments(X, y), rj.SQUARE_MEAN_VARIANCE).theta.round(3))
+        [0.4]
+        >>> print(rj.Status(rj.fit_rados(rj.all_rados(X, y), rj.LOG_EXP).status).name)
+        UNBOUNDED
+    """
+    data = check_aggregates(rados, pair)
+    given: dict[str, Any] = {"init": init, "tol": tol, "max_steps": max_steps, "solver": solver}
+    given["names"], arrays = rados.feature_names, (rados, mu, init, tol)
+    chosen = backend_for(backend, None, arrays, pair=pair, regularizer=regularizer, solver=solver)
+    with chosen.activated():
+        options, plan = read_options(
+            data, pair, regularizer=regularizer, keep_path=keep_path, **given
+        )
+        mu = checks.cast(checks.positive("mu", mu), data.dtype)
+        unnamed = jax.tree.map(chosen.xp.asarray, replace(rados, feature_names=None))
+        pair = with_closure_as_leaves(pair, data.dtype, on_rados=True)
+        solution = solve_aggregates(unnamed, pair, mu, options, None, plan)
+    rados.explain(solution.objective)
+    return as_jax_arrays(trimmed(solution, int(options.max_steps)))
+
+
+@compiled(5)
+def solve_aggregates(
+    rados: Any, pair: LossPair, mu: Any, options: Options, centring: Any, plan: Plan
+) -> Solution:
+    """Fits checked `Rados` or `Moments`."""
+    kind = MomentFit if isinstance(rados, Moments) else RadoFit
+    return minimise(kind.of(rados, pair, mu), options, plan, centring)
+
+
+def fit_tilted(
+    key: Array,
+    X: Data,
+    y: Data,
+    *,
+    regularizer: Regularizer | None = None,
+    n: int | None = None,
+    mask: Data | None = None,
+    sample_weight: Data | None = None,
+    init: Data | None = None,
+    tol: Scalar = ROUNDS_TOLERANCE,
+    max_steps: int = 100,
+    keep_path: bool = False,
+) -> Solution:
+    """Reaches the optimum of regularized logistic regression through rounds of tilted rados.
+
+    Each round is a Newton step, with the rados' center as the gradient and their covariance as the
+    Hessian. A sample can miss a rare example, so the verdict rests on the exact covariance, which
+    also takes over if a sample has misled. The fit is differentiable as `fit_examples` is.
+
+    If X is sharded by rows, only rado-sized arrays cross between devices. With all the examples in
+    one place `fit_examples` is faster, and for several places there is `fit_holders`.
+
+    Args:
+        key: a JAX key.
+        X: (m, d) features, dense or sparse.
+        y: (m,) labels: ±1, 0/1 or booleans.
+        regularizer: ω·Ω, or None.
+        n: the rados per round; max(256, 8d) by default.
+        mask: (m,) booleans; rows where it is False are left out.
+        sample_weight: (m,); a weight of k is k copies of the row.
+        init: (d,), the starting point; zeros by default.
+        tol: the residual at which to stop, as in `fit_examples`.
+        max_steps: the most rounds; static.
+        keep_path: whether to keep each iterate, for `Solution.path`.
+
+    Example:
+        >>> X, y = [[1.0], [2.0], [3.0]], [0, 1, 1]
+        >>> fit = rj.fit_tilted(jax.random.key(0), X, y, regularizer=rj.Ridge(0.5))
+        >>> print(fit.converged, f"{fit.theta[0]:.2f}")
+        True 0.49
+    """
+    key, examples = checks.key(key), read_examples(X, y, mask, sample_weight, sparse=True)
+    one = checks.cast(1, examples.design.dtype)
+    task = SampledRounds(LOG_EXP, one, None, key, TiltedPlan.choose(n, examples.design))
+    given: dict[str, Any] = {"init": init, "tol": tol, "max_steps": max_steps, "solver": "newton"}
+    given["names"] = frames.column_names(X)
+    options, plan = read_options(
+        examples.design, LOG_EXP, regularizer=regularizer, keep_path=keep_path, **given
+    )
+    return solve_examples(task, examples, options, plan, X)

@@ -1,0 +1,94 @@
+"""The entry point for K classes."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from radojax._data import read_examples
+from radojax._ground import Data, Scalar, as_jax_arrays, checks, compiled, frames, replace
+from radojax.pairs import LOG_EXP
+from radojax.regularizers import Regularizer, for_classes
+from radojax.solvers._examples import solve_examples
+from radojax.solvers._options import Solver, backend_for, read_options
+from radojax.solvers._solution import Solution
+from radojax.solvers._tasks import Multinomial
+
+
+def fit_multinomial(
+    X: Data,
+    labels: Data,
+    num_classes: int,
+    *,
+    regularizer: Regularizer | None = None,
+    mask: Data | None = None,
+    sample_weight: Data | None = None,
+    solver: Solver = "auto",
+    init: Data | None = None,
+    tol: Scalar | None = None,
+    max_steps: int | None = None,
+    keep_path: bool = False,
+    backend: str = "auto",
+) -> Solution:
+    """Minimises Σ_i (log Σ_k e^(θ_k·x_i) − Σ_k q_ik·θ_k·x_i) + ω·Ω(θ), for θ of shape (K, d).
+
+    That is the exp loss on rados that give each example a class. The fit is differentiable in ω,
+    the weights, X and soft labels. Adding one vector to every θ_k changes no probability, so where
+    Ω leaves a column free, its weights sum to 0. The other arguments are those of `fit_examples`.
+
+    Args:
+        X: (m, d) features, dense or sparse.
+        labels: (m,) integers from 0 to K − 1, or (m, K) probabilities q.
+        num_classes: K; static under `jit`.
+        regularizer: ω·Ω on all K·d weights as one vector, `theta.T.ravel()`. What is given for
+            each feature, such as unpenalised indices, factors or groups, holds for all its classes.
+        init: (K, d), the starting point; zeros by default.
+
+    Example:
+        >>> fit = rj.fit_multinomial(np.ones((4, 1)), [0, 1, 2, 2], 3)
+        >>> print(jax.nn.softmax(fit.theta[:, 0]).round(2))
+        [0.25 0.25 0.5 ]
+    """
+    count = checks.count("num_classes", num_classes, least=2)
+    data = (X, labels, mask, sample_weight)
+    chosen = backend_for(
+        backend, *data, init, tol, pair=LOG_EXP, regularizer=regularizer, solver=solver
+    )
+    with chosen.activated():
+        examples = read_examples(*data, sparse=True, num_classes=count)
+        (m, d), dtype = examples.design.shape, examples.design.dtype
+        names = frames.column_names(X)
+        if init is not None:
+            init = checks.floats_in_place("init", frames.by_name("init", init, names))
+            if init.shape != (count, d):
+                raise ValueError(f"init must have shape ({count}, {d}), got {init.shape}.")
+            init = init.T.ravel()
+        given: dict[str, Any] = {"init": init, "tol": tol, "max_steps": max_steps, "solver": solver}
+        options, plan = read_options(
+            jax.ShapeDtypeStruct((m, d * count), dtype),
+            LOG_EXP,
+            regularizer=for_classes(regularizer, count, d, names),
+            keep_path=keep_path,
+            **given,
+        )
+        solution = solve_examples(Multinomial(count), examples, options, plan, X)
+        return as_jax_arrays(by_class(solution, options.regularizer, count))
+
+
+@compiled(2)
+def by_class(solution: Solution, regularizer: Regularizer | None, count: int) -> Solution:
+    """A multinomial solution with weights of shape (K, d), which sum to 0 in each free column."""
+    size = len(solution.theta)
+    is_free = np.full(size, regularizer is None)
+    if regularizer is not None:
+        is_free[regularizer.unpenalized_indices(size)] = True
+    shares = (is_free.reshape(-1, count).all(1) / count).astype(solution.theta.dtype)
+
+    def reshaped(flat: Array) -> Array:
+        matrix = flat.reshape(*flat.shape[:-1], -1, count).swapaxes(-1, -2)
+        shape = (1,) * (matrix.ndim - 1) + (-1,)
+        return matrix - shares.reshape(shape) * matrix.sum(-2, keepdims=True)
+
+    stored = {name: vars(solution)[name] for name in ("theta", "ray", "iterates")}
+    return replace(solution, **jax.tree.map(reshaped, stored))

@@ -1,0 +1,132 @@
+"""Reading the options that every fit takes."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from radojax._ground import Backend, Data, Scalar, checks, choose_backend, frames
+from radojax.pairs import PAIRS, LossPair, check_pair
+from radojax.regularizers import (
+    Lq,
+    Regularizer,
+    bind,
+    grows_everywhere,
+    is_built_in,
+    with_closure_as_leaves,
+)
+from radojax.solvers.core import LogSize
+from radojax.solvers.methods import suits_newton
+
+Solver: TypeAlias = Any
+"""A name, or an optax optimizer."""
+
+
+class Options(NamedTuple):
+    """The values, other than data, that a compiled fit takes."""
+
+    regularizer: Regularizer | None
+    init: Any
+    tol: Any
+    max_steps: Any
+
+
+class Plan(NamedTuple):
+    """The choices that shape a compiled fit.
+
+    Attributes:
+        has_minimiser: whether that is known for a loss that is at least 0, so no ray is sought.
+        standardized: whether the columns are known to be centred and of one size.
+    """
+
+    solver: Any
+    log_size: LogSize
+    has_minimiser: bool
+    standardized: bool = False
+
+
+def backend_for(
+    name: str, X: Any, *others: Any, pair: LossPair, regularizer: Any, solver: Solver = "auto"
+) -> Backend:
+    """The back end of a fit. `others` are its other arguments that may hold arrays."""
+    needs_jax = None
+    if check_pair(pair) not in PAIRS:
+        needs_jax = f"pair {pair.name!r}, which is your own and needs autodiff"
+    elif not isinstance(solver, str):
+        needs_jax = "an optax optimizer"
+    elif isinstance(regularizer, Regularizer):
+        kind = type(regularizer._innermost())
+        if not is_built_in(regularizer):
+            needs_jax = f"{kind.__name__}, a regularizer of your own"
+        elif kind is Lq:
+            needs_jax = "Lq, whose prox is a compiled iteration"
+    return choose_backend(name, X, regularizer, *others, needs_jax=needs_jax)
+
+
+def default_tol(dtype: Any) -> float:
+    """About the square root of the precision, since the residual's square is a relative gain."""
+    return 1e-4 if dtype == np.float32 else 1e-7
+
+
+def read_options(
+    data: Any,
+    pair: LossPair,
+    *,
+    regularizer: Regularizer | None,
+    init: Data | None,
+    tol: Scalar | None,
+    max_steps: int | None,
+    keep_path: bool,
+    solver: Solver = "auto",
+    has_margin: bool = False,
+    names: frames.Names = None,
+) -> tuple[Options, Plan]:
+    """Checks the options that every fit takes.
+
+    Args:
+        data: has the shape (rows, d) and the dtype of the problem.
+        names: those of the columns, for arguments that are given by name.
+    """
+    (rows, d), dtype = data.shape, data.dtype
+    is_svm = has_margin and check_pair(pair).facts.softened is not None
+    _check_solver(solver, check_pair(pair), is_svm)
+    if tol is None:
+        tol = 1e-4 if is_svm else default_tol(dtype)
+    if max_steps is None:
+        is_newton = solver == "newton" or (solver == "auto" and suits_newton(pair, rows, d))
+        max_steps = 200 if is_newton or is_svm else 10_000
+    max_steps = checks.count("max_steps", max_steps, most=2**30)
+    init = frames.by_name("init", init, names)
+    start: Any = np.zeros(d) if init is None else checks.floats_in_place("init", init)
+    checks.check_vector("init", start, size=d)
+    options = Options(
+        with_closure_as_leaves(bind(regularizer, d, dtype, names), d, dtype),
+        checks.cast(start, dtype),
+        checks.cast(checks.non_negative("tol", tol), dtype),
+        np.int32(max_steps),
+    )
+    log_size = LogSize.for_steps(max_steps, keep_path, data, not checks.is_tracing())
+    return options, Plan(solver, log_size, grows_everywhere(options.regularizer))
+
+
+def read_margin(margin: Scalar, dtype: Any) -> Any:
+    """A checked margin, or None if it is known to be 0."""
+    margin = checks.finite("margin", margin)
+    return checks.cast(margin, dtype) if checks.is_traced(margin) or margin else None
+
+
+def _check_solver(solver: Solver, pair: LossPair, is_svm: bool) -> None:
+    if isinstance(solver, str):
+        checks.choice("solver", solver, ("auto", "newton", "fista", "lbfgs"))
+    elif not (hasattr(solver, "init") and hasattr(solver, "update")):
+        raise TypeError(
+            f"solver must be a name or an optax optimizer such as optax.adam(0.1), got {solver!r}."
+        )
+    if is_svm and solver not in ("auto", "newton"):
+        raise ValueError(
+            f"With a margin, pair {pair.name!r} is fitted by Newton rounds, got solver {solver!r}. "
+            "Use solver='auto'."
+        )
+    if solver in ("newton", "lbfgs") and not (pair.smooth or is_svm):
+        raise ValueError(
+            f"solver {solver!r} needs a smooth pair, got {pair.name!r}. Use solver='auto'."
+        )

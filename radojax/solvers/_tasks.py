@@ -1,0 +1,70 @@
+"""The kinds of fit to examples."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from radojax._data import Design, Examples, check_class_labels, class_probabilities
+from radojax._ground import STATIC, Layout, xp
+from radojax._problems import ExampleFit, MultinomialFit, TiltedFit
+from radojax.pairs import LossPair
+from radojax.rados import TiltedPlan
+from radojax.solvers._examples import Task
+
+
+class TwoClasses(Task):
+    """A pair's example loss."""
+
+    pair: LossPair
+    mu: Any
+    margin: Any
+
+    def data_fit(
+        self, design: Design, targets: Array, weights: Array, layout: Layout
+    ) -> ExampleFit:
+        return ExampleFit(self.pair, self.mu, design, weights, targets, self.margin)
+
+
+class SampledRounds(TwoClasses):
+    """The same for the logistic loss or the hinge, with Hessians from tilted rados."""
+
+    key: Array
+    sampling: TiltedPlan = dataclasses.field(metadata=STATIC)
+
+    is_sharded = True
+
+    def repeats(self) -> int:
+        return max(self.sampling.n // 256, 1)
+
+    def data_fit(self, design: Design, targets: Array, weights: Array, layout: Layout) -> TiltedFit:
+        rounds: dict[str, Any] = {"layout": layout, "key": self.key, "plan": self.sampling}
+        return TiltedFit(self.pair, self.mu, design, weights, targets, self.margin, **rounds)
+
+
+class Multinomial(Task):
+    """The multinomial loss."""
+
+    num_classes: int = dataclasses.field(metadata=STATIC)
+
+    def num_scores(self) -> int:
+        return self.num_classes
+
+    def repeats(self) -> int:
+        return self.num_classes
+
+    def targets(self, examples: Examples) -> Array:
+        counted = xp.ones(len(examples.labels), bool)
+        if examples.mask is not None or examples.sample_weight is not None:
+            counted = examples.weights() != 0
+        labels = examples.labels.astype(examples.design.dtype)
+        return class_probabilities(labels, self.num_classes, counted)
+
+    def check_labels(self, labels: np.ndarray) -> None:
+        check_class_labels(labels, self.num_classes)
+
+    def data_fit(
+        self, design: Design, targets: Array, weights: Array, layout: Layout
+    ) -> MultinomialFit:
+        return MultinomialFit.of(design, targets, weights)

@@ -1,0 +1,15 @@
+"""The loop that runs every method, and the derivative of its result."""
+
+from radojax.solvers.core._driver import Log, LogSize, Method, Outcome, drive, trimmed
+from radojax.solvers.core._implicit import optimum, without_derivatives
+
+__all__ = [
+    "Log",
+    "LogSize",
+    "Method",
+    "Outcome",
+    "drive",
+    "optimum",
+    "trimmed",
+    "without_derivatives",
+]

@@ -1,0 +1,196 @@
+"""The one loop that runs every method. It owns the status, stalling and the history."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from radojax._ground import bucket, checks, compiled, ops, replace, xp
+from radojax.solvers._solution import Solution, Status
+from radojax.solvers.stopping import Optimality
+
+S = TypeVar("S", bound=Solution)
+
+_RUNNING = -1
+
+# A residual counts as progress if it falls by a tenth, which rounding alone seldom keeps up.
+_PROGRESS = 0.9
+
+
+class Method(abc.ABC):
+    """A way to move towards a solution. A state is a pytree with a `theta` and an `objective`."""
+
+    patience: ClassVar[int] = 8
+    """How many checks in a row may show no progress before the method counts as stalled."""
+
+    no_solution_status: ClassVar[Status] = Status.UNBOUNDED
+
+    @abc.abstractmethod
+    def init(self, problem: Any, theta: Array) -> Any:
+        """The state at a starting point."""
+
+    @abc.abstractmethod
+    def check(self, problem: Any, state: Any, tol: Array) -> tuple[Optimality, Any]:
+        """Tests the iterate for optimality. What that work yields for the next steps goes into the state."""
+
+    @abc.abstractmethod
+    def step(self, problem: Any, state: Any) -> Any:
+        """The next state."""
+
+    def continues(self, state: Any, taken: Array, before: Array) -> Any:
+        """Whether to step again unjudged, `taken` steps after a check at step `before`."""
+        return np.False_
+
+    def resume(self, problem: Any, state: Any) -> Any:
+        """The state for a problem that differs from the last only in its penalty."""
+        return self.init(problem, state.theta)
+
+    def run(self, problem: Any, state: Any, tol: Array, log: "Log") -> "Outcome":
+        """Steps until there is a verdict."""
+        return drive(self, problem, state, tol, log)
+
+
+class LogSize(NamedTuple):
+    """The room to record steps in. It is static, and serves any `max_steps` up to `capacity`."""
+
+    capacity: int
+    keep_path: bool
+
+    @classmethod
+    def for_steps(cls, max_steps: int, keep_path: bool, like: Any, shared: bool) -> "LogSize":
+        """`like` has θ's width and dtype. `shared` rounds up, so that calls share a compilation."""
+        shape = (max_steps, like.shape[-1] if keep_path else 1)
+        checks.require_room(
+            f"A record of {max_steps:,} steps", shape, like.dtype, "Lower max_steps."
+        )
+        shared = shared and ops.compiles
+        unit = 256 if keep_path else 2**14
+        return cls(bucket(max_steps, unit=unit, steps=1) if shared else max_steps, bool(keep_path))
+
+
+class Log(NamedTuple):
+    """The steps taken so far, in buffers of fixed size."""
+
+    steps: Array
+    max_steps: Array
+    history: Array
+    iterates: Array | None
+
+    @classmethod
+    def empty(cls, theta: Array, max_steps: Array, room: LogSize) -> "Log":
+        size, dtype = room.capacity, theta.dtype
+        iterates = xp.zeros((size, len(theta)), dtype) if room.keep_path else None
+        return cls(xp.int32(0), max_steps, xp.zeros(size, dtype), iterates)
+
+    @property
+    def full(self) -> Array:
+        return self.steps >= self.max_steps
+
+    def append(self, theta: Array, objective: Array) -> "Log":
+        iterates = (
+            None if self.iterates is None else ops.overwrite(self.iterates, self.steps, theta)
+        )
+        history = ops.overwrite(self.history, self.steps, objective)
+        return Log(self.steps + 1, self.max_steps, history, iterates)
+
+
+class Outcome(NamedTuple):
+    """Where a run stands. `residual` and `ray` are those of the last check."""
+
+    state: Any
+    log: Log
+    status: Array
+    residual: Array
+    ray: Array
+
+    def solution(self, theta: Array, objective: Array, cls: Any = Solution, **fields: Any) -> Any:
+        """The result. A run that met NaN or inf returns NaN, never a plausible θ."""
+        spoil = xp.where(self.status == int(Status.NON_FINITE), xp.nan, 1)
+        values = (spoil * theta, spoil * objective, spoil * self.residual)
+        log = self.log
+        return cls(*values, log.steps, self.status, log.history, log.iterates, **fields)
+
+
+class _Progress(NamedTuple):
+    """The objective and the estimate at the last real improvement, and the checks since."""
+
+    objective: Array
+    estimate: Array
+    idle: Array
+
+
+def drive(method: Method, problem: Any, state: Any, tol: Array, log: Log) -> Outcome:
+    """Alternates checks with stretches of steps until there is a verdict.
+
+    Nested loops, unlike a `cond`, keep a costly check out of each step under `vmap` too.
+    """
+
+    def stretch(carry: tuple[Outcome, _Progress]) -> tuple[Outcome, _Progress]:
+        (state, log, _, _, ray), progress = carry
+        check, state = method.check(problem, state, tol)
+        progress = _progress(progress, check, state.objective)
+        ended = log.full | (progress.idle >= method.patience)
+        status = _verdict(check, state.objective, ended, int(method.no_solution_status))
+        before = log.steps
+
+        def continues(carry: tuple[Any, Log]) -> Array:
+            state, log = carry
+            wanted = (log.steps == before) | method.continues(state, log.steps - before, before)
+            return wanted & (status == _RUNNING) & ~log.full & ~xp.isnan(state.objective)
+
+        def take_step(carry: tuple[Any, Log]) -> tuple[Any, Log]:
+            state = method.step(problem, carry[0])
+            return state, carry[1].append(state.theta, state.objective)
+
+        state, log = ops.while_loop(continues, take_step, (state, log))
+        ray = ray if check.ray is None else check.ray
+        return Outcome(state, log, status, check.residual, ray), progress
+
+    unknown = xp.full_like(tol, xp.inf)
+    start = Outcome(state, log, xp.int32(_RUNNING), unknown, xp.zeros_like(state.theta))
+    carry = start, _Progress(unknown, unknown, xp.int32(0))
+    return ops.while_loop(lambda carry: carry[0].status == _RUNNING, stretch, carry)[0]
+
+
+@compiled()
+def _progress(last: _Progress, check: Optimality, objective: Array) -> _Progress:
+    fell = objective < last.objective - check.noise
+    better = fell | check.progressing | (check.estimate < _PROGRESS * last.estimate)
+    return _Progress(
+        xp.where(fell, objective, last.objective),
+        xp.where(better, check.estimate, last.estimate),
+        xp.where(better, 0, last.idle + 1),
+    )
+
+
+@compiled()
+def _verdict(check: Optimality, objective: Array, ended: Array, no_solution_status: int) -> Array:
+    ended = ended | check.stalled
+    status = xp.where(ended, int(Status.MAX_STEPS), _RUNNING)
+    status = xp.where(check.converged, int(Status.CONVERGED), status)
+    status = xp.where(check.no_solution, no_solution_status, status)
+    status = xp.where(check.improvable & ~ended, _RUNNING, status)
+    broken = xp.isnan(objective) | ~xp.isfinite(check.estimate)
+    return xp.asarray(xp.where(broken, int(Status.NON_FINITE), status), np.int32)
+
+
+def trimmed(solution: S, max_steps: int, leading_columns: int = 0) -> S:
+    """A solution without the spare room of its log, and without the columns that padded X."""
+    stored, columns = vars(solution), np.s_[..., leading_columns:]
+    cuts: dict[str, Any] = {"theta": columns, "ray": columns} if leading_columns else {}
+    if leading_columns or stored["history"].shape[-1] != max_steps:
+        cuts |= {
+            "history": np.s_[..., :max_steps],
+            "iterates": np.s_[..., :max_steps, leading_columns:],
+        }
+
+    def cut(array: Array, index: Any) -> Array:
+        if isinstance(array, np.ndarray):
+            return array[index]
+        # Cut on the host, since JAX would compile a program for each length.
+        return jax.device_put(np.asarray(array)[index], array.sharding if array.committed else None)
+
+    present = (name for name in cuts if stored[name] is not None)
+    return replace(solution, **{name: cut(stored[name], cuts[name]) for name in present})

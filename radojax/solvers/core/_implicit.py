@@ -1,0 +1,246 @@
+"""Derivatives of a fit, from its optimality condition.
+
+With f the smooth part and M a diagonal metric, the optimum is a fixed point of
+θ ↦ prox(θ − ∇f(θ)/M). Differentiating that equation needs neither the solver nor its start.
+
+A norm that ties coordinates together has a prox only if M is the same for all of them, and that
+loses the digits of small columns beside large ones. So the built-in norms name the directions in
+which they are smooth at θ, and the equation is that the whole gradient vanishes along those.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from radojax._ground import Factor, conjugate_gradients, dot, eps, in_one_piece, ops, ratio
+from radojax._problems import Point, Problem
+from radojax.regularizers import face
+from radojax.solvers.stopping import SMALL_MATRIX, positive_curvature
+
+T = TypeVar("T")
+
+Linear = Callable[[Array], Array]
+
+_MOST_PRODUCTS = 5000
+
+
+def optimum(problem: Problem, theta: Array, objective: Array, valid: Array) -> tuple[Array, Array]:
+    """A problem's known minimiser and minimum, as functions of it; of NaN slope unless `valid`."""
+
+    def attach(known: tuple[Array, Array]) -> tuple[Array, Array]:
+        return in_one_piece(lambda: _optimum(problem, *known, valid), known, valid)
+
+    return ops.with_derivative_rule(attach, (theta, objective))
+
+
+@jax.custom_jvp
+def _optimum(problem: Problem, theta: Array, objective: Array, valid: Array) -> tuple[Array, Array]:
+    return theta, objective
+
+
+@functools.partial(_optimum.defjvp, symbolic_zeros=True)
+def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    problem, _, _, valid = primals
+    theta, objective = optimum(*primals)
+    point = problem.fit.at(theta)
+    frozen = jax.lax.stop_gradient((problem, point, _smooth_gradient(problem, theta), objective))
+    hessian, curvature = _rough_hessian(*frozen)
+    curved = _hessian_product(problem, point, curvature)
+    if hessian is not None:
+        hessian += jax.vmap(_common_shift(problem, curvature))(_identity(curvature))
+    rest = problem.penalty.rest
+    if rest is None or face(rest, theta) is not None:
+        change = _on_face(problem, tangents[0], theta, curved, hessian, curvature)
+    else:
+        change = _through_prox(problem, tangents[0], theta, curved, hessian, curvature)
+    objective_change = _jvp(
+        lambda moved: moved.objective(moved.fit.at(theta)), problem, tangents[0]
+    )
+    spoil = jnp.where(valid, 1, jnp.nan)
+    return (theta, objective), (spoil * change, spoil * objective_change)
+
+
+def _smooth_gradient(problem: Any, theta: Array) -> Array:
+    return problem.fit.gradient(problem.fit.at(theta)) + problem.penalty.apply(theta)
+
+
+def _hessian_product(problem: Any, point: Point, curvature: Array) -> Linear:
+    loss, shift = problem.fit.hessian_product(point), _common_shift(problem, curvature)
+    return lambda v: loss(v) + problem.penalty.apply(v) + shift(v)
+
+
+def _common_shift(problem: Problem, curvature: Array) -> Linear:
+    """Curvature against adding one number to all the scores of an unpenalised column.
+
+    That changes nothing, so without this the Hessian of a multinomial fit would be singular.
+    """
+    count, whole = problem.fit.num_scores, problem.penalty.whole
+    if count == 1:
+        return jnp.zeros_like
+    is_free = np.full(len(curvature), whole is None)
+    if whole is not None:
+        is_free[whole.unpenalized_indices(len(curvature))] = True
+    sizes = jnp.where(is_free.reshape(-1, count).all(1), curvature.reshape(-1, count).mean(1), 0)
+    return lambda v: jnp.repeat(sizes * v.reshape(-1, count).mean(1), count)
+
+
+def _on_face(
+    problem: Problem, tangent: Any, theta: Array, curved: Linear, hessian: Any, curvature: Array
+) -> Array:
+    """dθ, from the projection P on the directions in which the whole objective is smooth."""
+    if problem.penalty.rest is None:
+        b = -_jvp(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
+        return _solve(curved, b, _preconditioner(hessian, curvature, None))
+    corner = _corner(*jax.lax.stop_gradient((problem, theta)), curvature)
+    project: Any = face(jax.lax.stop_gradient(problem.penalty.rest), corner)
+    at = corner + (theta - jax.lax.stop_gradient(theta))
+
+    def gradient(moved: Problem) -> Array:
+        return _smooth_gradient(moved, theta) + jax.grad(moved.penalty.rest_value)(at)
+
+    _, norm_curved = jax.linearize(jax.grad(problem.penalty.rest_value), at)
+    if hessian is None:  # Alternating signs cancel most of what lies off the norm's diagonal.
+        signs = jnp.where(jnp.arange(len(theta)) % 2 == 0, 1, -1).astype(theta.dtype)
+        curvature += jax.lax.stop_gradient(jnp.abs(norm_curved(signs)))
+    else:
+        hessian += jax.lax.stop_gradient(jax.vmap(norm_curved)(_identity(theta)))
+        curvature = jnp.maximum(curvature, jnp.diagonal(hessian))
+    shared = jnp.abs(project(jnp.sign(corner) * curvature))  # Equal where coordinates move as one.
+    metric = jnp.where(shared > 0, shared, curvature)
+
+    def system(v: Array) -> Array:
+        along = project(v)
+        return project(curved(along) + norm_curved(along)) + metric * (v - along)
+
+    b = -project(_jvp(gradient, problem, tangent))
+    return project(_solve(system, b, _preconditioner(hessian, metric, project)))
+
+
+def _corner(problem: Problem, theta: Array, curvature: Array) -> Array:
+    """θ with its exact zeros and ties, which a step that was cut short may have just missed."""
+    penalty, gradient = problem.penalty, _smooth_gradient(problem, theta)
+    metric = penalty.metric(jnp.full_like(curvature, curvature.max()))
+    proxed = penalty.prox(theta - gradient / metric, metric)
+
+    def gain(point: Array) -> Array:
+        slope = face(penalty.rest, point)(gradient + jax.grad(penalty.rest_value)(point))  # type: ignore[misc]
+        return dot(slope, slope / curvature)
+
+    return jnp.where(gain(proxed) < gain(theta) / 4, proxed, theta)
+
+
+def _through_prox(
+    problem: Problem, tangent: Any, theta: Array, curved: Linear, hessian: Any, curvature: Array
+) -> Array:
+    """dθ, from the derivative J of the prox."""
+    metric = jax.lax.stop_gradient(problem.penalty.metric(curvature))
+
+    def shifted(problem: Problem) -> Array:
+        return theta - _smooth_gradient(problem, theta) / metric
+
+    direct = _jvp(lambda moved: moved.penalty.prox(shifted(moved), metric), problem, tangent)
+    _, follow = jax.linearize(lambda v: problem.penalty.prox(v, metric), shifted(problem))
+
+    # dθ = direct + J·(dθ − H·dθ/M). Writing dθ = direct + J·w turns that into a symmetric system
+    # for w, since M·J is symmetric.
+    def system(w: Array) -> Array:
+        moved = follow(w)
+        return metric * follow(w - moved + curved(moved) / metric)
+
+    b = metric * follow(direct - curved(direct) / metric)
+    change = direct + follow(_solve(system, b, _preconditioner(hessian, metric, follow)))
+    # The farther the metric is from the curvature, the more of the solve's digits are lost.
+    mismatch = curvature / metric
+    return change * jnp.where(mismatch.max() * eps(theta) ** 0.5 < mismatch.min(), 1, jnp.nan)
+
+
+def _solve(product: Linear, b: Array, precondition: Linear) -> Array:
+    """Solves a symmetric system, differentiably. It gives NaN if the residual stays too large."""
+
+    def solve(product: Linear, b: Array) -> Array:
+        size = jnp.abs(b).max()
+        b = ratio(b, size)
+        energy = dot(b, precondition(b))
+
+        def within(share: float, remainder: Array) -> Array:
+            return dot(remainder, precondition(remainder)) <= share * energy
+
+        # The error's energy is to fall by about eps, which leaves half the digits.
+        w, remainder = conjugate_gradients(
+            product, b, precondition, lambda _, r: within(eps(b) / 10, r), _MOST_PRODUCTS
+        )
+        # The remainder that the iteration carries can drift away from the true one.
+        solved = within(eps(b) / 10, remainder) & within(eps(b) ** 0.6, b - product(w))
+        return jnp.where(solved, size * w, jnp.nan)
+
+    return jax.lax.custom_linear_solve(product, b, solve, symmetric=True)
+
+
+def _rough_hessian(
+    problem: Any, point: Point, gradient: Array, objective: Array
+) -> tuple[Array | None, Array]:
+    """An estimate of the smooth part's Hessian if it is small, and its positive diagonal."""
+    fit, penalty, hessian = problem.fit, problem.penalty, None
+    if len(gradient) <= SMALL_MATRIX:
+        share = jnp.full_like(objective, max(fit.first_sample_share(), 0.1))
+        hessian = penalty.added_to(fit.hessian(point.cache, share)[0])
+        diagonal = jnp.diagonal(hessian)
+    else:
+        diagonal = fit.diagonal(point.cache) + penalty.diagonal()
+    curvature = positive_curvature(diagonal, gradient, problem.scale(objective))
+    return None if hessian is None else hessian + jnp.diag(curvature - diagonal), curvature
+
+
+def _preconditioner(hessian: Array | None, metric: Array, follow: Linear | None) -> Linear:
+    if hessian is None:
+        return lambda v: v / metric
+    if follow is not None:
+        identity = _identity(metric)
+        transposed = jax.vmap(follow)(identity)
+        # Where J is 0 the system is too; M·(I − J) fills that part in.
+        filling = (identity - transposed) * metric[None]
+        hessian = filling + dot(dot(transposed, hessian), transposed.T)
+    return Factor.of(jax.lax.stop_gradient(hessian), eps(metric) * metric).solve
+
+
+def _identity(like: Array) -> Array:
+    return jnp.eye(len(like), dtype=like.dtype)
+
+
+def _jvp(function: Callable[[Any], T], tree: Any, tangents: Any) -> T:
+    """The derivative along the perturbed leaves, without arrays of zeros for the others."""
+    leaves, structure = jax.tree.flatten(tree)
+    moving = _perturbed(tangents)
+
+    def of_moving(values: dict[int, Array]) -> T:
+        return function(
+            jax.tree.unflatten(structure, (values.get(i, leaf) for i, leaf in enumerate(leaves)))
+        )
+
+    return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))[1]
+
+
+def _perturbed(tangents: Any) -> dict[int, Array]:
+    leaves = enumerate(jax.tree.leaves(tangents))
+    return {i: leaf for i, leaf in leaves if not isinstance(leaf, SymbolicZero)}
+
+
+def without_derivatives(what: str, inputs: T) -> T:
+    """`inputs`, but asking for a derivative through them is an error that names `what`."""
+    identity = jax.custom_jvp(lambda inputs: inputs)
+
+    @identity.defjvp
+    def refuse(primals: Any, tangents: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"{what} is not smooth, so radojax gives it no derivative. Differentiate "
+            "a fit of a smooth pair such as LOG_EXP, or pass its inputs through "
+            "jax.lax.stop_gradient."
+        )
+
+    return ops.with_derivative_rule(identity, inputs)

@@ -1,0 +1,87 @@
+"""The one place that chooses a method."""
+
+from typing import Any
+
+from radojax._data import DenseDesign
+from radojax._ground import checks, xp
+from radojax._problems import ExampleFit, MarginFit, Problem
+from radojax.pairs import LossPair
+from radojax.solvers.core import Method
+from radojax.solvers.methods._fista import Fista
+from radojax.solvers.methods._lbfgs import Lbfgs
+from radojax.solvers.methods._newton import Newton
+from radojax.solvers.methods._optimizer import Optimizer
+from radojax.solvers.methods._stages import WarmStarted, WithFallback
+from radojax.solvers.methods._svm import AtZero, Softening
+from radojax.solvers.methods._working_set import WorkingSet
+from radojax.solvers.stopping import SMALL_MATRIX
+
+_LARGEST_MATRIX = 2048  # The widest Hessian that "auto" forms.
+
+
+def suits_newton(pair: LossPair, rows: int, d: int) -> bool:
+    """Newton's d³ pays while it is no larger than the cost of forming the Hessian."""
+    return pair.smooth and (d <= SMALL_MATRIX or d <= min(rows, _LARGEST_MATRIX))
+
+
+def require_room_for_hessian(d: int, dtype: Any, advice: str) -> None:
+    """Refuses a d×d matrix past the size limit."""
+    checks.require_room(f"Newton's Hessian of {d:,} features", (d, d), dtype, advice)
+
+
+def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardized: bool) -> Method:
+    """The method that `solver` names, or the one that suits the problem. See `Plan`."""
+    fit, d = problem.fit, problem.scaling.width
+    needs_prox = problem.penalty.rest is not None
+    seeks_rays = not (has_minimiser and (fit.non_negative or not needs_prox))
+
+    def newton(dense: bool = True) -> Newton:
+        if dense:
+            advice = "Use fit_examples with solver='auto', and a smooth pair or Ridge."
+            require_room_for_hessian(d, fit.mu.dtype, advice)
+        return Newton(dense, seeks_rays)
+
+    def gradient_method() -> Method:
+        if fit.pair.smooth and not needs_prox:
+            return Lbfgs(seeks_rays=seeks_rays)
+        fista = Fista(seeks_rays=seeks_rays, working_size=_working_size(problem))
+        return WarmStarted(WorkingSet(fista.working_size), fista) if fista.working_size else fista
+
+    if fit.pair.facts.softened is not None:
+        if getattr(fit, "margin", None) is None:
+            return AtZero()
+        return Softening(newton(solver == "newton" or needs_prox or d <= _LARGEST_MATRIX))
+    if not isinstance(solver, str):
+        return Optimizer(optimizer=solver, seeks_rays=seeks_rays)
+    if solver == "lbfgs" and needs_prox:
+        raise ValueError(
+            "solver 'lbfgs' needs a smooth regularizer (Ridge, or none), got "
+            f"{type(problem.penalty.whole).__name__}. Use 'newton' or 'fista'."
+        )
+    if solver != "auto":
+        methods = {"fista": Fista, "lbfgs": Lbfgs}
+        return methods[solver](seeks_rays=seeks_rays) if solver in methods else newton()
+    assert isinstance(fit, MarginFit)
+    if not suits_newton(fit.pair, fit.design.shape[0], d):
+        return gradient_method()
+    if standardized and d > SMALL_MATRIX:
+        # On such columns a gradient method mostly ends before Newton's first Hessian would. It
+        # gets the time of a few Hessians.
+        return WithFallback(gradient_method(), newton(), d // 2)
+    return newton()
+
+
+def _working_size(problem: Problem) -> int:
+    """How many columns a head start should take, or 0 for none. It needs a loss bounded below."""
+    fit, regularizer = problem.fit, problem.penalty.whole
+    if not (
+        isinstance(fit, ExampleFit) and isinstance(fit.design, DenseDesign) and fit.non_negative
+    ):
+        return 0
+    m, d = fit.design.shape
+    # Under a fifth of the columns, padding aside, makes a step five times cheaper. A sparse θ uses
+    # about m of them, and SLOPE's ties a few times that.
+    size = min(4 * d // 25, 8 * m)
+    if regularizer is None or len(regularizer.unpenalized_indices(d)) > size // 2:
+        return 0
+    return size if regularizer.on_columns(xp.arange(size)) is not None else 0

@@ -1,0 +1,107 @@
+"""What the gradient methods share: they take many cheap steps between checks."""
+
+import abc
+import dataclasses
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from radojax._ground import ops, xp
+from radojax._problems import Point, Problem
+from radojax.solvers.core import Method
+from radojax.solvers.stopping import (
+    SMALL_MATRIX,
+    NewtonStep,
+    Optimality,
+    check_optimality,
+    dense_model,
+    matrix_free_model,
+)
+
+# A method starts afresh when some curvatures have changed this much more than others, as they do
+# when an outlier saturates. Smaller changes are not worth its momentum.
+_STALE_CURVATURE = 16
+
+
+class DescentState(NamedTuple):
+    """An iterate, with the curvature that the method scales its steps by.
+
+    `guess` is the method's cheap idea of the model's gain, and `goal` the value at which it is
+    worth checking.
+    """
+
+    point: Point
+    objective: Array
+    curvature: Array
+    guess: Array
+    goal: Array
+    memory: Any
+
+    @property
+    def theta(self) -> Array:
+        return self.point.theta
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Descent(Method):
+    """A gradient method, judged by the same model as Newton's.
+
+    Attributes:
+        seeks_rays: False if the problem is known to have a minimiser.
+        working_size: how many columns a check may copy out, to work on those in use.
+    """
+
+    seeks_rays: bool = True
+    working_size: int = 0
+
+    # Each stretch adds a sixteenth to the steps at least, so this allows seven times as many.
+    patience = 32
+
+    @abc.abstractmethod
+    def fresh_memory(self, problem: Problem, point: Point) -> Any:
+        """What the method keeps between steps, before the first."""
+
+    def init(self, problem: Problem, theta: Array) -> DescentState:
+        point = problem.fit.at(theta)
+        objective, memory = problem.objective(point), self.fresh_memory(problem, point)
+        unknown = xp.full_like(objective, xp.inf)
+        return DescentState(point, objective, xp.zeros_like(theta), unknown, unknown, memory)
+
+    def check(self, problem: Problem, state: DescentState, tol: Array) -> tuple[Optimality, Any]:
+        newton_step = self._examine(problem, state, tol)
+        check, _ = check_optimality(problem, newton_step, tol, self.seeks_rays)
+        scale = problem.scale(state.objective)
+        # The guess must fall by the factor that the gain still has to, and a little more.
+        shortfall = xp.minimum(xp.square(tol / check.estimate), 0.5) / 2
+        state = state._replace(point=newton_step.point, goal=state.guess * shortfall)
+        return check, self.rescaled(problem, state, newton_step.model.curvature, tol**2 * scale / 4)
+
+    def rescaled(self, problem: Problem, state: DescentState, curvature: Array, goal: Array) -> Any:
+        """The state, or a fresh one with this curvature and goal if its own is out of date."""
+        changes = state.curvature / curvature
+        fresh = state._replace(
+            curvature=curvature, goal=goal, memory=self.fresh_memory(problem, state.point)
+        )
+        return ops.select(changes.max() >= _STALE_CURVATURE * changes.min(), fresh, state)
+
+    def continues(self, state: DescentState, taken: Array, before: Array) -> Array:
+        # Checks take a bounded share of the time, yet come at least whenever the steps double.
+        wanted = (taken <= before // 16) | (state.guess > state.goal) & (taken < before + 32)
+        return wanted & xp.isfinite(state.objective)
+
+    def _examine(self, problem: Problem, state: DescentState, tol: Array) -> NewtonStep:
+        fit, objective = problem.fit, state.objective
+        point, scale = self.exact_point(problem, state), problem.scale(objective)
+        if len(point.theta) <= SMALL_MATRIX:
+            _, gradient, hessian, *_ = fit.derivatives(point, xp.ones_like(tol), xp.int32(0))
+            model, factor = dense_model(point.theta, gradient, hessian, problem.penalty, scale, tol)
+            return NewtonStep(point, objective, model, fit.at(model.target), factor.solve)
+        # Where the loss has no lower bound, only the whole step shows a ray.
+        model, probe, solve = matrix_free_model(
+            problem, point, scale, tol, eager=not fit.non_negative, working_size=self.working_size
+        )
+        return NewtonStep(point, objective, model, fit.at(probe), solve)
+
+    def exact_point(self, problem: Problem, state: DescentState) -> Point:
+        """The iterate with margins that have not drifted."""
+        return state.point

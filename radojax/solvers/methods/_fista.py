@@ -1,0 +1,75 @@
+"""FISTA in a diagonal metric, with backtracking and restarts."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from radojax._ground import dot, ops, xp
+from radojax._problems import Point, Problem
+from radojax.solvers.methods._descent import Descent, DescentState
+
+# Curvature is local, so each step first tries a slightly longer stride than the last.
+_OPTIMISM = 0.9
+
+# Bounds on the Lipschitz estimate, which keep a flat or a broken loss from overflowing it.
+_LEAST, _MOST = 1e-12, 1e30
+
+
+class _Memory(NamedTuple):
+    ahead: Point
+    momentum: Array
+    lipschitz: Array
+
+
+class _Trial(NamedTuple):
+    lipschitz: Array
+    point: Point
+    loss: Array
+    accepted: Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Fista(Descent):
+    """Each step costs two passes over the data: the margins are extrapolated along with θ."""
+
+    def fresh_memory(self, problem: Problem, point: Point) -> _Memory:
+        one = xp.ones((), point.theta.dtype)
+        return _Memory(point, one, one)
+
+    def step(self, problem: Any, state: DescentState) -> DescentState:
+        fit, penalty = problem.fit, problem.penalty
+        ahead, momentum, lipschitz = state.memory
+        metric = penalty.metric(state.curvature)
+        value, slopes = fit.value(ahead.cache), fit.slopes(ahead.cache)
+        gradient = fit.transpose_times(slopes) + penalty.apply(ahead.theta)
+        noise = problem.noise(ahead.theta, value, state.curvature)
+
+        def attempt(trial: _Trial) -> _Trial:
+            weights = 2 * trial.lipschitz * metric
+            point = fit.at(penalty.prox(ahead.theta - gradient / weights, weights))
+            step, change = point.theta - ahead.theta, point.cache - ahead.cache
+            room, loss = dot(step, weights * step - penalty.apply(step)), fit.value(point.cache)
+            bent = ((fit.slopes(point.cache) - slopes) * change).sum()
+            # Near the optimum the values differ only by rounding, but the slopes still tell.
+            accepted = (loss <= value + (slopes * change).sum() + room / 2 + noise) & (
+                bent <= room + xp.square(noise) / xp.abs(value)
+            )
+            return _Trial(2 * trial.lipschitz, point, loss, accepted | (step == 0).all())
+
+        first = _Trial(_OPTIMISM * lipschitz / 2, ahead, value, np.False_)
+        trial = ops.while_loop(lambda t: ~t.accepted & (t.lipschitz < _MOST), attempt, first)
+        point = trial.point
+        mapping = trial.lipschitz * metric * (ahead.theta - point.theta)
+        # Restart when the momentum points uphill (O'Donoghue and Candès).
+        momentum = xp.where(dot(mapping, point.theta - state.theta) > 0, 1, momentum)
+        following = (1 + xp.sqrt(1 + 4 * momentum**2)) / 2
+        beta = (momentum - 1) / following
+        ahead = Point(*(a + beta * (a - b) for a, b in zip(point, state.point, strict=True)))
+        return state._replace(
+            point=point,
+            objective=trial.loss + penalty(point.theta),
+            guess=dot(mapping, mapping / state.curvature),
+            memory=_Memory(ahead, following, xp.maximum(trial.lipschitz, _LEAST)),
+        )

@@ -1,0 +1,48 @@
+"""A backtracking line search."""
+
+from typing import Any
+
+from jax import Array
+
+from radojax._ground import ops, xp
+from radojax._problems import Point, Problem
+
+# A step must win this share of the decrease that its slope promises (Armijo's rule).
+_SUFFICIENT_DECREASE = 1e-2
+
+# A double step must win this share of one step's slope. That one wins half on a quadratic, and
+# 1 − 1/e on an exponential tail, where the double step wins more.
+_LONG_DECREASE = 0.62
+
+
+def line_search(
+    problem: Problem,
+    start: Point,
+    objective: Array,
+    end: Point,
+    slope: Array,
+    noise: Array,
+    longest: Any = 1,
+) -> tuple[Array, Point, Array]:
+    """The share of a step that Armijo's rule accepts, or 0, and the point and objective there."""
+    shortest = float(xp.finfo(noise.dtype).eps) ** 3
+
+    def rejected(trial: tuple[Array, Array]) -> Array:
+        length, value = trial
+        # A double step mirrors the error where the model is right, so rounding must not let it in.
+        fall = xp.minimum(slope, 0)
+        allowed = objective + xp.where(
+            length > 1, _LONG_DECREASE * fall - noise, _SUFFICIENT_DECREASE * length * fall + noise
+        )
+        return ~(value <= allowed) & (length > shortest)
+
+    def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
+        # A step that fails at a hundredth of its length is far too long, so it shrinks faster.
+        length = xp.where(trial[0] > 1e-2, trial[0] / 2, trial[0] / 4)
+        return length, problem.objective(problem.fit.between(start, end, length))
+
+    first = (xp.full_like(noise, 2 * longest), xp.full_like(noise, xp.inf))
+    length, value = ops.while_loop(rejected, shorten, first)
+    accepted = length > shortest
+    moved = (length, problem.fit.between(start, end, length), value)
+    return ops.select(accepted, moved, (xp.zeros_like(length), start, objective))

@@ -1,0 +1,148 @@
+"""Proximal Newton with a backtracking line search."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from radojax._ground import ops, xp
+from radojax._problems import Derivatives, Point, Problem
+from radojax.solvers.core import Method
+from radojax.solvers.methods._line_search import line_search
+from radojax.solvers.stopping import (
+    NewtonStep,
+    Optimality,
+    check_optimality,
+    dense_model,
+    matrix_free_model,
+)
+
+# A sampled Hessian that is right to within half leaves at most half the residual after a step, and
+# needs a step halved once at most. Past these limits, the sample is too small.
+_SLOW, _SHORT = 0.6, 0.2
+
+# Above this residual, or on an exponential tail, the curvature falls along a step, so twice its
+# length is tried first.
+_FAR = 0.2
+
+
+class NewtonState(NamedTuple):
+    """An iterate, the derivatives there if they are `known`, and the step that they give."""
+
+    point: Point
+    objective: Array
+    derivatives: Derivatives | None
+    known: Array
+    sample_share: Array
+    steps: Array
+    target: Point
+    slope: Array
+    noise: Array
+    estimate: Array
+    doubted: Array
+    length: Array  # Before a step, the first to try; after it, the one taken.
+
+    @property
+    def theta(self) -> Array:
+        return self.point.theta
+
+
+@dataclasses.dataclass(frozen=True)
+class Newton(Method):
+    """Gradients are exact. The Hessian is a cheap estimate for as long as that serves.
+
+    Attributes:
+        dense: whether to form the d×d Hessian. If not, the penalty must need no prox.
+        seeks_rays: False if the problem is known to have a minimiser.
+    """
+
+    dense: bool
+    seeks_rays: bool
+
+    def init(self, problem: Problem, theta: Array) -> NewtonState:
+        point, zero, no = problem.fit.at(theta), xp.zeros((), theta.dtype), np.False_
+        blank = None
+        if self.dense:
+            blank = Derivatives(zero, theta, xp.zeros((len(theta),) * 2, theta.dtype), zero, no)
+        sample_share, steps = zero + problem.fit.first_sample_share(), xp.int32(0)
+        return NewtonState(
+            point,
+            zero,
+            blank,
+            no,
+            sample_share,
+            steps,
+            point,
+            zero,
+            zero,
+            zero + xp.inf,
+            no,
+            zero + 1,
+        )
+
+    def resume(self, problem: Problem, state: NewtonState) -> NewtonState:
+        # The loss is the same, so its derivatives still hold.
+        return state._replace(estimate=xp.full_like(state.estimate, xp.inf))
+
+    def check(self, problem: Problem, state: NewtonState, tol: Array) -> tuple[Optimality, Any]:
+        newton_step, state = self.examine(problem, state, tol)
+        check, doubtful = check_optimality(problem, newton_step, tol, self.seeks_rays)
+        # Slow progress suggests that what the Hessian left out matters. One doubt usually passes
+        # with the next step; a second, or a verdict that waits, calls for the best Hessian.
+        sample_share = xp.where(check.estimate > _SLOW * state.estimate, 2, 1) * state.sample_share
+        waits = (check.estimate <= tol) & ~xp.asarray(newton_step.conclusive)
+        sample_share = xp.where(doubtful & state.doubted | waits, 1, sample_share)
+        # Past the target, a prox's zeros and constraints would be lost.
+        if problem.penalty.rest is None and not problem.fit.pair.facts.quadratic:
+            state = state._replace(
+                length=xp.where((check.estimate > _FAR) | doubtful, 2, state.length)
+            )
+        return check, state._replace(
+            estimate=check.estimate, sample_share=sample_share, doubted=doubtful
+        )
+
+    def examine(
+        self, problem: Problem, state: NewtonState, tol: Array, damping: Array | None = None
+    ) -> tuple[NewtonStep, Any]:
+        """The model at the iterate, and the state with its step. `damping` is `dense_model`'s."""
+        fit, point, derivatives = problem.fit, state.point, state.derivatives
+        if derivatives is None:
+            objective = problem.objective(point)
+            scale = problem.scale(objective)
+            model, probe, solve = matrix_free_model(problem, point, scale, tol, eager=True)
+            target = fit.at(model.target)
+            newton_step = NewtonStep(point, objective, model, fit.at(probe), solve)
+        else:
+            arguments = (point, state.sample_share, state.steps)
+            derivatives = ops.only_if(
+                ~state.known, lambda a: fit.derivatives(*a), arguments, derivatives
+            )
+            loss, gradient, hessian, *trust = derivatives
+            objective = loss + problem.penalty(point.theta)
+            scale = problem.scale(objective)
+            model, factor = dense_model(
+                point.theta, gradient, hessian, problem.penalty, scale, tol, damping
+            )
+            target = fit.toward(point, model.target)
+            newton_step = NewtonStep(point, objective, model, target, factor.solve, *trust)
+            newton_step = newton_step._replace(best=state.sample_share >= 1)
+        return newton_step, state._replace(
+            objective=objective,
+            derivatives=derivatives,
+            known=np.True_,
+            target=target,
+            slope=model.slope,
+            length=xp.ones_like(objective),
+            noise=problem.noise(point.theta, objective, model.curvature),
+        )
+
+    def step(self, problem: Problem, state: NewtonState) -> NewtonState:
+        first = problem.fit.trusted_length(state.point, state.target, state.slope, state.length)
+        length, point, objective = line_search(
+            problem, state.point, state.objective, state.target, state.slope, state.noise, first
+        )
+        sample_share = xp.minimum(xp.where(length < 1, 2, 1) * state.sample_share, 1)
+        sample_share = xp.where(length < _SHORT, 1, sample_share)
+        moved = state._replace(point=point, objective=objective, known=np.False_)
+        return moved._replace(sample_share=sample_share, steps=state.steps + 1, length=length)

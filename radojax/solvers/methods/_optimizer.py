@@ -1,0 +1,62 @@
+"""A user's optax optimizer as a method."""
+
+import dataclasses
+from typing import Any
+
+import jax
+from jax import Array
+
+from radojax._ground import dot, xp
+from radojax._problems import Point, Problem
+from radojax.solvers.methods._descent import Descent, DescentState
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Optimizer(Descent):
+    """A user's optimizer. It sees θ and the objective in the user's own units."""
+
+    optimizer: Any
+
+    # It may wander for long, on a schedule that only the user knows.
+    patience = 2**30
+
+    def fresh_memory(self, problem: Problem, point: Point) -> Any:
+        theta = problem.scaling.outward(point.theta)
+        gradient = jax.grad(_objective, 1)(problem, theta)
+        return theta, gradient, jax.tree.map(xp.asarray, self.optimizer.init(theta))
+
+    def rescaled(self, problem: Problem, state: DescentState, curvature: Array, goal: Array) -> Any:
+        return state._replace(
+            curvature=curvature, goal=xp.where(state.guess < xp.inf, state.goal, goal)
+        )
+
+    def exact_point(self, problem: Problem, state: DescentState) -> Point:
+        return problem.fit.at(state.theta)
+
+    def step(self, problem: Problem, state: DescentState) -> DescentState:
+        import optax  # Whoever passes an optimizer has loaded it; nobody else need wait for it.
+
+        theta, gradient, inner = state.memory
+        known = {"value": state.objective, "grad": gradient}
+        with jax.default_matmul_precision("highest"):
+            change, new_inner = optax.with_extra_args_support(self.optimizer).update(
+                gradient, inner, theta, value_fn=lambda x: _objective(problem, x), **known
+            )
+        theta = optax.apply_updates(theta, change)
+        objective, gradient = jax.value_and_grad(_objective, 1)(problem, theta)
+        scaled = gradient * problem.scaling.factors
+        return state._replace(
+            point=state.point._replace(theta=problem.scaling.inward(theta)),
+            objective=objective,
+            guess=dot(scaled, scaled / state.curvature),
+            memory=(theta, gradient, _like(new_inner, inner)),
+        )
+
+
+def _objective(problem: Problem, theta: Array) -> Array:
+    return problem.objective(problem.fit.at(problem.scaling.inward(theta)))
+
+
+def _like(new: Any, old: Any) -> Any:
+    """While x64 is on, optax widens some of its state, which a loop's carry may not do."""
+    return jax.tree.map(lambda new, old: xp.asarray(new, old.dtype), new, old)

@@ -1,0 +1,120 @@
+"""The support vector machine, by Newton steps on a loss whose kink is softened less and less."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from radojax._ground import dot, eps, ratio, xp
+from radojax._problems import Problem
+from radojax.solvers.core import Method
+from radojax.solvers.methods._newton import Newton, NewtonState
+from radojax.solvers.stopping import Optimality, check_optimality
+
+# The temperature falls by this factor once the Newton gain is this share of what softening costs.
+_COOLING, _CENTRED = 4, 0.1
+
+# Only the rows near the kink curve the loss, and too few of them leave it flat in some direction.
+# So a step that is cut short raises the damping tenfold, and a whole one lowers it, in this range.
+_LEAST_DAMPING, _SOME_DAMPING, _MOST_DAMPING = 1e-11, 1e-4, 1.0
+
+
+class _State(NamedTuple):
+    newton: NewtonState
+    objective: Array
+    lower_bound: Array
+    temperature: Array
+    damping: Array
+    cools: Array
+
+    @property
+    def theta(self) -> Array:
+        return self.newton.theta
+
+
+@dataclasses.dataclass(frozen=True)
+class Softening(Method):
+    """Its residual is a relative duality gap, whose dual point is the one that a step predicts."""
+
+    newton: Newton
+
+    patience = 16
+
+    def init(self, problem: Any, theta: Array) -> _State:
+        start = xp.abs(problem.fit.margin) / problem.fit.mu
+        temperature = xp.where(start == 0, 1, start)
+        newton = self.newton.init(_softened(problem, temperature), theta)
+        newton = newton._replace(sample_share=xp.ones_like(newton.sample_share))
+        objective = problem.objective(newton.point)
+        zero = xp.zeros_like(objective)
+        return _State(newton, objective, zero, temperature, zero + _LEAST_DAMPING, np.False_)
+
+    def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
+        soft = _softened(problem, state.temperature)
+        # The dual point is feasible only as far as the model is solved, so it is solved tightly.
+        newton_step, newton = self.newton.examine(soft, state.newton, tol / 100, state.damping)
+        point, target, model, penalty = (
+            newton.point,
+            newton.target,
+            newton_step.model,
+            problem.penalty,
+        )
+        bounds = soft.fit.hinge_bounds(point, target)
+
+        # With the predicted slopes the loss is at least linear, and the target minimises that
+        # plus the penalty, but for the gradient that is left there.
+        model_gradient, step = model.model_gradient, target.theta - point.theta
+        if soft.fit.hessian_is_sampled:  # The slopes move by the true curvature, not the sample's.
+            true_change = soft.fit.dual_feasible_products(point, target, step[None])[0][0]
+            model_gradient = model_gradient + true_change - dot(newton.derivatives.hessian, step)
+        slack = dot(xp.abs(model_gradient), xp.abs(target.theta))
+        lower = bounds.predicted + penalty(target.theta) - slack
+        feasible = check_optimality(soft, newton_step, xp.sqrt(tol), seeks_rays=False)[0].converged
+        lower = xp.maximum(state.lower_bound, xp.where(feasible, lower, 0))
+        scale = problem.scale(state.objective)
+        gap = ratio(xp.maximum(state.objective - lower, 0), scale)
+
+        softening_cost = state.objective - penalty(point.theta) - bounds.tangent
+        # Once softening costs less than the tolerance, only the dual point has to catch up.
+        worthwhile = softening_cost > xp.maximum(0.9 * tol, 10 * eps(tol)) * scale
+        cools = worthwhile & (model.gain < _CENTRED * softening_cost)
+        estimate = ratio(xp.abs(softening_cost) + xp.abs(model.gain), scale) + 0 * state.objective
+        check = Optimality(gap, gap <= tol, np.False_, estimate, newton.noise)
+        return check, state._replace(newton=newton, lower_bound=lower, cools=cools)
+
+    def step(self, problem: Problem, state: _State) -> _State:
+        newton = self.newton.step(_softened(problem, state.temperature), state.newton)
+        temperature = xp.where(state.cools, state.temperature / _COOLING, state.temperature)
+        objective = problem.objective(newton.point)
+        raised = xp.clip(10 * state.damping, _SOME_DAMPING, _MOST_DAMPING)
+        damping = xp.where(newton.length < 0.25, raised, state.damping)
+        damping = xp.where(newton.length == 1, xp.maximum(damping / 10, _LEAST_DAMPING), damping)
+        return state._replace(
+            newton=newton, objective=objective, temperature=temperature, damping=damping
+        )
+
+
+class _Zero(NamedTuple):
+    theta: Array
+    objective: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class AtZero(Method):
+    """For a loss that is at least 0 and vanishes at θ = 0, as every penalty does."""
+
+    def init(self, problem: Problem, theta: Array) -> _Zero:
+        zero = xp.zeros_like(theta)
+        return _Zero(zero, problem.objective(problem.fit.at(zero)))
+
+    def check(self, problem: Problem, state: _Zero, tol: Array) -> tuple[Optimality, _Zero]:
+        gap = state.objective
+        return Optimality(gap, gap <= tol, np.False_, gap, gap, stalled=np.True_), state
+
+    def step(self, problem: Problem, state: _Zero) -> _Zero:
+        return state
+
+
+def _softened(problem: Any, temperature: Array) -> Any:
+    return problem._replace(fit=problem.fit.softened(temperature))

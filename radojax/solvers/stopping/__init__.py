@@ -1,0 +1,19 @@
+"""The stopping rule: a quadratic model of the objective, and whether to trust it."""
+
+from radojax.solvers.stopping._certificate import NewtonStep, check_optimality
+from radojax.solvers.stopping._dense import dense_model
+from radojax.solvers.stopping._matrix_free import matrix_free_model, proximal_gradient
+from radojax.solvers.stopping._model import SMALL_MATRIX, positive_curvature, residual_of
+from radojax.solvers.stopping._optimality import Optimality
+
+__all__ = [
+    "SMALL_MATRIX",
+    "NewtonStep",
+    "Optimality",
+    "check_optimality",
+    "dense_model",
+    "matrix_free_model",
+    "positive_curvature",
+    "proximal_gradient",
+    "residual_of",
+]

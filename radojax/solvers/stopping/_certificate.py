@@ -1,0 +1,151 @@
+"""When a small Newton gain proves that a fit has ended, and when there is no minimiser.
+
+The model's gain bounds the true one if the slopes that it predicts are dual feasible, and if no
+direction is too flat for it to see. Where either is in doubt, the doubtful directions are measured
+on the data itself. That also finds the rays along which the objective falls for ever.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from radojax._ground import dot, eps, ops, ratio, xp
+from radojax._problems import Point, Problem
+from radojax.solvers.stopping._model import Model, penalty_curvature, residual_of
+from radojax.solvers.stopping._optimality import Optimality
+
+# Far from the optimum no step follows the model, so that is tested only below this residual.
+_NEAR = 1e-2
+
+
+class NewtonStep(NamedTuple):
+    """A model at a point, and how far it can be trusted.
+
+    Attributes:
+        point: where it was made.
+        objective: the objective there.
+        probe: the point up to which the model is tested.
+        solve: applies the model's inverse Hessian, or something near it.
+        overestimate: as in `Derivatives`.
+        conclusive: likewise.
+        best: whether the Hessian is the best on offer.
+    """
+
+    point: Point
+    objective: Array
+    model: Model
+    probe: Point
+    solve: Callable[[Array], Array]
+    overestimate: Any = 1.0
+    conclusive: Any = True
+    best: Any = True
+
+
+def check_optimality(
+    problem: Problem, newton_step: NewtonStep, tol: Array, seeks_rays: bool
+) -> tuple[Optimality, Array]:
+    """The verdict, and whether the model is in doubt.
+
+    `seeks_rays` is False if the problem is known to have a minimiser.
+    """
+    fit, (point, objective, model, probe) = problem.fit, newton_step[:4]
+    seeks_rays = seeks_rays and fit.may_fall_for_ever
+    scale = problem.scale(objective)
+    estimate = residual_of(model.gain, scale)
+    near = estimate <= xp.maximum(tol, _NEAR)
+    follows = np.True_
+    if not fit.pair.facts.quadratic:
+        test = functools.partial(fit.is_dual_feasible, point, overestimate=newton_step.overestimate)
+        follows = ops.only_if(near, test, probe, follows)
+    strays = near & ~follows
+    suspect = model.damped | (estimate <= tol) & model.ill_conditioned
+    if seeks_rays:  # A step that is mostly penalised follows an outlier's tail, not a ray.
+        step = _unit_rows((probe.theta - point.theta)[None])[0]
+        suspect |= strays & (problem.penalty.growth(xp.where(xp.abs(step) > 0.1, step, 0)) == 0)
+    doubtful = suspect | strays
+
+    def investigate(model: Model) -> tuple[Array, Array]:
+        return _measure_flat_directions(problem, newton_step._replace(model=model), seeks_rays)
+
+    hidden, ray = xp.zeros_like(scale), xp.zeros_like(point.theta)
+    investigated = suspect & newton_step.best
+    hidden, ray = ops.only_if(investigated, investigate, model, (hidden, ray))
+    if seeks_rays:
+        ray = xp.where(
+            fit.falls_along(probe, problem.penalty.growth(probe.theta)), probe.theta, ray
+        )
+    no_solution = (ray != 0).any()
+
+    has_hidden_tail = hidden == xp.inf
+    residual = residual_of(model.gain + xp.where(has_hidden_tail, scale, hidden), scale)
+    sound = follows & ~model.underflowed & (investigated | ~doubtful) & newton_step.conclusive
+    # Further down an exponential tail, the slopes would underflow and look like a minimum.
+    stalled = xp.where(follows, has_hidden_tail & (estimate <= tol), estimate < eps(scale) ** 1.5)
+    check = Optimality(
+        # A residual of 1 claims only that the objective is within its own size of the optimum.
+        residual=xp.where(sound & ~no_solution | ~near, residual, xp.maximum(residual, 1)),
+        converged=sound & (residual <= tol),
+        no_solution=no_solution,
+        estimate=estimate + 0 * objective,
+        noise=problem.noise(point.theta, objective, model.curvature),
+        ray=ray,
+        stalled=stalled,
+    )
+    return check, doubtful
+
+
+def _measure_flat_directions(
+    problem: Problem, newton_step: NewtonStep, seeks_rays: bool
+) -> tuple[Array, Array]:
+    """The gain that hides below the model's resolution, and a ray with no minimiser or zeros.
+
+    The gain is infinite if an exponential tail hides there.
+    """
+    fit, penalty, (point, objective, model, probe) = problem.fit, problem.penalty, newton_step[:4]
+    # An estimated Hessian may be half the true one, so its corrections are shortened and repeated.
+    turns, length = (24, 0.75) if fit.hessian_is_sampled else (4, 1.0)
+
+    def flatten(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        """Takes out of each direction the part on which the feasible rows and the ridge curve."""
+        directions = _unit_rows(state[0])
+        products, energies = fit.dual_feasible_products(point, probe, directions)
+        ridge = ops.vectorized_map(penalty.apply, directions)
+        flatter = directions - length * ops.vectorized_map(newton_step.solve, products + ridge)
+        return flatter, directions, energies + (ridge * directions).sum(1), state[3] + 1
+
+    suspects = [newton_step.solve(model.model_gradient)]
+    if seeks_rays:  # The step points along a ray until its rows saturate; by then, θ does.
+        suspects += [probe.theta - point.theta, point.theta]
+    start = xp.stack(suspects)
+    state = (start, start, start[:, 0], xp.int32(0))
+    _, directions, energies, _ = ops.while_loop(lambda state: state[3] <= turns, flatten, state)
+
+    flat, energy = directions[0], energies[0]
+    # Columns that are collinear to within the rounding of their entries count as exactly so.
+    is_real = energy > (2 * eps(flat)) ** 2 * dot(model.curvature, flat * flat)
+    if penalty.rest is not None:
+        energy = energy + dot(
+            penalty_curvature(model.gradient, problem.scale(objective)), flat * flat
+        )
+    slope = xp.where(is_real, dot(model.model_gradient, flat), 0)
+    hidden = ratio(slope * slope, energy)
+    if not seeks_rays:
+        return hidden, xp.zeros_like(flat)
+
+    # Damping also hides an exponential tail, so the step is tested again at its undamped length.
+    undamped = fit.toward(point, probe.theta - ratio(slope, energy) * flat)
+    follows = fit.is_dual_feasible(point, undamped, xp.ones_like(energy))
+    hidden = xp.where(follows, hidden, xp.inf)
+
+    # A ray must be exactly 0 where it is penalised. Small entries may be rounding, or may be real.
+    cuts = (64 * eps(flat), eps(flat) ** 0.5)
+    rays = xp.concatenate([xp.where(xp.abs(directions[1:]) > c, directions[1:], 0) for c in cuts])
+    proved = fit.falls_along_each(rays, ops.vectorized_map(penalty.growth, rays))
+    return hidden, xp.where(proved.any(), rays[proved.argmax()], 0)
+
+
+def _unit_rows(rows: Array) -> Array:
+    return ratio(rows, xp.abs(rows).max(1, keepdims=True))

@@ -1,0 +1,121 @@
+"""The quadratic model when d is too large for a d×d matrix."""
+
+from collections.abc import Callable
+
+from jax import Array
+
+from radojax._ground import (
+    conjugate_gradients,
+    dot,
+    eps,
+    ops,
+    xp,
+)
+from radojax._problems import MarginFit, Penalty, Point, Problem
+from radojax.solvers.stopping._model import (
+    Model,
+    least_curvature,
+    penalty_curvature,
+    positive_curvature,
+    residual_of,
+    slope_toward,
+)
+
+# Without a matrix, no direction is taken to be flatter than this share of its columns' variances.
+_FLATTEST = 1e-4
+_MOST_PRODUCTS = 250
+
+
+def matrix_free_model(
+    problem: Problem, point: Point, scale: Array, tol: Array, *, eager: bool, working_size: int = 0
+) -> tuple[Model, Array, Callable[[Array], Array]]:
+    """The model at a point, a probe, and a rough solver for the Hessian.
+
+    A proximal gradient step gives a subgradient. Conjugate gradients then weigh it by the inverse
+    Hessian of the features in use: always if `eager`, else only near the tolerance. The probe is
+    the target, moved on by what they left unsolved.
+    """
+    fit, penalty, theta = problem.fit, problem.penalty, point.theta
+    assert isinstance(fit, MarginFit)
+    gradient = fit.gradient(point) + penalty.apply(theta)
+    diagonal = fit.diagonal(point.cache) + penalty.diagonal()
+    curvature = positive_curvature(diagonal, gradient, scale)
+    proxed, error = proximal_gradient(theta, gradient, curvature, penalty)
+    rough = xp.maximum(
+        dot(error, error / curvature), slope_toward(theta, proxed, gradient, penalty)[1]
+    )
+    in_use = (theta != 0) | (proxed != 0)
+
+    ridge = penalty.quadratic if penalty.quadratic.ndim == 1 else 0
+    damping = xp.maximum(_FLATTEST * fit.variance_shares() * curvature - ridge, 0)
+    damping += curvature - diagonal
+    if penalty.rest is not None:
+        damping += xp.minimum(penalty_curvature(gradient, scale), eps(theta) ** 0.5 * curvature)
+    least, wanted = xp.maximum(ridge + damping, least_curvature(theta)), tol**2 * scale
+
+    def search(b: Array, solved: Callable, part: MarginFit, columns: Array | slice) -> tuple:
+        hessian = part.hessian_product(point)
+
+        def product(v: Array) -> Array:
+            total = penalty.apply(v) + damping * v
+            if part is fit:
+                return xp.where(in_use, total + hessian(v), 0)
+            return xp.where(in_use, ops.add_at(total, columns, hessian(v[columns])), 0)
+
+        return conjugate_gradients(product, b, lambda v: v / curvature, solved, _MOST_PRODUCTS)
+
+    def shrunk(b: Array, remainder: Array, factor: Array | float) -> Array:
+        return dot(remainder, remainder / curvature) <= factor * dot(b, b / curvature)
+
+    def weighed(error: Array, part: MarginFit, columns: Array | slice) -> tuple[Array, Array]:
+        def solved(x: Array, remainder: Array) -> Array:
+            # A loose solve gives a good step. Only a claim to have converged must bound the rest.
+            found = dot(error, x)
+            settles = (found > wanted) | (found + dot(remainder, remainder / least) <= wanted)
+            return settles & shrunk(error, remainder, xp.clip(residual_of(found, scale), 1e-2, 0.1))
+
+        return search(error, solved, part, columns)
+
+    def weighed_on_few(error: Array) -> tuple[Array, Array]:
+        columns = ops.largest(in_use.astype(theta.dtype), working_size)
+        return weighed(error, fit.narrowed(columns), columns)  # type: ignore[attr-defined]
+
+    # With a zero right-hand side, conjugate gradients return at once.
+    weighs = eager | (rough <= wanted)
+    error = xp.where(in_use & weighs, error, 0)
+    few = weighs & (in_use.sum() <= working_size) & bool(working_size)
+    found = weighed(xp.where(few, 0, error), fit, slice(None))
+    x, remainder = ops.only_if(few, weighed_on_few, error, found) if working_size else found
+    gain = dot(error, x)
+    gain += xp.where(gain > wanted, 0, dot(remainder, remainder / least))
+    target = xp.where(weighs, theta - x, proxed)
+    lost = diagonal < least_curvature(theta)
+    model = Model(
+        target,
+        slope_toward(theta, target, gradient, penalty)[0],
+        gain if eager and penalty.rest is None else xp.maximum(rough, gain),
+        curvature,
+        gradient,
+        model_gradient=xp.zeros_like(theta),
+        damped=dot(damping * x, x) > gain / 2,
+        ill_conditioned=(lost & (theta != 0)).any() | (penalty.growth(theta) == 0),
+        underflowed=(lost & (proxed != theta)).any(),
+    )
+
+    def solve_roughly(b: Array) -> Array:
+        b = xp.where(in_use, b, 0)
+        return search(b, lambda _, remainder: shrunk(b, remainder, 1e-5), fit, slice(None))[0]
+
+    return model, target - remainder / curvature, solve_roughly
+
+
+def proximal_gradient(
+    theta: Array, gradient: Array, curvature: Array, penalty: Penalty
+) -> tuple[Array, Array]:
+    """A proximal gradient step's end, and the gradient plus the subgradient there."""
+    if penalty.rest is None:
+        return theta - gradient / curvature, gradient
+    metric = penalty.metric(curvature)
+    shifted = theta - gradient / metric
+    target = penalty.prox(shifted, metric)
+    return target, gradient + metric * (shifted - target)

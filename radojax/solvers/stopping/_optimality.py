@@ -1,0 +1,32 @@
+"""What a stopping rule reports."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+
+class Optimality(NamedTuple):
+    """What a method has established about its current iterate.
+
+    Attributes:
+        residual: what is reported, and compared with the tolerance.
+        converged: whether it is proved to be within the tolerance.
+        no_solution: whether it is proved that there is no solution.
+        estimate: a number that falls for as long as the method makes progress.
+        noise: how far rounding can move the objective.
+        ray: the direction that makes it no_solution, if the method finds such.
+        progressing: whether it is making progress that neither the objective nor the estimate shows.
+        stalled: whether further steps are known to be of no use.
+        improvable: whether to go on for now, although there is a verdict.
+    """
+
+    residual: Array
+    converged: Array
+    no_solution: Array
+    estimate: Array
+    noise: Array
+    ray: Array | None = None
+    progressing: Any = np.False_
+    stalled: Any = np.False_
+    improvable: Any = np.False_
