@@ -18,11 +18,14 @@ endif
 BACKEND := $(RUN) -c "import jax; print('JAX', jax.__version__, 'on', jax.devices())"
 COMPILER := $(abspath $(VENV))/cuda-compiler
 
-.PHONY: demo test test-optimised lint bench gpu-check
+.PHONY: demo study test test-optimised lint bench gpu-check
 
 demo: $(call needs,plot)
 	@$(BACKEND)
 	$(RUN) -m radojax
+
+study: $(call needs,study)
+	$(RUN) examples/run_study.py
 
 test: $(call needs,dev)
 	@$(BACKEND)
@@ -52,6 +55,6 @@ gpu-check: $(call needs,plot)
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(foreach extra,plot dev bench,$(VENV)/.$(extra)$(if $(CUDA),-cuda)): $(VENV)/.%: pyproject.toml | $(VENV)/bin/python
+$(foreach extra,plot dev bench study,$(VENV)/.$(extra)$(if $(CUDA),-cuda)): $(VENV)/.%: pyproject.toml | $(VENV)/bin/python
 	$(RUN) -m pip install -q -e ".[$(*:-cuda=)$(MORE)]"
 	touch $@

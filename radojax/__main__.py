@@ -1,105 +1,37 @@
-"""Verify the four loss equivalences, then train from rados on the breast-cancer data."""
+"""With no command, verifies the loss equivalences and trains from rados on a small table."""
 
 import argparse
-import functools
-import time
-from collections.abc import Callable, Sequence
-from typing import Any
+import sys
+from collections.abc import Sequence
 
-import jax
-import numpy as np
-from jax import Array
-
-import radojax as rj
-
-_NUM_RADOS, _OMEGA = 1024, 5.0
-_BOOSTED = {
-    "none": None,
-    "ridge": rj.Ridge(_OMEGA),
-    "lasso": rj.Lasso(_OMEGA),
-    "l-infinity": rj.LInf(_OMEGA),
-    "SLOPE": rj.Slope(_OMEGA),
-    "elastic net": rj.ElasticNet(_OMEGA),
-    "Lq, q = 1.5": rj.Lq(_OMEGA, 1.5),
-}
+from radojax import _demo, secure, site
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs the demonstration. Returns 0 if every check passed and every solver converged."""
+    """Returns the exit status."""
     parser = argparse.ArgumentParser(prog="python -m radojax", description=__doc__)
-    parser.add_argument("--seed", type=int, default=0, help="seeds the split and the rados")
-    seed = parser.parse_args(arguments).seed
-    if not 0 <= seed < 2**32:
-        parser.error(f"--seed must be from 0 to {2**32 - 1}, got {seed}")
-    verified = _equivalences(jax.random.key(seed))
-    return 0 if _classifiers(seed) and verified else 1
-
-
-def _equivalences(key: Array) -> bool:
-    print("Each loss on 12 examples against its loss on all 4,096 rados (float64)\n")
-    print(f"{'pair':<24}{'value gap':>12}{'gradient gap':>14}  result")
-    reports = []
-    for pair in rj.PAIRS:
-        reports.append(report := rj.verify.equivalence(key, pair))
-        gaps, result = report.gaps, "equal" if report.ok else "FAILED"
-        print(
-            f"{pair.name:<24}{gaps['value']:>12.1e}{gaps['gradient']:>14.1e}  {result}", flush=True
-        )
-    return all(reports)
-
-
-def _timed(work: Callable[[], Any]) -> tuple[Any, str]:
-    """The result, and two columns: the time of a warm call, and of the first."""
-    seconds = []
-    for _ in range(2):
-        start = time.perf_counter()
-        result = jax.block_until_ready(work())
-        seconds.append(time.perf_counter() - start)
-    return result, f"{1e3 * seconds[1]:>9.1f} ms{seconds[0]:>10.2f} s"
-
-
-def _classifiers(seed: int) -> bool:
-    # Imported here so that --help answers at once.
-    from sklearn.datasets import load_breast_cancer
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import train_test_split
-
-    raw, labels = load_breast_cancer(return_X_y=True)
-    train, test = train_test_split(np.arange(len(raw)), stratify=labels, random_state=seed)
-    scaled = (raw - raw[train].mean(0)) / raw[train].std(0)
-    design = np.column_stack([scaled, np.ones(len(raw))]).astype(np.float32)
-    X, y, key = design[train], labels[train], jax.random.key(seed)
-
-    def show(name: str, theta: Any, times: str) -> None:
-        weights = np.asarray(theta)
-        error = np.mean((design[test] @ weights > 0) != labels[test])
-        support = f"{np.count_nonzero(weights[:-1])}/{raw.shape[1]}"
-        print(f"{name:<34}{error:>10.1%}{support:>9}{times}", flush=True)
-
-    print(f"\nBreast cancer: {len(train)} training and {len(test)} test examples, seed {seed}\n")
-    print(f"{'':<34}{'test error':>10}{'support':>9}{'warm time':>12}{'first call':>12}")
-    rados, times = _timed(lambda: rj.sample_rados(key, X, y, _NUM_RADOS))
-    print(f"{f'sampling {_NUM_RADOS} rados':<53}{times}")
-    for name, regularizer in _BOOSTED.items():
-        free = None if regularizer is None else rj.FreeIntercept(regularizer)
-        result, times = _timed(functools.partial(rj.boost, rados, regularizer=free))
-        show(f"boosting, {name}", result.theta, times)
-
-    ridge, square = rj.FreeIntercept(rj.Ridge(0.5)), rj.SQUARE_MEAN_VARIANCE
-    solvers = {
-        "mean-variance, ridge": lambda: rj.fit_rados(rados, square, regularizer=ridge),
-        "tilted rados, ridge": lambda: rj.fit_tilted(key, X, y, regularizer=ridge),
-    }
-    converged = True
-    for name, solver in solvers.items():
-        solution, times = _timed(solver)
-        show(name, solution.theta, times)
-        if not solution.converged:
-            converged = False
-            print(f"  {solution.message}")
-    model, times = _timed(lambda: LogisticRegression().fit(X[:, :-1], y))
-    show("logistic regression on examples", np.append(model.coef_, model.intercept_), times)
-    return converged
+    parser.add_argument("--seed", type=int, default=0, help="seeds the demo's split and rados")
+    commands = parser.add_subparsers(dest="command")
+    serve = commands.add_parser("site", help="answer a study's requests, on a Unix socket")
+    serve.add_argument("file", help="the site's settings, in TOML")
+    serve.add_argument("--check", action="store_true", help="read everything, report, and stop")
+    key = commands.add_parser("key", help="make a key for secure sums, and print its public part")
+    key.add_argument("file", help="a new file, which only its owner will be able to read")
+    given = parser.parse_args(arguments)
+    if given.command is None:
+        if not 0 <= given.seed < 2**32:
+            parser.error(f"--seed must be from 0 to {2**32 - 1}, got {given.seed}")
+        return 0 if _demo.run(given.seed) else 1
+    try:
+        if given.command == "key":
+            (made := secure.SiteKey.generate()).save(given.file)
+            print(made.public)
+        else:
+            site.run(given.file, check_only=given.check)
+    except (ImportError, OSError, ValueError) as error:
+        print(f"error: {error}", *getattr(error, "__notes__", ()), file=sys.stderr)
+        return 1
+    return 0
 
 
 if __name__ == "__main__":

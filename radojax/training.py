@@ -7,7 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._data import Examples, read_examples
+from radojax._data import (
+    Examples,
+    check_class_labels,
+    check_labels,
+    class_probabilities,
+    read_examples,
+)
 from radojax._ground import Data, checks, compiled
 from radojax.objectives import moment_loss, split_loss
 from radojax.pairs import SQUARE_MEAN_VARIANCE, LossPair, check_pair
@@ -29,6 +35,8 @@ def batch_loss(
     It stands where `optax.softmax_cross_entropy_with_integer_labels(scores, labels).mean()` would.
     For several classes, an example's loss is the sum of each class's loss against the rest.
 
+    Soft labels give the expected loss under them, which needs a pair that two moments settle.
+
     For mean-variance the estimate and its gradient are unbiased. With Hadamard rados they are exact
     while n is a power of two above the batch size. The exp and max losses mislead on a sample, and
     give a warning.
@@ -36,7 +44,8 @@ def batch_loss(
     Args:
         key: a JAX key; use a new one in each step.
         scores: (m,) for two classes, or (m, K).
-        labels: (m,): ±1, 0/1 or booleans for two classes; integers from 0 to K − 1 for several.
+        labels: for two classes, (m,): ±1, booleans, or the probabilities of the positive class,
+            such as 0 and 1. For several, (m,) integers from 0 to K − 1, or (m, K) probabilities.
         pair: the pair whose rado loss to use.
         n: the number of rados; static under `jit`.
         method: the sampler, as in `sample_rados`.
@@ -62,45 +71,61 @@ def batch_loss(
             f"scores must have shape (m,) for two classes or (m, K) for K, got {table.shape}."
             " For a single output, pass scores[:, 0]."
         )
-    examples = read_examples(table[:, None] if table.ndim == 1 else table, labels, mask)
+    count = None if table.ndim == 1 else table.shape[1]
+    examples = read_examples(table.reshape(len(table), -1), labels, mask, num_classes=count)
     require_room_for_rados(n, examples.X.shape[1], examples.X.dtype)
     loss = _batch_loss(key, examples, pair, n, method)
     if not checks.is_traced(loss) and not checks.is_clean(loss):
-        _explain(examples)
+        _explain(examples, pair)
     return loss
 
 
 @compiled(3, 4)
 def _batch_loss(key: Array, examples: Examples, pair: LossPair, n: int, method: str) -> Array:
-    scores, (m, count) = examples.rows().rows, examples.X.shape
-    if count == 1:
-        signs = examples.signs()[:, None]
-    else:
-        labels = examples.labels.astype(jnp.float32)
-        members = labels[:, None] == jnp.arange(count, dtype=jnp.float32)[None]
-        known = members.any(1) | (examples.weights() == 0)
-        signs = jnp.where(known[:, None], jnp.where(members, 1, -1), jnp.nan).astype(scores.dtype)
-    # The margins are the edges of a model whose weights are 1, with a column for each class.
+    scores, m = examples.rows().rows, len(examples.X)
+    means = _label_means(examples)
+    # The margins are the edges of a model whose weights are 1, with a column for each class. The
+    # offsets' law does not depend on the labels, so a soft one moves only the center.
+    signs = jnp.where(means < 0, -1, 1).astype(scores.dtype)
     rados = sample_rados(key, signs * scores, jnp.ones(m), n, method=method, mask=examples.mask)
+    centers = (means * scores).sum(0) / 2
     size, one = rados.num_examples.astype(scores.dtype), jnp.ones((), scores.dtype)
 
     def of_one_class(center: Array, offsets: Array) -> Array:
         if pair.facts.from_moments is None:
-            return split_loss(pair, center, offsets, size, one)
+            is_hard = (jnp.abs(means) == 1).all(where=examples.weights()[:, None] != 0)
+            return split_loss(pair, center, offsets, size, one) * jnp.where(is_hard, 1, jnp.nan)
         # The center is the exact mean, so the second moment about it is unbiased.
         return moment_loss(pair, center, jnp.square(offsets).mean(), size)
 
-    return jax.vmap(of_one_class, (0, 1))(rados.center, rados.offsets).sum() / size
+    return jax.vmap(of_one_class, (0, 1))(centers, rados.offsets).sum() / size
 
 
-def _explain(examples: Examples) -> None:
+def _label_means(examples: Examples) -> Array:
+    """(m, classes): the mean of each ±1 label, or NaN if the labels are not valid."""
+    labels, counted = examples.labels.astype(examples.X.dtype), examples.weights() != 0
+    if (count := examples.X.shape[1]) > 1:
+        return 2 * class_probabilities(labels, count, counted) - 1
+    labels = jnp.where(counted, labels, 1)[:, None]
+    signs = labels * jnp.where((jnp.abs(labels) == 1).all(), 1, jnp.nan)
+    return jnp.where(((labels >= 0) & (labels <= 1)).all(), 2 * labels - 1, signs)
+
+
+def _explain(examples: Examples, pair: LossPair) -> None:
     """Names the concrete value that spoilt the loss."""
     scores, count = examples.X, examples.X.shape[1]
     kept = np.ones(len(scores), bool) if examples.mask is None else np.asarray(examples.mask) != 0
     checks.require_finite("scores", scores, rows=kept)
-    if count > 1:
-        strays = np.setdiff1d(np.asarray(examples.labels)[kept], np.arange(count))
-        if len(strays):
-            raise ValueError(f"labels must be integers from 0 to {count - 1}, got {strays[:10]}.")
-        examples = examples._replace(labels=np.ones(len(scores)))
-    examples.explain(np.nan, None)
+
+    def check(labels: np.ndarray) -> None:
+        if count > 1:
+            check_class_labels(labels, count)
+        elif not ((labels >= 0) & (labels <= 1)).all():
+            check_labels(labels)
+        if (labels % 1).any() and pair.facts.from_moments is None:
+            raise ValueError(
+                f"Soft labels need a pair that two moments settle, got {pair.name!r}. Use "
+                "SQUARE_MEAN_VARIANCE, or fit_multinomial for the logistic loss."
+            )
+
+    examples.explain(np.nan, None, check)

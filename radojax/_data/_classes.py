@@ -18,7 +18,7 @@ def class_probabilities(labels: Array, count: int, counted: Array) -> Array:
         labels = (
             (labels[None] == xp.arange(count, dtype=labels.dtype)[:, None]).astype(labels.dtype).T
         )
-    labels = xp.where(counted[:, None], labels, 1 / count)
+    labels = xp.where(counted[None], labels.T, 1 / count).T
     valid = (labels >= 0).all() & (xp.abs(labels.sum(1) - 1) <= _SUM_TOLERANCE).all()
     return xp.where(valid, labels, xp.nan)
 

@@ -29,6 +29,13 @@ def row_blocks(X: Any, least: int = 64) -> list[slice]:
     return [slice(start, min(start + size, m)) for start in range(0, m, size)]
 
 
+def _late(factors: Any) -> Any:
+    """The factors, if they can be applied to the sums, which spares a pass over the rows."""
+    if factors is not None and factors.min() > 1 / _MODERATE and factors.max() < _MODERATE:
+        return factors
+    return None
+
+
 class HostDense(DenseDesign):
     """A NumPy array. Its products cast to its dtype, since NumPy would widen a copy of X."""
 
@@ -46,12 +53,12 @@ class HostDense(DenseDesign):
         total = np.zeros((self.shape[1],) * 2, self.dtype)
         for rows in self._weighted(blocks, weights):
             total += rows.T @ rows  # NumPy sees the symmetry, and does half the work.
-        if (late := self._late_factors()) is not None:
+        if (late := _late(self.factors)) is not None:
             total *= np.outer(late, late)
         return boost * total, boost
 
     def squares(self, weights: Any) -> Any:
-        late, total = self._late_factors(), 0
+        late, total = _late(self.factors), 0
         for block in row_blocks(self.rows, 4):
             rows = self.rows[block]
             rows = rows if late is self.factors else rows * self.factors
@@ -63,16 +70,9 @@ class HostDense(DenseDesign):
         parts = (self.rows[block] @ root for block in row_blocks(self.rows, _LEAST_GRAM_ROWS))
         return np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
 
-    def _late_factors(self) -> Any:
-        """The factors, if they can be applied to the sums, which spares a pass over the rows."""
-        factors = self.factors
-        if factors is not None and factors.min() > 1 / _MODERATE and factors.max() < _MODERATE:
-            return factors
-        return None
-
     def _weighted(self, blocks: list[slice], weights: Any) -> Iterator[np.ndarray]:
         """Each block's rows times the roots of their weights, in one reused buffer."""
-        early = self.factors if self._late_factors() is None else None
+        early = self.factors if _late(self.factors) is None else None
         buffer = np.empty_like(self.rows[: max(block.stop - block.start for block in blocks)])
         for block in blocks:
             rows = buffer[: block.stop - block.start]
@@ -134,7 +134,13 @@ class HostSparse(Design):
         return sum(block.T @ block for block in dense)
 
     def squares(self, weights: Any) -> Any:
-        return self._with(np.square(self._scaled_entries())).T @ weights
+        if (late := _late(self.factors)) is None:
+            return self._with(np.square(self._scaled_entries())).T @ weights
+        return ((self._squared.T @ weights).T * late * late).T
+
+    @functools.cached_property
+    def _squared(self) -> Any:
+        return self._with(np.square(self.matrix.data))
 
     def keep_rows(self, kept: Any) -> Self:
         entries = np.where(self._by_entry(kept), self.matrix.data, 0)

@@ -141,8 +141,12 @@ class Holder:
                 return self._answer_version_1(kind, request)
             return self._answer(kind, envelope | checked(request, {"nonce": ""}, {}), request)
         except ValueError as error:
-            self._ledger.note(refused=str(error)[:200])
+            self.note_refusal(str(error))
             raise
+
+    def note_refusal(self, reason: str) -> None:
+        """Records in the ledger a request that got no answer, such as one that was unreadable."""
+        self._ledger.note(refused=reason[:200])
 
     def _responder(self, columns: np.ndarray | None) -> Responder:
         listed = None if columns is None else columns.tolist()

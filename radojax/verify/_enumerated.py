@@ -11,6 +11,7 @@ from radojax._data import Dense
 from radojax._ground import checks
 from radojax._problems import MultinomialFit
 from radojax.rados import rado_moments
+from radojax.training import batch_loss
 from radojax.verify._draws import generator_from, limited_examples
 from radojax.verify._report import Report, worst
 
@@ -62,7 +63,9 @@ def multinomial(
 ) -> Report:
     """Checks that the multinomial loss is the exp loss of all K^m rados, in value and gradient.
 
-    A rado here gives each example a class c_i, and is the d×K matrix Σ x_i·(1_{y_i} − 1_{c_i})ᵀ.
+    A rado here gives each example a class c_i, and is the d×K matrix Σ x_i·(q_i − 1_{c_i})ᵀ, for
+    labels q that are one-hot or soft. Both kinds are checked. So is `batch_loss` with soft labels,
+    against the square loss averaged over all K^m labellings.
 
     Args:
         key: a JAX key.
@@ -82,26 +85,35 @@ def multinomial(
     checks.count(f"The number of rados, {count}^{m},", count**m, most=10**6)
     checks.require_room(f"{count**m:,} rados", (count**m, d + m, count), np.float64, "Use fewer.")
     X, units = rng.normal(size=(m, d)), np.eye(count)
-    members = units[rng.integers(count, size=m)]
-    given = units[np.array(list(itertools.product(range(count), repeat=m)))]
-    rados = np.einsum("id,jik->jdk", X, members - given).reshape(len(given), -1)
-    draws, gaps, sizes = [], [], []
-    for scale in _SCALES:
-        theta = scale * rng.normal(size=d * count)
-        with jax.enable_x64(True):
-            fit = MultinomialFit.of(Dense(X), members, np.ones(m))  # type: ignore[arg-type]
-            value, gradient = jax.device_get(_value_and_gradient(fit, theta))
-        scores = -rados @ theta
-        gaps.append(
-            [abs(value - logsumexp(scores)), np.abs(gradient + softmax(scores) @ rados).max()]
-        )
-        sizes.append(np.abs(X).sum() * (1 + scale))
-        draws.append({"theta": theta})
-    claims = zip(("value", "gradient"), np.transpose(gaps), strict=True)
-    return Report(
-        f"multinomial loss on all {count}^{m} rados",
-        tuple(worst(name, gap, _RELATIVE * np.array(sizes), draws) for name, gap in claims),
+    assignments = np.array(list(itertools.product(range(count), repeat=m)))
+    given, soft = units[assignments], rng.dirichlet(np.ones(count), m)
+    thetas = [scale * rng.normal(size=d * count) for scale in _SCALES]
+    draws, sizes = [{"theta": theta} for theta in thetas], np.abs(X).sum() * (1 + np.array(_SCALES))
+    results = []
+    for kind, labels in {"": units[rng.integers(count, size=m)], ", soft labels": soft}.items():
+        rados, gaps = np.einsum("id,jik->jdk", X, labels - given).reshape(len(given), -1), []
+        for theta in thetas:
+            with jax.enable_x64(True):
+                fit = MultinomialFit.of(Dense(X), labels, np.ones(m))  # type: ignore[arg-type]
+                value, gradient = jax.device_get(_value_and_gradient(fit, theta))
+            scores = -rados @ theta
+            gaps.append(
+                [abs(value - logsumexp(scores)), np.abs(gradient + softmax(scores) @ rados).max()]
+            )
+        claims = zip(("value", "gradient"), np.transpose(gaps), strict=True)
+        results += [worst(name + kind, gap, _RELATIVE * sizes, draws) for name, gap in claims]
+
+    chances, square_gaps = soft[np.arange(m), assignments].prod(1), []
+    for scores in (X @ theta.reshape(d, count) for theta in thetas):
+        with jax.enable_x64(
+            True
+        ):  # With more Hadamard rados than examples, their variance is exact.
+            loss = float(batch_loss(jax.random.key(0), scores, soft, n=32))
+        square_gaps.append(abs(m * loss - chances @ np.square(2 * given - 1 - scores).sum((1, 2))))
+    results.append(
+        worst("square loss, soft labels", np.array(square_gaps), _RELATIVE * sizes**2, draws)
     )
+    return Report(f"multinomial loss on all {count}^{m} rados", tuple(results))
 
 
 @jax.jit

@@ -50,7 +50,7 @@ class MarginFit(DataFit):
 
     def _in_mu(self, z: Array) -> Array:
         """z itself. Margins are in units of μ held fixed, so this carries the derivative in μ."""
-        return z * (ops.stop_gradient(self.mu) / self.mu)
+        return ops.with_derivative_rule(lambda z: z * (ops.stop_gradient(self.mu) / self.mu), z)
 
     def gradient(self, point: Point) -> Array:
         return self.transpose_times(self.slopes(point.cache))
@@ -121,7 +121,7 @@ class MarginFit(DataFit):
         def one(direction: Array) -> tuple[Array, Array]:
             change = xp.where(feasible, self.margins(direction), 0)
             product = xp.where(feasible, curvature(change), 0)
-            energy = dot(change.ravel(), product.ravel())
+            energy = dot(change.T.ravel(), product.T.ravel())
             return self.transpose_times(product), self.layout.total(energy)
 
         return ops.map(one, directions)

@@ -18,6 +18,8 @@ from radojax.solvers.stopping import SMALL_MATRIX
 
 _LARGEST_MATRIX = 2048  # The widest Hessian that "auto" forms.
 
+_NEWTON_STEPS = 25  # With conjugate gradients, a fit that is well conditioned takes about ten.
+
 
 def suits_newton(pair: LossPair, rows: int, d: int) -> bool:
     """Newton's d³ pays while it is no larger than the cost of forming the Hessian."""
@@ -41,9 +43,14 @@ def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardiz
             require_room_for_hessian(d, fit.mu.dtype, advice)
         return Newton(dense, seeks_rays)
 
-    def gradient_method() -> Method:
+    def matrix_free() -> Method:
         if fit.pair.smooth and not needs_prox:
-            return Lbfgs(seeks_rays=seeks_rays)
+            # Conjugate gradients take more products than L-BFGS, but evaluate the loss far less
+            # often. That pays when a product is cheap beside a softmax or a gather.
+            is_dear = fit.num_scores > 1 or not isinstance(
+                getattr(fit, "design", None), DenseDesign
+            )
+            return newton(dense=False) if is_dear else Lbfgs(seeks_rays=seeks_rays)
         fista = Fista(seeks_rays=seeks_rays, working_size=_working_size(problem))
         return WarmStarted(WorkingSet(fista.working_size), fista) if fista.working_size else fista
 
@@ -63,11 +70,12 @@ def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardiz
         return methods[solver](seeks_rays=seeks_rays) if solver in methods else newton()
     assert isinstance(fit, MarginFit)
     if not suits_newton(fit.pair, fit.design.shape[0], d):
-        return gradient_method()
+        return matrix_free()
     if standardized and d > SMALL_MATRIX:
-        # On such columns a gradient method mostly ends before Newton's first Hessian would. It
+        # On such columns a method with no matrix mostly ends before Newton's first Hessian would. It
         # gets the time of a few Hessians.
-        return WithFallback(gradient_method(), newton(), d // 2)
+        first = matrix_free()
+        return WithFallback(first, newton(), _NEWTON_STEPS if isinstance(first, Newton) else d // 2)
     return newton()
 
 

@@ -93,8 +93,9 @@ class Newton(Method):
         sample_share = xp.where(check.estimate > _SLOW * state.estimate, 2, 1) * state.sample_share
         waits = (check.estimate <= tol) & ~xp.asarray(newton_step.conclusive)
         sample_share = xp.where(doubtful & state.doubted | waits, 1, sample_share)
-        # Past the target, a prox's zeros and constraints would be lost.
-        if problem.penalty.rest is None and not problem.fit.pair.facts.quadratic:
+        # Past the target, a prox's zeros and constraints would be lost. A step that conjugate
+        # gradients only roughly solved for overshoots in some rows, and costs more than it gains.
+        if self.dense and problem.penalty.rest is None and not problem.fit.pair.facts.quadratic:
             state = state._replace(
                 length=xp.where((check.estimate > _FAR) | doubtful, 2, state.length)
             )

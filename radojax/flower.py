@@ -1,0 +1,104 @@
+"""A study over Flower, which brings the network, TLS and the authentication of nodes.
+
+A SuperNode runs whatever app the coordinator sends. So `client_app` holds nothing: it passes bytes
+to the site's own process, whose socket the node's configuration names, and passes the reply back.
+"""
+
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from radojax import site
+from radojax._ground import checks
+from radojax.holders import HolderError
+
+try:
+    from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
+    from flwr.clientapp import ClientApp
+except ImportError as error:
+    raise ImportError("radojax.flower needs Flower: install the 'flower' extra.") from error
+
+__all__ = ["client_app", "holders"]
+
+_POLL = 0.25  # The seconds between looks for a reply.
+
+client_app = ClientApp()
+"""The relay. Start each SuperNode with `--node-config 'socket="/path/to/site.sock"'`."""
+
+
+def _content(data: bytes, **more: Any) -> RecordDict:
+    return RecordDict({"radojax": ConfigRecord({"message": data, **more})})
+
+
+@client_app.query()
+def _relay(message: Message, context: Context) -> Message:
+    record: Any = message.content["radojax"]
+    if "socket" not in context.node_config:
+        return Message(Error(0, "its SuperNode's --node-config names no socket"), reply_to=message)
+    try:
+        reply = site.exchange(
+            str(context.node_config["socket"]), record["message"], record["timeout"]
+        )
+    except (OSError, ValueError) as error:
+        return Message(Error(0, str(error)), reply_to=message)
+    return Message(_content(reply), reply_to=message)
+
+
+class _Node:
+    """Stands for the holder behind one SuperNode."""
+
+    def __init__(
+        self, grid: Any, lock: threading.Lock, node_id: int, name: str, timeout: float
+    ) -> None:
+        self._grid, self._lock, self._node_id, self._timeout = grid, lock, node_id, timeout
+        self.name = name
+
+    def answer(self, request: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        content, deadline = (
+            _content(site.encode(request), timeout=self._timeout),
+            time.monotonic() + self._timeout,
+        )
+        with self._lock:  # The learner asks from several threads, and a grid is not made for that.
+            sent = list(
+                self._grid.push_messages(
+                    [Message(content, self._node_id, "query", ttl=self._timeout)]
+                )
+            )
+        while time.monotonic() + _POLL < deadline:
+            time.sleep(_POLL)
+            with self._lock:
+                replies = list(self._grid.pull_messages(sent))
+            if replies and replies[0].has_error():
+                raise ConnectionError(replies[0].error.reason)
+            if replies:
+                return site.decode_reply(replies[0].content["radojax"]["message"])
+        raise TimeoutError(f"it did not answer within {self._timeout:g} s")
+
+
+def holders(grid: Any, count: int, *, timeout: float = 120.0) -> list[Any]:
+    """A holder for each node of a ServerApp's grid, once all of them are online.
+
+    Errors call a node by the name that it was registered with, or else by its number.
+
+    Args:
+        grid: what a ServerApp's `main` is given.
+        count: how many nodes the study has. Any other number is an error.
+        timeout: the seconds to wait for them, and then for each reply.
+
+    Example:
+        >>> model.fit_holders(rj.flower.holders(grid, 3))  # doctest: +SKIP
+    """
+    count, timeout = checks.count("count", count), checks.positive("timeout", timeout)
+    deadline = time.monotonic() + timeout
+    while len(nodes := list(grid.get_nodes())) < count and time.monotonic() < deadline:
+        time.sleep(_POLL)
+    named = sorted((node.name or f"node {node.node_id}", node.node_id) for node in nodes)
+    if len(named) != count:
+        raise HolderError(
+            f"The study has {count} sites, but the nodes online are {[name for name, _ in named]}."
+        )
+    lock = threading.Lock()
+    return [_Node(grid, lock, node_id, name, timeout) for name, node_id in named]

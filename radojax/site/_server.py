@@ -1,0 +1,130 @@
+"""Answering requests on a Unix socket."""
+
+import contextlib
+import logging
+import os
+import pathlib
+import shutil
+import signal
+import socket
+import stat
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from radojax.holders import Holder
+from radojax.site._settings import Settings
+from radojax.site._table import load_holder
+from radojax.site._wire import decode, encode, receive, send
+
+_PATIENCE = 30.0  # The seconds in which a request must arrive, and its reply be taken.
+_MOST_CONNECTIONS = 16
+
+
+def run(path: str | os.PathLike[str], *, check_only: bool = False) -> None:
+    """Serves the site that a TOML file describes, until it is interrupted or terminated.
+
+    With `check_only`, it reads the settings and the table, reports on them, and stops.
+
+    Example:
+        >>> rj.site.run("site.toml")  # doctest: +SKIP
+    """
+    settings = Settings.read(path)
+    if check_only:
+        print("{:,} rows, {:,} dropped.".format(*load_holder(settings, with_ledger=False).num_rows))
+        return
+    with _sole_use(settings.folder / settings.ledger):
+        holder = load_holder(settings, with_ledger=True)
+        with _listening(settings) as listener, contextlib.suppress(KeyboardInterrupt):
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, signal.default_int_handler)
+            used, dropped = holder.num_rows
+            print(
+                f"{used:,} rows, {dropped:,} dropped. Listening on {listener.getsockname()}",
+                flush=True,
+            )
+            _serve(listener, holder, settings.max_message_bytes)
+
+
+@contextlib.contextmanager
+def _sole_use(ledger: pathlib.Path) -> Iterator[None]:
+    """Two processes on one ledger could each spend the whole budget."""
+    import fcntl
+
+    with open(ledger, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ValueError(f"Another site process is using the ledger {ledger}.") from None
+        yield
+
+
+@contextlib.contextmanager
+def _listening(settings: Settings) -> Iterator[socket.socket]:
+    path = settings.folder / settings.socket
+    mode = path.parent.stat().st_mode
+    if mode & stat.S_IWOTH and not mode & stat.S_ISVTX:
+        raise ValueError(
+            f"Anyone could replace a socket in {path.parent}. Set socket to another folder."
+        )
+    if path.is_socket():
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(str(path)) == 0:
+                raise ValueError(f"Another process is listening on {path}.")
+        path.unlink()  # A crash left it.
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            listener.bind(str(path))
+        except OSError as error:
+            raise ValueError(
+                f"Cannot listen on {path}: {error}. Set socket to another path."
+            ) from None
+        try:
+            # Nobody can connect before `listen`, so the permissions are in place in time.
+            if settings.socket_group is not None:
+                try:
+                    shutil.chown(path, group=settings.socket_group)
+                except LookupError as error:
+                    raise ValueError(f"socket_group: {error}") from None
+            path.chmod(0o600 if settings.socket_group is None else 0o660)
+            listener.listen()
+            yield listener
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _serve(listener: socket.socket, holder: Holder, max_bytes: int) -> None:
+    """A connection that stalls holds up only its own thread. Requests are answered one at a time."""
+    turn, room = threading.Lock(), threading.Semaphore(_MOST_CONNECTIONS)
+
+    def converse(connection: socket.socket) -> None:
+        try:
+            with connection, contextlib.suppress(OSError):
+                reply = reply_to(connection, holder, max_bytes, turn)
+                connection.settimeout(_PATIENCE)
+                send(connection, reply)
+        finally:
+            room.release()
+
+    while room.acquire():
+        threading.Thread(target=converse, args=(listener.accept()[0],), daemon=True).start()
+
+
+def reply_to(
+    connection: socket.socket, holder: Holder, max_bytes: int, turn: threading.Lock
+) -> bytes:
+    """The encoded answer to whatever arrives, or a refusal."""
+    try:
+        request = decode(receive(connection, max_bytes, _PATIENCE), max_bytes)
+    except ValueError as error:
+        holder.note_refusal(str(error))
+        return encode({"error": np.array(str(error))})
+    try:
+        with turn:
+            return encode(holder.answer(request))
+    except ValueError as error:
+        return encode({"error": np.array(str(error))})
+    except Exception:  # Only refusals are written so as to quote no row, so this one stays here.
+        logging.getLogger(__name__).exception("A request failed.")
+        return encode({"error": np.array("it could not answer; the site's own log says why.")})

@@ -1,0 +1,79 @@
+"""A site's TOML file."""
+
+import dataclasses
+import os
+import pathlib
+import tomllib
+from typing import Any, Self
+
+from radojax._ground import checks
+from radojax.holders import Policy, Schema
+from radojax.secure import Group, SiteKey
+from radojax.site._wire import MAX_MESSAGE_BYTES
+
+_TYPES: dict[str, Any] = {"schema": str | dict, "policy": dict, "roster": list, "gaps": list}
+_TYPES |= {"allow_two": bool, "max_message_bytes": int}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The file's keys, which the manual's page on deployment explains. Paths start from its folder."""
+
+    folder: pathlib.Path
+    table: str
+    label: str
+    schema: Any
+    socket: str = "site.sock"
+    socket_group: str | None = None
+    ledger: str = "ledger.jsonl"
+    policy: Any = None
+    key: str | None = None
+    roster: Any = None
+    allow_two: bool = False
+    max_message_bytes: int = MAX_MESSAGE_BYTES
+    separator: str = ","
+    decimal: str = "."
+    encoding: str = "utf-8"
+    gaps: Any = ("", "NA")
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        """A key that is unknown is an error, since a misspelt rule would otherwise be no rule."""
+        path = pathlib.Path(path)
+        try:
+            given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            _require_known(given, cls, "key")
+            for name, value in given.items():
+                if not isinstance(value, _TYPES.get(name, str)):
+                    raise ValueError(f"{name} cannot be {value!r}.")
+            if missing := [name for name in ("table", "label", "schema") if name not in given]:
+                raise ValueError(f"it must set {', '.join(missing)}.")
+            if ("key" in given) != ("roster" in given):
+                raise ValueError("secure sums need both key and roster.")
+            settings = cls(folder=path.parent, **given)
+            checks.count("max_message_bytes", settings.max_message_bytes)
+            schema = settings.schema
+            if isinstance(schema, dict):
+                _require_known(schema, Schema, "key of the schema")
+            _require_known(settings.policy or {}, Policy, "rule of the policy")
+            return dataclasses.replace(
+                settings,
+                schema=Schema(**schema)
+                if isinstance(schema, dict)
+                else Schema.load(path.parent / schema),
+                policy=Policy(**settings.policy or {}),
+            )
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"In {path}: {error}") from None
+
+    def group(self) -> Group | None:
+        """The site's place in secure sums, if it has a key."""
+        if self.key is None:
+            return None
+        return Group(SiteKey.load(self.folder / self.key), self.roster, allow_two=self.allow_two)
+
+
+def _require_known(given: dict[str, Any], kind: Any, noun: str) -> None:
+    known = [field.name for field in dataclasses.fields(kind) if field.name != "folder"]
+    if strays := [name for name in given if name not in known]:
+        raise ValueError(f"{strays[0]!r} is no {noun}. These are: {', '.join(known)}.")
