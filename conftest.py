@@ -32,6 +32,8 @@ def pytest_configure(config):
     """Shares one run's compiled programs among its workers and the processes that tests start."""
     if hasattr(config, "workerinput"):
         return  # A worker inherits these settings through its environment.
+    if config.getoption("numprocesses", 0):  # The workers already fill the cores.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     folder = tempfile.TemporaryDirectory()
     config.add_cleanup(folder.cleanup)
     for name, value in {

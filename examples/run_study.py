@@ -1,6 +1,6 @@
 """Runs a study on this machine as it would run on four: three sites, and a coordinator.
 
-Each site has its own table, policy, key and process, and a SuperNode that reaches the SuperLink over
+Each site has its own table, policy, key and process. Its SuperNode reaches the SuperLink over
 TLS with node authentication. The table is the American National Election Study of 1996, which is in
 the public domain and comes with statsmodels. Everything that is started is stopped.
 """

@@ -179,7 +179,7 @@ def margin_histogram(
 
 
 def forest(summary: Any, *, ax: Axes | None = None) -> Axes:
-    """Each coefficient of a model's `summary()` with its interval; as odds ratios if it is logistic.
+    """Each coefficient of a model's `summary()` with its interval; odds ratios if logistic.
 
     Example:
         >>> model = rj.estimators.RadoClassifier().fit([[0.0], [1.0], [2.0]], ["no", "yes", "yes"])

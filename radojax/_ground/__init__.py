@@ -1,7 +1,7 @@
 """What every layer shares: back ends, checks, linear algebra, pytrees and compilation."""
 
 from radojax._ground import checks, extended, frames
-from radojax._ground._backend import Backend, ops, xp
+from radojax._ground._backend import FALSE, TRUE, Backend, ops, xp
 from radojax._ground._choice import BACKENDS, as_jax_arrays, choose_backend
 from radojax._ground._closures import Closure
 from radojax._ground._compilation import aligned_empty, bucket, compiled, enable_compilation_cache
@@ -30,10 +30,12 @@ from radojax._ground.checks import Data, Scalar
 
 __all__ = [
     "BACKENDS",
+    "FALSE",
     "HESSIAN_ROUNDING",
     "JAX",
     "NUMPY",
     "STATIC",
+    "TRUE",
     "Backend",
     "Closure",
     "Data",

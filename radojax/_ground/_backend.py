@@ -14,6 +14,10 @@ import numpy as np
 
 T = TypeVar("T")
 
+# Flags for a solver's state. Unlike Python's own, `~` negates them on either back end.
+TRUE: Any = np.True_
+FALSE: Any = np.False_
+
 
 class Backend(abc.ABC):
     """What the solvers need beyond an array namespace."""
@@ -86,7 +90,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def set_at(self, array: Any, index: Any, values: Any) -> Any:
-        """A copy with some entries replaced."""
+        """A copy with some entries replaced. No entry may be named twice."""
 
     @abc.abstractmethod
     def overwrite(self, buffer: Any, row: Any, values: Any) -> Any:

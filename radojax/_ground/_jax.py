@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,9 @@ from radojax._ground._isotonic import decreasing_fit
 
 
 class Jax(Backend):
-    name, xp, compiles = "jax", jnp, True
+    name = "jax"
+    xp: ClassVar[Any] = jnp
+    compiles = True
 
     def while_loop(self, condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
         loop = jax.lax.while_loop if checks.is_tracing() else super().while_loop
@@ -77,7 +79,7 @@ class Jax(Backend):
             return jax.device_put(array)
 
     def set_at(self, array: Any, index: Any, values: Any) -> Array:
-        return jnp.asarray(array).at[index].set(values)
+        return jnp.asarray(array).at[index].set(values, unique_indices=True)
 
     def overwrite(self, buffer: Any, row: Any, values: Any) -> Array:
         return buffer.at[row].set(values, mode="clip", wrap_negative_indices=False)

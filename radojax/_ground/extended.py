@@ -1,6 +1,6 @@
 """Numbers of about 32 digits, each the sum of two float64 along a leading axis (Dekker, 1971).
 
-Raw sums of squares need them: beside a timestamp's square, float64 has no digit left for its spread.
+Raw sums of squares need them: beside a timestamp's square, float64 has no digit for its spread.
 """
 
 from typing import Any

@@ -76,7 +76,7 @@ def has_dates(source: Any) -> bool:
 
 
 def feature_labels(value: Any) -> Names:
-    """The names on a per-feature argument: a mapping's keys, a Series' index or a frame's columns."""
+    """A per-feature argument's names: a mapping's keys, a Series' index or a frame's columns."""
     if isinstance(value, Mapping):
         return tuple(map(str, value))
     if is_pandas_series(value):

@@ -9,7 +9,7 @@ from radojax.regularizers import Regularizer
 
 
 class Penalty(NamedTuple):
-    """ω·Ω in a scaling's units: ½θᵀQθ, which solvers treat with the loss, and a rest with a prox."""
+    """ω·Ω in a scaling's units: ½θᵀQθ, which goes with the loss, and a rest with a prox."""
 
     whole: Regularizer | None
     quadratic: Array

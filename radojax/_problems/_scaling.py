@@ -77,7 +77,7 @@ class Scaling(Node):
 
     @classmethod
     def centring(cls, sample: Array, unpenalized: np.ndarray, layout: Layout = Layout()) -> Self:  # noqa: B008 (immutable)
-        """Takes off the large offsets in a sample of the rows, exactly, if a column can anchor it."""
+        """Takes a sample's large offsets off the rows, exactly, if a column can anchor that."""
         sample = ops.stop_gradient(sample)
         used = (sample != 0).any(1, keepdims=True)
         high = layout.largest(xp.where(used, sample, -xp.inf).max(0))
@@ -95,7 +95,7 @@ class Scaling(Node):
     def equilibrated(
         self, sizes: Array, mu: Array, regularizer: Regularizer | None, num_scores: int
     ) -> Self:
-        """With powers of two for factors, which bring the columns, or else their ridge, to size 1."""
+        """With factors, all powers of two, that bring the columns, or their ridge, to size 1."""
         sizes, mu, regularizer = ops.stop_gradient((sizes, mu, regularizer))
         # An all-zero column borrows a size. The clip keeps reciprocals from being flushed to zero.
         limit = float(np.finfo(sizes.dtype).max) ** 0.8
@@ -142,7 +142,8 @@ class Scaling(Node):
     def to_user(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients (k, d) and intercepts (k,) on the raw rows, from (k, width) weights."""
         with NUMPY.activated():
-            weights, d = self.outward(thetas.T).T, self.width - self.intercept  # type: ignore[arg-type]
+            weights = np.asarray(self.outward(xp.asarray(thetas.T))).T
+        d = self.width - self.intercept
         return weights[:, :d], weights[:, d:].sum(1)
 
     def inward(self, theta: Array) -> Array:
@@ -178,7 +179,7 @@ def _scaled_sparse(
 
     dtype = X.dtype
     if center.any():
-        shape = (X.shape[0], np.count_nonzero(center))
+        shape = (X.shape[0], int(np.count_nonzero(center)))
         checks.require_room("Centring a sparse X", shape, np.float64, "Centre fewer columns.")
         X = X - scipy.sparse.kron(
             np.ones((shape[0], 1)), scipy.sparse.csr_array(center[None]), "csr"

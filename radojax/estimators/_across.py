@@ -74,16 +74,14 @@ class HolderMethods(RegularizedModel):
                 self._require_private_settings()
                 if not isinstance(privacy, Budget):
                     raise TypeError(f"privacy must be a radojax.privacy.Budget, got {privacy!r}.")
-                sites.total(
-                    "announce", {"rho": concentrated_budget(privacy.epsilon, privacy.delta)}
-                )
+                rho = concentrated_budget(privacy.epsilon, privacy.delta)
+                sites.total("announce", {"rho": rho})
                 default = (-1, 1) if sites.schema is None else sites.schema.classes
                 declared = self._adopt(sites, default if classes is None else classes)
                 scaling, thetas = self._fit_privately(sites, privacy, declared, backend)
             self.classes_ = np.sort(declared)
-            self.coef_, self.intercept_ = scaling.to_user(
-                in_declared_order(thetas, declared, self.classes_)
-            )
+            thetas = in_declared_order(thetas, declared, self.classes_)
+            self.coef_, self.intercept_ = scaling.to_user(thetas)
         return self
 
     def _adopt(self, sites: Sites, classes: Data) -> np.ndarray:
@@ -91,7 +89,8 @@ class HolderMethods(RegularizedModel):
         declared = np.asarray(classes)
         if declared.shape != (sites.num_classes,) or len(np.unique(declared)) < len(declared):
             raise ValueError(
-                f"classes must be {sites.num_classes} different labels, the negative one first; got {classes!r}."
+                f"classes must be {sites.num_classes} different labels, the negative one first; "
+                f"got {classes!r}."
             )
         self.classes_ = self._declared_ = declared
         self.n_features_in_, self.schema_, self._columns_ = sites.width, sites.schema, sites.columns
@@ -107,7 +106,8 @@ class HolderMethods(RegularizedModel):
         totals = learner.pooled.class_totals
         if not totals.all() and np.count_nonzero(totals) > 1:
             raise ValueError(
-                f"No holder has the classes {declared[totals == 0].tolist()}; take them out of the schema."
+                f"No holder has the classes {declared[totals == 0].tolist()}; take them out of the "
+                "schema."
             )
         factors = self._class_weights(totals)
         if self.class_weight is not None:
@@ -126,7 +126,8 @@ class HolderMethods(RegularizedModel):
             raise ValueError("Private fits need fit_intercept=True and class_weight=None.")
         if self.loss == "hinge" or self.n_rados is not None or self._chooses_omega:
             raise ValueError(
-                "Private fits need the logistic or the square loss, n_rados=None, and a number for omega."
+                "Private fits need the logistic or the square loss, n_rados=None, and a number "
+                "for omega."
             )
 
     def _fit_releases(
@@ -137,17 +138,16 @@ class HolderMethods(RegularizedModel):
         if sites.version == 1:
             warnings.warn(
                 "These private releases are of version 1, which shrank long rows without their "
-                "labels. That biases the coefficients however little noise there is, and can turn a "
-                "rare risk factor into a protective one. Publish them again if the budget allows.",
+                "labels. That biases the coefficients however little noise there is, and can turn "
+                "a rare risk factor into a protective one. Publish again if the budget allows.",
                 UserWarning,
                 stacklevel=3,
             )
         scaling = Scaling.of(releases[0]["center"], inverse(releases[0]["scale"]), True)
-        guarantee = (
-            max(float(release[name]) for release in releases) for name in ("epsilon", "delta")
-        )
+        epsilon = max(float(release["epsilon"]) for release in releases)
+        delta = max(float(release["delta"]) for release in releases)
         thetas, signal = self._least_squares(releases, backend)
-        self._record_private(scaling, declared, thetas, signal, *guarantee)
+        self._record_private(scaling, declared, thetas, signal, epsilon, delta)
         return scaling, thetas
 
     def _least_squares(self, releases: list[Any], backend: Backend) -> tuple[np.ndarray, float]:
@@ -196,12 +196,14 @@ class HolderMethods(RegularizedModel):
         delta: float,
     ) -> None:
         notes = [
-            "The coefficients hold added noise. Intervals and p-values that ignored it would be wrong, so there are none."
+            "The coefficients hold added noise. Intervals and p-values that ignored it would be "
+            "wrong, so there are none."
         ]
         if signal < _DROWNED:
             notes.append(
-                "The privacy noise drowns the data, so this model may be no better than chance. Use "
-                "more rows, fewer columns, tighter bounds, fewer and larger sites, or a larger epsilon."
+                "The privacy noise drowns the data, so this model may be no better than chance. "
+                "Use more rows, fewer columns, tighter bounds, fewer and larger sites, or a larger "
+                "epsilon."
             )
             warnings.warn(notes[-1], UserWarning, stacklevel=4)
         self.omega_ = 0.0 if self.regularizer is None else self.omega
@@ -214,11 +216,7 @@ class HolderMethods(RegularizedModel):
         names = getattr(self, "_names_", getattr(self, "feature_names_in_", None))
         sites = Sites(holders, names, getattr(self, "_columns_", None))
         summary, schema = pooled(sites.total("describe", {})), getattr(self, "schema_", None)
-        if (
-            schema is not None
-            and sites.schema is not None
-            and (difference := schema.difference(sites.schema))
-        ):
+        if schema and sites.schema and (difference := schema.difference(sites.schema)):
             raise HolderError(f"The holders' schema differs from the model's: {difference}.")
         declared = getattr(self, "_declared_", self.classes_)
         if sites.schema is not None and set(sites.schema.classes) == set(self.classes_.tolist()):
@@ -228,9 +226,8 @@ class HolderMethods(RegularizedModel):
                 f"The holders have {sites.num_classes} classes and {sites.width} columns, and this "
                 f"model has {len(declared)} and {self.n_features_in_}."
             )
-        weights = in_declared_order(
-            np.column_stack([self.coef_, self.intercept_]), self.classes_, declared
-        )
+        weights = np.column_stack([self.coef_, self.intercept_])
+        weights = in_declared_order(weights, self.classes_, declared)
         loss: dict[str, Any] = {"pair": pair.name, "mu": 1.0, "margin": margin}
         if len(declared) > 2:
             loss["joint"] = "multinomial" if getattr(self, "_is_multinomial_", False) else "ovr"
@@ -240,20 +237,18 @@ class HolderMethods(RegularizedModel):
         """A raw frame is encoded by the holders' schema, and cut down to a sub-model's columns."""
         check_is_fitted(self)
         schema, columns = getattr(self, "schema_", None), getattr(self, "_columns_", None)
-        labels = frames.column_labels(X)
-        if schema is not None and labels is not None:
+        if schema is not None and frames.column_labels(X) is not None:
             order = [schema.names.index(name) for name in self._names_ or schema.names]
             return schema.encode(X)[:, order]
-        if columns is not None and labels is not None:
-            by_text = {str(label): label for label in labels}
-            if set(columns) <= set(by_text):
-                X = nw.from_native(X)[
-                    :, [labels.index(by_text[column]) for column in columns]
-                ].to_native()
-        elif (
-            columns is not None
-            and all(map(str.isdigit, columns))
-            and np.shape(X)[-1] > len(columns)
-        ):
-            X = (X.tocsr() if is_sparse(X) else np.asarray(X))[:, list(map(int, columns))]
-        return super()._read(X)
+        return super()._read(X if columns is None else _cut_down(X, columns))
+
+
+def _cut_down(X: Data, columns: tuple[str, ...]) -> Data:
+    """These columns of X, by name or else by number; X itself if it is no wider table with them."""
+    if (labels := frames.column_labels(X)) is not None:
+        names = [str(label) for label in labels]
+        if set(columns) <= set(names):
+            return nw.from_native(X)[:, [names.index(column) for column in columns]].to_native()
+    elif all(map(str.isdigit, columns)) and np.shape(X)[-1] > len(columns):
+        return (X.tocsr() if is_sparse(X) else np.asarray(X))[:, list(map(int, columns))]
+    return X

@@ -191,18 +191,17 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def _advice(self, run: Solution) -> str:
         """Why a run did not converge, in terms of the estimator's own options."""
-        start = f"{Status(run.status).name} after {run.num_steps} steps"
+        start = f"{Status(int(run.status)).name} after {run.num_steps} steps"
         if run.status == Status.UNBOUNDED:
             ray = np.asarray(run.ray).reshape(self.n_features_in_ + self.fit_intercept, -1)
             # With several scores, only their differences matter.
-            parts = (np.ptp(ray, axis=1) if ray.shape[1] > 1 else np.abs(ray[:, 0]))[
-                : self.n_features_in_
-            ]
+            ray = ray[: self.n_features_in_]
+            parts = np.ptp(ray, axis=1) if ray.shape[1] > 1 else np.abs(ray[:, 0])
             columns = [int(k) for k in np.argsort(-parts) if parts[k] > 0.05 * parts.max()]
             more = f" and {len(columns) - 5} more" if len(columns) > 5 else ""
             return (
-                f"{start}. The objective has no minimiser, so the coefficients mean little: some or "
-                f"all of the examples are separated by "
+                f"{start}. The objective has no minimiser, so the coefficients mean little: some "
+                "or all of the examples are separated by "
                 f"{', '.join(map(self._column, columns[:5])) or 'the intercept'}{more}. Use a "
                 "regularizer with omega > 0."
             )

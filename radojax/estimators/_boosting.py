@@ -54,7 +54,7 @@ def _boost(rados: Rados, **options: Any) -> BoostResult:
 
 def boost_class(
     sampler: Sampler, positive: int, intercept: bool, **options: Any
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[Any, np.ndarray, np.ndarray]:
     """Boosts one class against the rest.
 
     Returns:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from radojax._ground import eps, xp
 from radojax.estimators._sources import Source
 from radojax.rados import flat_columns, inverse_root
 
@@ -42,13 +43,11 @@ def infer(
     """`name` says how an error refers to a column."""
     fit = source.data_fit(positive, needs_rows=robust)
     point, count = fit.at(theta), fit.num_scores
-    loss, gradient, hessian, *_ = fit.derivatives(point, np.ones((), theta.dtype), 0)  # type: ignore[arg-type]
+    loss, gradient, hessian, *_ = fit.derivatives(point, xp.ones((), theta.dtype), xp.int32(0))
     # A column of zeros has no estimate. The first of several classes is the reference.
     used = (np.diagonal(hessian) > 0) & ((np.arange(len(theta)) % count > 0) | (count == 1))
     block = np.ix_(used, used)
-    root, flatness = inverse_root(
-        np.asarray(hessian[block], float), float(np.finfo(theta.dtype).eps)
-    )  # type: ignore[arg-type]
+    root, flatness = inverse_root(xp.asarray(hessian[block], float), eps(theta))
     if not np.isfinite(root).all():
         columns = np.unique(np.flatnonzero(used)[flat_columns(flatness)] // count).tolist()
         raise Collinear(
@@ -61,7 +60,7 @@ def infer(
         covariance[block] = inverse @ fit.score_products(point)[block] @ inverse
     elif is_square:  # The Hessian is twice Σ w·x·xᵀ.
         spare = source.class_totals.sum() - used.sum()
-        covariance[block] = 2 * max(loss, 0) / spare * inverse if spare > 0 else math.nan  # type: ignore[call-overload]
+        covariance[block] = 2 * max(float(loss), 0) / spare * inverse if spare > 0 else math.nan
     else:
         covariance[block] = inverse
     outward: Any = source.scaling.outward

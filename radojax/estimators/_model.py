@@ -101,12 +101,8 @@ class RegularizedModel(RegularizedClassifier):
 
         self.omega_ = 0.0 if self.regularizer is None else self.omega
         if self._chooses_omega:
-            variance = (
-                float(
-                    np.square(columns.spread * source.scaling.factors[: len(columns.mean)]).mean()
-                )
-                or 1.0
-            )
+            spreads = columns.spread * source.scaling.factors[: len(columns.mean)]
+            variance = float(np.square(spreads).mean()) or 1.0
             tol, first = max(self.tol, _PATH_TOLERANCE), dict(zip(positives, starts, strict=True))
             path = choose_omega(
                 source,
@@ -144,7 +140,7 @@ class RegularizedModel(RegularizedClassifier):
         return is_exact and is_separable and width <= MOST_PARAMETERS
 
     def _starts(self, source: Source, classes: np.ndarray, earlier: dict[str, Any]) -> list[Any]:
-        """Where each run starts: at the last fit if that is wanted, or else at the classes' odds."""
+        """Where each run starts: at the last fit if that is wanted, else at the classes' odds."""
         scaling, totals = source.scaling, source.class_totals
         thetas: Any = np.zeros((len(classes), scaling.width))
         same_shape = "coef_" in earlier and earlier["coef_"].shape[1] == self.n_features_in_
@@ -168,7 +164,7 @@ class RegularizedModel(RegularizedClassifier):
         if not source.has_exact_moments or (self.n_rados is not None and self.loss == "square"):
             return "Standard errors for this fit need n_rados=None."
         if not run.converged:
-            return f"There are no standard errors, because the fit did not converge. {self._advice(run)}"
+            return f"There are no standard errors: the fit did not converge. {self._advice(run)}"
         if len(run.theta) > MOST_PARAMETERS:
             return f"Past {MOST_PARAMETERS} parameters, call radojax.standard_errors."
         if self._is_robust and not source.has_sandwich:
@@ -212,11 +208,12 @@ class RegularizedModel(RegularizedClassifier):
         if len(idle := np.flatnonzero(source.scaling.factors == 0)):
             listed = ", ".join(self._column(int(k)) for k in idle[:20]) + ", …" * (len(idle) > 20)
             notes.append(
-                f"No estimate for {listed}: it has one value in every row, as a level that no row has does."
+                f"No estimate for {listed}: it has one value in every row, as an unused level has."
             )
         if self.class_weight is not None and not reasons:
             notes.append(
-                "Class weights are no counts of rows, so the errors are robust, and there is no likelihood."
+                "Class weights are no counts of rows, so the errors are robust, and there is no "
+                "likelihood."
             )
         self._summarize(source.scaling, classes, thetas, notes, **facts)
 
@@ -229,11 +226,8 @@ class RegularizedModel(RegularizedClassifier):
         stderr: Any = None,
         **facts: Any,
     ) -> None:
-        coef, d, labels = (
-            np.column_stack(scaling.to_user(thetas))[:, : scaling.width],
-            self.n_features_in_,
-            classes.tolist(),
-        )
+        coef = np.column_stack(scaling.to_user(thetas))[:, : scaling.width]
+        d, labels = self.n_features_in_, classes.tolist()
         has_reference = self._is_multinomial_ or len(labels) == 2
         if self._is_multinomial_:
             coef = coef[1:] - coef[0]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from radojax._data import NUM_FOLDS, Fold
-from radojax._ground import Factor, ops
+from radojax._ground import Factor, ops, xp
 from radojax._problems import Penalty
 from radojax.estimators._sources import Source
 from radojax.regularizers import Regularizer
@@ -18,7 +18,7 @@ Solve = Callable[[int | None, Fold | None, float, np.ndarray | None], Solution]
 
 _MOST_VALUES = 24
 
-# A loss must be lower by this share to count as better, and higher by this to end the descent early.
+# A loss must be lower by this share to count as better, and higher by this to stop early.
 _BETTER, _FAR_WORSE = 1e-4, 0.03
 
 
@@ -51,7 +51,7 @@ def choose_omega(
     `variance` is the mean variance of the scaled columns.
     """
     total, width = source.class_totals.sum(), source.scaling.width
-    if regularizer(1.0).is_norm or regularizer(1.0).split(np.ones(width))[1] is not None:  # type: ignore[arg-type]
+    if regularizer(1.0).is_norm or regularizer(1.0).split(xp.ones(width))[1] is not None:
         # From about the largest gradient that a column can have, to well under that of noise.
         top, least, ratio = total * variance**0.5 / 8, (total * variance) ** 0.5 / 16, 2.0
     else:  # From a quarter of the logistic loss's curvature, to under scikit-learn's default.
@@ -60,7 +60,8 @@ def choose_omega(
     tried: dict[int, tuple[float, dict[Any, Any]]] = {}
 
     def visit(step: int, neighbour: int) -> None:
-        omega, loss, thetas = top / ratio**step, 0.0, {}
+        omega, thetas = top / ratio**step, {}
+        loss: Any = 0.0
         for key in ((positive, fold) for positive in positives for fold in folds):
             run = solve(*key, omega, tried[neighbour][1][key] if tried else None)
             thetas[key] = run.theta if np.isfinite(run.theta).all() else None
@@ -94,15 +95,15 @@ def choose_omega(
 
 def _leave_one_out_loss(source: Source, positive: Any, theta: Any, regularizer: Regularizer) -> Any:
     fit, width = source.data_fit(positive), len(theta)
-    point, ones = fit.at(theta), np.ones(width, theta.dtype)
-    penalty = Penalty.of(regularizer.bind(width, theta.dtype), ones)  # type: ignore[arg-type]
-    hessian = penalty.added_to(fit.derivatives(point, ones[0], 0).hessian)  # type: ignore[arg-type]
+    point, ones = fit.at(theta), xp.ones(width, theta.dtype)
+    penalty = Penalty.of(regularizer.bind(width, theta.dtype), ones)
+    hessian = penalty.added_to(fit.derivatives(point, ones[0], xp.int32(0)).hessian)
     # Leaving an example out does not move a weight that a norm holds at 0.
     moves = (theta != 0) | (penalty.rest is None)
     moves[regularizer.unpenalized_indices(width)] = True
     moves &= np.diagonal(hessian) > 0
     root = np.zeros((width, max(moves.sum(), 1)), theta.dtype)
     if moves.any():
-        factor = Factor.of(hessian[np.ix_(moves, moves)], np.zeros(moves.sum(), theta.dtype))  # type: ignore[arg-type]
+        factor = Factor.of(hessian[np.ix_(moves, moves)], xp.zeros(moves.sum(), theta.dtype))
         root[moves] = ops.invert_triangular(factor.lower).T / factor.root[:, None]
     return fit.leave_one_out_loss(point, root)  # type: ignore[arg-type]

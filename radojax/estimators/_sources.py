@@ -72,10 +72,8 @@ class LocalRows(Source):
         method: str,
     ) -> None:
         self.scaling, self.backend, self.dtype = table.scaling, table.backend, table.X.dtype
-        self.class_totals, self.num_rows = (
-            np.bincount(table.labels, table.weights),
-            len(table.labels),
-        )
+        self.class_totals = np.bincount(table.labels, table.weights)
+        self.num_rows = len(table.labels)
         self._pair, self._margin, self._n, self._key = pair, read_margin(margin, self.dtype), n, key
         self._table, self._sampler = table if n is None else table.merged(), None
         if n is not None and pair.facts.quadratic:
@@ -141,16 +139,12 @@ class LocalRows(Source):
     def data_fit(
         self, positive: int | None, fold: Fold | None = None, needs_rows: bool = True
     ) -> DataFit:
-        examples, task = (
-            self._examples(self._host_design, positive, fold),
-            self._task(positive, False),
-        )
-        fit = task.data_fit(
-            examples.design, task.targets(examples), examples.sample_weight, Layout()
-        )
-        return replace(
-            fit, class_weights=self._table.class_weights[self._labels].astype(self.dtype)
-        )
+        examples = self._examples(self._host_design, positive, fold)
+        task = self._task(positive, False)
+        targets = task.targets(examples)
+        fit = task.data_fit(examples.design, targets, examples.sample_weight, Layout())
+        class_weights = self._table.class_weights[self._labels].astype(self.dtype)
+        return replace(fit, class_weights=class_weights)
 
 
 class RemoteRows(Source):
@@ -159,12 +153,8 @@ class RemoteRows(Source):
     def __init__(
         self, learner: Learner, scaling: Scaling, backend: Backend, is_sampled: bool
     ) -> None:
-        self._learner, self.scaling, self.backend, self.dtype = (
-            learner,
-            scaling,
-            backend,
-            learner.dtype,
-        )
+        self._learner, self.dtype = learner, learner.dtype
+        self.scaling, self.backend = scaling, backend
         self.class_totals, self.num_rows, self.num_dropped = learner.pooled[1:4]
         self.has_exact_moments = not is_sampled
         self.has_sandwich = learner.sites.are_live and learner.sites.version > 1

@@ -82,7 +82,7 @@ class Connection:
         intercept = str(request["kind"]).startswith("private") or bool(request.get("intercept"))
         lengths = {"t": 2, "n": int(request.get("n", 0))}
         for written, axes in EXCHANGES[str(request["kind"])].request.items():
-            lengths |= dict(zip(axes, np.shape(request.get(written.rstrip("?"))), strict=False))
+            lengths |= dict(zip(axes, np.shape(request.get(written.rstrip("?"), 0)), strict=False))
         return lengths | {"d": d, "c": classes, "w": (d + intercept) * self.num_scores(request)}
 
     def ask(self, request: Message) -> Message:
@@ -91,8 +91,8 @@ class Connection:
         if not self.is_live and (kind != "summary" or "class_weights" in request):
             raise HolderError(
                 f"{self.owner} is one published message, which serves only the square loss, with "
-                "no n, margin, class weights, robust errors or further privacy. Anything else takes "
-                "rounds with a Holder."
+                "no n, margin, class weights, robust errors or further privacy. Anything else "
+                "takes rounds with a Holder."
             )
         if is_greeting:
             own = stamped({**request, "newest": VERSION}, 1)

@@ -85,7 +85,7 @@ class Holder:
         self._backend = "jax" if choose_backend(backend, X, y, sample_weight) is JAX else backend
         self._rows = Rows.read(X, y, sample_weight, schema)
         self._policy, self._group = policy, secure
-        self._ledger = private.Ledger(policy and policy.cap, ledger)
+        self._ledger = private.Ledger(policy.cap if policy else None, ledger)
         self._responders: dict[Any, Responder] = {}
 
     @property
@@ -101,7 +101,7 @@ class Holder:
     @property
     def spent(self) -> private.Spent:
         """The (ε, δ) that its private answers have used up; at the policy's δ, if there is one."""
-        return self._ledger.spent(self._policy and self._policy.delta)
+        return self._ledger.spent(self._policy.delta if self._policy else None)
 
     @spent.setter
     def spent(self, value: private.Spent) -> None:

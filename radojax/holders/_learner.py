@@ -1,7 +1,7 @@
 """The learner's side of an exact fit. Nothing here sees a row."""
 
 import importlib
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -85,7 +85,7 @@ class Learner:
         has_minimiser: bool = False,
         **given: Any,
     ) -> Solution:
-        """A solution of NumPy arrays on the scaled rows. With no scaling, on the rows as they are."""
+        """A solution of NumPy arrays on the scaled rows, or with no scaling on the raw ones."""
         d = self.sites.width if scaling is None else scaling.width
         d *= self.sites.num_classes if positive is None else 1
         checks.require_room(f"The covariance of {d:,} features", (d, d), self.dtype, "Use fewer.")
@@ -117,7 +117,7 @@ class Learner:
         one: Any = np.ones((), self.dtype)
         if self.pooled.scatter is None or needs_rows or self.sites.num_classes > 2:
             return self._remote(scaling, positive, fold, one)
-        return MomentFit.of(self._aggregates(scaling), self._pair, one)
+        return MomentFit.of(cast(Moments, self._aggregates(scaling)), self._pair, one)
 
     def _centred(self, regularizer: Regularizer | None) -> tuple[Scaling, Scaling | None]:
         """What the holders do to their columns, and the same as a centring for the solver."""

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from radojax._ground import STATIC, replace
+from radojax._ground import STATIC, TRUE, replace
 from radojax._problems import DataFit, Derivatives, HingeBounds, Point, TiltedSample, falls
 from radojax.holders._messages import Message
 from radojax.holders._sites import Sites
@@ -178,7 +178,7 @@ class RemoteFit(DataFit):
             self._keep_moments(point.theta, self.ask("moments", theta=point.theta))
         loss, center, covariance = self.channel.moments[self._place(point.theta)]
         sums = (loss, -center * self.factors, covariance * self.factors * self.factors[:, None], 1)
-        return Derivatives(*(np.asarray(value, self.mu.dtype) for value in sums), np.True_)  # type: ignore[arg-type, call-arg]
+        return Derivatives(*(np.asarray(value, self.mu.dtype) for value in sums), TRUE)  # type: ignore[arg-type, call-arg]
 
     def is_dual_feasible(self, start: Point, end: Point, overestimate: Array) -> Any:
         if overestimate == 1 or end.cache.infeasible:

@@ -110,7 +110,7 @@ class Responder:
     def _num_parameters(self, request: Message) -> int:
         if "factors" not in request:
             return self.rows.X.shape[1] + 1
-        width = np.count_nonzero(request["factors"]) + bool(request["intercept"])
+        width = int(np.count_nonzero(request["factors"])) + bool(request["intercept"])
         return width * (self.rows.num_classes - 1 if request["pair"] == MULTINOMIAL else 1)
 
     def _pair(self, request: Message) -> LossPair:
@@ -150,7 +150,7 @@ class Responder:
         if max(len(request.get(name, ())) for name in ("lengths", "directions")) > _MOST_POINTS:
             raise ValueError(f"a request may hold {_MOST_POINTS} lengths or directions at most.")
         m = padded_length(len(weights)) if backend.compiles else len(weights)
-        scaling = [request["center"], request["factors"], bool(request["intercept"])]
+        scaling = (request["center"], request["factors"], bool(request["intercept"]))
         keys = [*scaling, backend.compiles]
         design = self._remembered(
             "design", keys, lambda: design_of(Scaling.of(*scaling).apply(rows.X, m))

@@ -15,7 +15,7 @@ from radojax.pairs import LOG_EXP, LossPair
 from radojax.solvers import Solution
 
 # Bins widen in proportion to their distance from the mean score, by 0.6% each. So they are fine
-# wherever the scores lie, from a ten-thousandth of their largest possible spread to a hundred times.
+# wherever the scores lie, from 1e-4 of their largest possible spread to a hundred times it.
 _OFFSETS = 1e-4 * np.sinh(np.linspace(-14.5, 14.5, 4800))
 
 _DECILES = np.linspace(0, 1, 11)
@@ -140,7 +140,7 @@ def score_sites(
     loss: dict[str, Any],
     shape: tuple[int, ...],
 ) -> Scores:
-    """The scores of (k, d) models, in a shape. If the loss is `joint`, they are one of k classes."""
+    """The scores of (k, d) models, in a shape; or of one model of k classes, if it is `joint`."""
     columns, is_joint = summary.columns, "joint" in loss
     if is_joint and loss["pair"] == LOG_EXP.name:  # The sites bin the classes' log odds.
         middles, spreads = np.zeros(len(models)), np.full(len(models), 100.0)

@@ -131,7 +131,8 @@ class Sites:
             if first.schema is not None and site.schema is not None:
                 if difference := first.schema.difference(site.schema):
                     raise HolderError(
-                        f"The schema of {site.owner} differs from that of {first.owner}: {difference}."
+                        f"The schema of {site.owner} differs from that of {first.owner}: "
+                        f"{difference}."
                     )
             elif first.schema is not site.schema:
                 has, lacks = (first, site) if site.schema is None else (site, first)
@@ -156,7 +157,8 @@ class Sites:
             site.columns = Columns(positions[order], int(site.public["shape"][0]))
             if len(positions) != self.width:
                 raise HolderError(
-                    f"{site.owner} has {len(positions)} columns, but {first.owner} has {self.width}."
+                    f"{site.owner} has {len(positions)} columns, but {first.owner} has "
+                    f"{self.width}."
                 )
 
     def _offered(self, site: Connection, wanted: Any) -> tuple[frames.Names, np.ndarray]:
@@ -193,23 +195,25 @@ class Sites:
         ]
         if len(private) < len(self):
             raise HolderError(
-                f"{private[0].owner} is a private release, whose rows were weighted, but some others "
-                "are not, so their sums do not add. Publish every site's with the same kind of budget."
+                f"{private[0].owner} is a private release, whose rows were weighted, but some "
+                "others are not, so their sums do not add. Publish every site's with the same kind "
+                "of budget."
             )
         first = private[0]
         for site, reply in zip(private, replies, strict=True):
             self.releases.append(release := site.columns.gathered(reply, PRIVATE))
             if site.version != first.version:
                 raise HolderError(
-                    f"{site.owner} is a private release of version {site.version}, and {first.owner} "
-                    f"of version {first.version}. Their sums mean different things, and do not add."
+                    f"{site.owner} is a private release of version {site.version}, and "
+                    f"{first.owner} of version {first.version}. Their sums mean different things, "
+                    "and do not add."
                 )
             if not all(
                 np.array_equal(release[k], self.releases[0][k]) for k in ("center", "scale")
             ):
                 raise HolderError(
-                    f"{site.owner} was released with another center or scale than {first.owner}, so "
-                    "their sums do not add. Every site must use the same public ones."
+                    f"{site.owner} was released with another center or scale than {first.owner}, "
+                    "so their sums do not add. Every site must use the same public ones."
                 )
 
 

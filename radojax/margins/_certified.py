@@ -7,10 +7,9 @@ certificate.
 import dataclasses
 from typing import NamedTuple
 
-import numpy as np
 from jax import Array
 
-from radojax._ground import conjugate, dot, eps, norm, ops, ratio, xp
+from radojax._ground import TRUE, conjugate, dot, eps, norm, ops, ratio, xp
 from radojax.margins._interior import PrimalDual, Program, advance, dual_rounding, starting_point
 from radojax.solvers import Method, Optimality, Status
 
@@ -42,7 +41,7 @@ class InteriorPoint(Method):
         point = starting_point(problem, self.p)
         alpha = xp.ones_like(point.prices[0]) if problem.costs is None else problem.costs
         objective, dual = self._primal(problem, point)[0], self._dual(problem, alpha)
-        return _State(point, objective, theta, *dual, np.True_)
+        return _State(point, objective, theta, *dual, TRUE)
 
     def check(self, problem: Program, state: _State, tol: Array) -> tuple[Optimality, _State]:
         upper, lower = state.objective, state.lower_bound

@@ -65,8 +65,9 @@ def public_scaling(
     d = bounds.shape[1]
     if budget.center is None:
         if len(unbounded := np.flatnonzero(~np.isfinite(bounds).all(0))):
+            listed = [names[k] if names else k for k in unbounded.tolist()]
             raise ValueError(
-                f"There are no public bounds for {[names[k] if names else int(k) for k in unbounded]}. "
+                f"There are no public bounds for {listed}. "
                 "Give the holders a Schema with bounds, or give the Budget a center and a scale."
             )
         return bounds[0] / 2 + bounds[1] / 2, bounds[1] / 2 - bounds[0] / 2

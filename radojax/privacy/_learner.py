@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from radojax._ground import FALSE, TRUE, xp
 from radojax._problems import Penalty, Scaling
 from radojax.privacy._budget import Budget, public_scaling
 from radojax.privacy._noise import concentrated_budget, deviation
@@ -111,9 +112,9 @@ class PrivateLearner:
         # The loss curves by a quarter of Σ c²·x̃·x̃ᵀ at most.
         bound = width * (vectors * values) @ vectors.T / 4
         problem = _Problem(gradient, bound, Penalty.of(regularizer, np.ones(width)), count)
-        method, zero = _NoisyDescent(), np.zeros(width)
-        log = Log.empty(zero, np.int32(_ROUNDS), LogSize(_ROUNDS, False))
-        state = method.run(problem, method.init(problem, zero), np.zeros(()), log).state
+        method, zero = _NoisyDescent(), xp.zeros(width)
+        log = Log.empty(zero, xp.int32(_ROUNDS), LogSize(_ROUNDS, False))
+        state = method.run(problem, method.init(problem, zero), xp.zeros(()), log).state
         # One more step, from the averages, gives the prox's exact zeros back.
         averaged = _ROUNDS - _ROUNDS // 2
         return problem.step_from(*state.sums / averaged), _ROUNDS
@@ -147,8 +148,7 @@ class _NoisyDescent(Method):
         return _State(theta, theta, np.zeros((2, len(theta))), 0)
 
     def check(self, problem: _Problem, state: _State, tol: Any) -> tuple[Optimality, _State]:
-        no: Any = np.False_
-        return Optimality(tol + 1, no, no, tol, tol, progressing=np.True_), state
+        return Optimality(tol + 1, FALSE, FALSE, tol, tol, progressing=TRUE), state
 
     def step(self, problem: _Problem, state: _State) -> _State:
         ahead = state.theta + _MOMENTUM * (state.theta - state.previous)

@@ -108,7 +108,7 @@ class Ledger:
             self._write({"rho": rho, "delta": delta} | ({"epsilon": epsilon} if epsilon else {}))
 
     def spent(self, delta: float | None) -> Spent:
-        """The guarantee at a δ. With none, the releases' ε and δ are added to those of the rounds."""
+        """The guarantee at a δ. With none, the releases' ε and δ add to those of the rounds."""
         if delta is not None and self.rho:
             return Spent(epsilon_of(self.rho, delta), delta)
         if not self._rounds_rho:

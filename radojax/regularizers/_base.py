@@ -24,10 +24,10 @@ class Regularizer(Node, abc.ABC):
         ...     is_norm = True
         ...
         ...     def penalty(self, theta):
-        ...         return xp.linalg.norm(theta)
+        ...         return jnp.linalg.norm(theta)
         ...
         ...     def penalty_prox(self, theta, weight):
-        ...         return theta * xp.maximum(0, 1 - weight / xp.linalg.norm(theta))
+        ...         return theta * jnp.maximum(0, 1 - weight / jnp.linalg.norm(theta))
         >>> print(Euclidean(2.0)([3.0, 4.0]))
         10.0
     """

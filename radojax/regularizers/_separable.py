@@ -121,7 +121,7 @@ class _PerFeature(Regularizer):
         return replace(self, weights=pad(self.weights, (extra, 0), 1))
 
     def _in_order(self, names: frames.Names, num_features: int) -> Self:
-        if isinstance(order := self._order("weights", names), slice):
+        if self.weights is None or isinstance(order := self._order("weights", names), slice):
             return self
         return replace(self, weights=self.weights[order], _labels=None)
 

@@ -43,8 +43,8 @@ class Group:
             raise ValueError("roster must list this site's own key.public too.")
         if not 3 - checks.flag("allow_two", allow_two) <= len(self.roster) <= _MOST_SITES:
             raise ValueError(
-                f"roster must list from three to {_MOST_SITES:,} sites, got {len(self.roster)}. With "
-                "two, each can work out the other's sums; pass allow_two=True to accept that."
+                f"roster must list from three to {_MOST_SITES:,} sites, got {len(self.roster)}. "
+                "With two, each can work out the other's sums; pass allow_two=True to accept that."
             )
         others = (public for public in self.roster if public != key.public)
         self._secrets = {public: key.shared_with(public) for public in others}

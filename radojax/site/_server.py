@@ -95,7 +95,7 @@ def _listening(settings: Settings) -> Iterator[socket.socket]:
 
 
 def _serve(listener: socket.socket, holder: Holder, max_bytes: int) -> None:
-    """A connection that stalls holds up only its own thread. Requests are answered one at a time."""
+    """A stalled connection holds up only its own thread. Requests are answered one at a time."""
     turn, room = threading.Lock(), threading.Semaphore(_MOST_CONNECTIONS)
 
     def converse(connection: socket.socket) -> None:

@@ -7,8 +7,8 @@ from radojax.site._settings import Settings
 
 _ADVICE = {
     "columns": "Check separator and encoding, and that the first line is the header.",
-    "number": "Set decimal if that is a number with another decimal mark, or list it in gaps if it marks a gap.",
-    "level": "Correct the table, set encoding if letters look wrong, or list it in gaps if it marks a gap.",
+    "number": "Set decimal if it has another decimal mark, or list it in gaps if it marks a gap.",
+    "level": "Correct it, set encoding if its letters look wrong, or list it in gaps.",
     "gap": "If those rows are whole in the file, check separator and gaps.",
 }
 
@@ -47,7 +47,7 @@ def _read(settings: Settings) -> Any:
 
 
 def _with_points(table: Any, settings: Settings) -> Any:
-    """Swaps another decimal mark with the point, so that 1.234 is then no number, not a wrong one."""
+    """Swaps another decimal mark with the point, so that 1.234 is no number, not a wrong one."""
     if settings.decimal == ".":
         return table
     if len(settings.decimal) != 1:

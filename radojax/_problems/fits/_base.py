@@ -99,7 +99,7 @@ class DataFit(Node, abc.ABC):
 
     @abc.abstractmethod
     def derivatives(self, point: Point, sample_share: Array, count: Array) -> Derivatives:
-        """With a `sample_share` of 1 the Hessian is the best on offer. `count` numbers the calls."""
+        """A `sample_share` of 1 gives the best Hessian on offer. `count` numbers the calls."""
 
     @abc.abstractmethod
     def is_dual_feasible(self, start: Point, end: Point, overestimate: Array) -> Array:

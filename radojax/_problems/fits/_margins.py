@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from radojax._data import Design
-from radojax._ground import STATIC, Layout, dot, ops, replace, xp
+from radojax._ground import STATIC, TRUE, Layout, dot, ops, replace, xp
 from radojax._problems.fits._base import DataFit, Derivatives, Point
 
 Product = Callable[[Array], Array]
@@ -84,7 +84,7 @@ class MarginFit(DataFit):
 
     def derivatives(self, point: Point, sample_share: Array, count: Array) -> Derivatives:
         hessian, overestimate = self.hessian(point.cache, sample_share)
-        return Derivatives(self.loss(point), self.gradient(point), hessian, overestimate, np.True_)
+        return Derivatives(self.loss(point), self.gradient(point), hessian, overestimate, TRUE)
 
     def is_dual_feasible(self, start: Point, end: Point, overestimate: Array) -> Array:
         return self.count_infeasible(start, end, overestimate) == 0

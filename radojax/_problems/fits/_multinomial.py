@@ -26,7 +26,7 @@ class MultinomialFit(RowFit):
 
     @classmethod
     def of(cls, design: Design, labels: Array, weights: Array, **fields: Any) -> Self:
-        """From (m, K) rows of probabilities. A row's sum counts as a weight, as it does in optax."""
+        """From (m, K) rows of probabilities. A row's sum counts as a weight, as in optax."""
         totals, classes = labels.sum(1), xp.arange(labels.shape[1], dtype=np.int32)
         own = (labels.argmax(1).astype(np.int32)[None] == classes[:, None]).T.astype(labels.dtype)
         others = ((1 - own.T) * labels.T / totals[None]).T

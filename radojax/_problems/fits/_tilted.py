@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from radojax._ground import STATIC, a_few_at_a_time, dot, ops, ratio, replace, xp
+from radojax._ground import FALSE, STATIC, a_few_at_a_time, dot, ops, ratio, replace, xp
 from radojax._problems.fits._base import Derivatives, Point
 from radojax._problems.fits._examples import ExampleFit
 from radojax.rados import TiltedPlan, tilted_offsets
@@ -92,7 +92,7 @@ class TiltedFit(ExampleFit):
         if self.hessian_is_sampled:
             return sampled(point)
         exact, one = sample_share >= 1, xp.ones_like(sample_share)
-        result = Derivatives(one, point.theta, xp.zeros((d, d), one.dtype), one, np.False_)
+        result = Derivatives(one, point.theta, xp.zeros((d, d), one.dtype), one, FALSE)
         result = ops.only_if(~exact, sampled, point, result)
         return ops.only_if(
             exact, lambda point: ExampleFit.derivatives(self, point, one, count), point, result

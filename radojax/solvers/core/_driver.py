@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from radojax._ground import bucket, checks, compiled, ops, replace, xp
+from radojax._ground import FALSE, bucket, checks, compiled, ops, replace, xp
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers.stopping import Optimality
 
@@ -33,7 +33,7 @@ class Method(abc.ABC):
 
     @abc.abstractmethod
     def check(self, problem: Any, state: Any, tol: Array) -> tuple[Optimality, Any]:
-        """Tests the iterate for optimality. What that work yields for the next steps goes into the state."""
+        """Tests the iterate for optimality, and keeps in the state what later steps can reuse."""
 
     @abc.abstractmethod
     def step(self, problem: Any, state: Any) -> Any:
@@ -41,7 +41,7 @@ class Method(abc.ABC):
 
     def continues(self, state: Any, taken: Array, before: Array) -> Any:
         """Whether to step again unjudged, `taken` steps after a check at step `before`."""
-        return np.False_
+        return FALSE
 
     def resume(self, problem: Any, state: Any) -> Any:
         """The state for a problem that differs from the last only in its penalty."""

@@ -72,7 +72,7 @@ def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardiz
     if not suits_newton(fit.pair, fit.design.shape[0], d):
         return matrix_free()
     if standardized and d > SMALL_MATRIX:
-        # On such columns a method with no matrix mostly ends before Newton's first Hessian would. It
+        # On such columns a matrix-free method mostly ends before Newton's first Hessian would. It
         # gets the time of a few Hessians.
         first = matrix_free()
         return WithFallback(first, newton(), _NEWTON_STEPS if isinstance(first, Newton) else d // 2)

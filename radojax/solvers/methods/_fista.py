@@ -3,10 +3,9 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import numpy as np
 from jax import Array
 
-from radojax._ground import dot, ops, xp
+from radojax._ground import FALSE, dot, ops, xp
 from radojax._problems import Point, Problem
 from radojax.solvers.methods._descent import Descent, DescentState
 
@@ -58,7 +57,7 @@ class Fista(Descent):
             )
             return _Trial(2 * trial.lipschitz, point, loss, accepted | (step == 0).all())
 
-        first = _Trial(_OPTIMISM * lipschitz / 2, ahead, value, np.False_)
+        first = _Trial(_OPTIMISM * lipschitz / 2, ahead, value, FALSE)
         trial = ops.while_loop(lambda t: ~t.accepted & (t.lipschitz < _MOST), attempt, first)
         point = trial.point
         mapping = trial.lipschitz * metric * (ahead.theta - point.theta)

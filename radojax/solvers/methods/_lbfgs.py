@@ -23,33 +23,33 @@ class _Memory(NamedTuple):
     steps: Array
     changes: Array
     inverses: Array
-    count: Array
+    seen: Array
     theta: Array
     gradient: Array
 
     def updated(self, theta: Array, gradient: Array) -> "_Memory":
-        s, y, row = theta - self.theta, gradient - self.gradient, self.count % _PAIRS
+        s, y, row = theta - self.theta, gradient - self.gradient, self.seen % _PAIRS
         inverse = ratio(xp.ones((), s.dtype), xp.maximum(dot(s, y), 0))
         new = zip(self[:3], (s, y, xp.where(inverse < np.inf, inverse, 0)), strict=True)
         steps, changes, inverses = (ops.overwrite(ring, row, value) for ring, value in new)
-        return _Memory(steps, changes, inverses, self.count + 1, theta, gradient)
+        return _Memory(steps, changes, inverses, self.seen + 1, theta, gradient)
 
     def direction(self, diagonal: Array) -> Array:
         """Minus the gradient, times the estimate of the inverse Hessian: the two-loop recursion."""
 
         def backward(age: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            row = (self.count - 1 - xp.int32(age)) % _PAIRS
+            row = (self.seen - 1 - xp.int32(age)) % _PAIRS
             alpha = self.inverses[row] * dot(self.steps[row], state[0])
             return state[0] - alpha * self.changes[row], ops.overwrite(state[1], row, alpha)
 
         def forward(turn: Array, r: Array) -> Array:
-            row = (self.count + xp.int32(turn)) % _PAIRS
+            row = (self.seen + xp.int32(turn)) % _PAIRS
             beta = self.inverses[row] * dot(self.changes[row], r)
             return r + (alphas[row] - beta) * self.steps[row]
 
         start = (-self.gradient, xp.zeros_like(self.inverses))
         q, alphas = ops.fori_loop(0, _PAIRS, backward, start)
-        newest = (self.count - 1) % _PAIRS
+        newest = (self.seen - 1) % _PAIRS
         y = self.changes[newest]
         size = self.inverses[newest] * dot(y, y / diagonal)
         return ops.fori_loop(0, _PAIRS, forward, q / (diagonal * xp.where(size > 0, size, 1)))

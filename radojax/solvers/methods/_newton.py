@@ -3,10 +3,9 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import numpy as np
 from jax import Array
 
-from radojax._ground import ops, xp
+from radojax._ground import FALSE, TRUE, ops, xp
 from radojax._problems import Derivatives, Point, Problem
 from radojax.solvers.core import Method
 from radojax.solvers.methods._line_search import line_search
@@ -61,7 +60,7 @@ class Newton(Method):
     seeks_rays: bool
 
     def init(self, problem: Problem, theta: Array) -> NewtonState:
-        point, zero, no = problem.fit.at(theta), xp.zeros((), theta.dtype), np.False_
+        point, zero, no = problem.fit.at(theta), xp.zeros((), theta.dtype), FALSE
         blank = None
         if self.dense:
             blank = Derivatives(zero, theta, xp.zeros((len(theta),) * 2, theta.dtype), zero, no)
@@ -131,7 +130,7 @@ class Newton(Method):
         return newton_step, state._replace(
             objective=objective,
             derivatives=derivatives,
-            known=np.True_,
+            known=TRUE,
             target=target,
             slope=model.slope,
             length=xp.ones_like(objective),
@@ -145,5 +144,5 @@ class Newton(Method):
         )
         sample_share = xp.minimum(xp.where(length < 1, 2, 1) * state.sample_share, 1)
         sample_share = xp.where(length < _SHORT, 1, sample_share)
-        moved = state._replace(point=point, objective=objective, known=np.False_)
+        moved = state._replace(point=point, objective=objective, known=FALSE)
         return moved._replace(sample_share=sample_share, steps=state.steps + 1, length=length)

@@ -3,10 +3,9 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import numpy as np
 from jax import Array
 
-from radojax._ground import dot, eps, ratio, xp
+from radojax._ground import FALSE, TRUE, dot, eps, ratio, xp
 from radojax._problems import Problem
 from radojax.solvers.core import Method
 from radojax.solvers.methods._newton import Newton, NewtonState
@@ -48,7 +47,7 @@ class Softening(Method):
         newton = newton._replace(sample_share=xp.ones_like(newton.sample_share))
         objective = problem.objective(newton.point)
         zero = xp.zeros_like(objective)
-        return _State(newton, objective, zero, temperature, zero + _LEAST_DAMPING, np.False_)
+        return _State(newton, objective, zero, temperature, zero + _LEAST_DAMPING, FALSE)
 
     def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
         soft = _softened(problem, state.temperature)
@@ -80,7 +79,7 @@ class Softening(Method):
         worthwhile = softening_cost > xp.maximum(0.9 * tol, 10 * eps(tol)) * scale
         cools = worthwhile & (model.gain < _CENTRED * softening_cost)
         estimate = ratio(xp.abs(softening_cost) + xp.abs(model.gain), scale) + 0 * state.objective
-        check = Optimality(gap, gap <= tol, np.False_, estimate, newton.noise)
+        check = Optimality(gap, gap <= tol, FALSE, estimate, newton.noise)
         return check, state._replace(newton=newton, lower_bound=lower, cools=cools)
 
     def step(self, problem: Problem, state: _State) -> _State:
@@ -110,7 +109,7 @@ class AtZero(Method):
 
     def check(self, problem: Problem, state: _Zero, tol: Array) -> tuple[Optimality, _Zero]:
         gap = state.objective
-        return Optimality(gap, gap <= tol, np.False_, gap, gap, stalled=np.True_), state
+        return Optimality(gap, gap <= tol, FALSE, gap, gap, stalled=TRUE), state
 
     def step(self, problem: Problem, state: _Zero) -> _Zero:
         return state

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from radojax._ground import dot, ops, xp
+from radojax._ground import FALSE, dot, ops, xp
 from radojax._problems import Penalty, Point, Problem, Scaling
 from radojax.solvers.core import Method
 from radojax.solvers.methods._descent import DescentState
@@ -72,7 +72,7 @@ class WorkingSet(Method):
             )
             free = problem.penalty.whole.unpenalized_indices(len(theta))
             # `on_subset` is promised the last column, which may be an intercept of the user's own.
-            priority = ops.set_at(priority, np.append(free, len(theta) - 1), 4)
+            priority = ops.set_at(priority, np.union1d(free, [len(theta) - 1]), 4)
             columns = ops.largest(priority, self.size)
             return columns, _narrowed(problem, columns)
 
@@ -82,7 +82,7 @@ class WorkingSet(Method):
         # If no other column wants in, the round may as well go all the way.
         goal = xp.where(misses, _ROUND_GAIN * gain, 0) + tol**2 * scale / 64
         inner = _inner(narrow, Point(theta[columns], margins), objective, curvature[columns], goal)
-        check = Optimality(estimate, done, np.False_, estimate, 0 * objective, stalled=stalled)
+        check = Optimality(estimate, done, FALSE, estimate, 0 * objective, stalled=stalled)
         return check, _State(theta, state.curvature, columns, narrow, inner, state.rounds + 1)
 
     def step(self, problem: Problem, state: _State) -> _State:

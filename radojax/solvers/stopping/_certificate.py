@@ -9,10 +9,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 from jax import Array
 
-from radojax._ground import dot, eps, ops, ratio, xp
+from radojax._ground import TRUE, dot, eps, ops, ratio, xp
 from radojax._problems import Point, Problem
 from radojax.solvers.stopping._model import Model, penalty_curvature, residual_of
 from radojax.solvers.stopping._optimality import Optimality
@@ -56,7 +55,7 @@ def check_optimality(
     scale = problem.scale(objective)
     estimate = residual_of(model.gain, scale)
     near = estimate <= xp.maximum(tol, _NEAR)
-    follows = np.True_
+    follows = TRUE
     if not fit.pair.facts.quadratic:
         test = functools.partial(fit.is_dual_feasible, point, overestimate=newton_step.overestimate)
         follows = ops.only_if(near, test, probe, follows)

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from jax import Array
 
 from radojax._ground import (
     HESSIAN_ROUNDING,
+    TRUE,
     Factor,
     compiled,
     dot,
@@ -110,7 +110,7 @@ def _admm(
         weights = state.rho * metric
         factor = Factor.of(hessian, weights)
 
-        def iterate(_: Array, last: tuple[Array, ...]) -> tuple[Array, ...]:
+        def iterate(_: Array, last: Any) -> tuple[Array, Array, Array, Array]:
             point, subgradient = last[:2]
             error = gradient + dot(hessian, point - theta) + subgradient
             relaxed = point - _OVER_RELAXATION * factor.solve(error)
@@ -134,6 +134,6 @@ def _admm(
 
     # Correlated features have eigenvalues well below the diagonal, so ρ starts under 1.
     rho = xp.full_like(scale, 0.2)
-    start = _Splitting(theta, -gradient, rho, gradient, scale, np.True_, xp.int32(0))
+    start = _Splitting(theta, -gradient, rho, gradient, scale, TRUE, xp.int32(0))
     end = ops.while_loop(lambda state: state.goes_on, sweep, start)
     return end.point, end.error, end.unsolved

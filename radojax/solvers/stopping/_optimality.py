@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from jax import Array
+
+from radojax._ground import FALSE
 
 
 class Optimality(NamedTuple):
@@ -15,8 +16,8 @@ class Optimality(NamedTuple):
         no_solution: whether it is proved that there is no solution.
         estimate: a number that falls for as long as the method makes progress.
         noise: how far rounding can move the objective.
-        ray: the direction that makes it no_solution, if the method finds such.
-        progressing: whether it is making progress that neither the objective nor the estimate shows.
+        ray: a direction that proves that there is no solution, if the method finds such.
+        progressing: whether it makes progress that neither the objective nor the estimate shows.
         stalled: whether further steps are known to be of no use.
         improvable: whether to go on for now, although there is a verdict.
     """
@@ -27,6 +28,6 @@ class Optimality(NamedTuple):
     estimate: Array
     noise: Array
     ray: Array | None = None
-    progressing: Any = np.False_
-    stalled: Any = np.False_
-    improvable: Any = np.False_
+    progressing: Any = FALSE
+    stalled: Any = FALSE
+    improvable: Any = FALSE
