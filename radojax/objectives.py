@@ -159,7 +159,7 @@ def masked_loss(pair: LossPair, z: Array, mu: Array, mask: Array | None) -> Arra
     if mask is None:
         return pair.example_loss(z, mu)
     z = jnp.where((mask == 0) & ~jnp.isfinite(z), 0, z)
-    return (mask.astype(z.dtype) * pair.example_terms(z / mu, mu)).sum()
+    return (mask.astype(z.dtype) * pair.terms_at(z / mu, mu)).sum()
 
 
 def split_loss(pair: LossPair, common: Array, spread: Array, m: Array, mu: Array) -> Array:

@@ -143,23 +143,27 @@ class LossPair:
         """The loss of the rado margins `s`, of shape (n,)."""
         return _evaluate(self._rado_loss, checks.vector("s", s), mu)
 
-    def example_terms(self, u: Array, mu: Array) -> Array:
-        """(m,): each example's own loss at u = z/μ, for arguments that are already checked."""
+    def example_terms(self, z: Array, mu: Array) -> Array:
+        """(m,): each example's own loss, for arguments that are already checked."""
+        return jax.vmap(self._example_loss, (0, None))(z[:, None], mu).astype(z.dtype)
+
+    def terms_at(self, u: Array, mu: Array) -> Array:
+        """(m,): `example_terms` at u = z/μ, in closed form where the pair has one."""
         if self.facts.terms is not None:
             return self.facts.terms(u)
-        return jax.vmap(self._example_loss, (0, None))((mu * u)[:, None], mu).astype(u.dtype)
+        return self.example_terms(mu * u, mu)
 
-    def example_slopes(self, u: Array, mu: Array) -> Array:
-        """(m,): the derivatives of `example_terms` in u."""
+    def slopes_at(self, u: Array, mu: Array) -> Array:
+        """(m,): the derivatives of `terms_at` in u."""
         if self.facts.slope is not None:
             return self.facts.slope(u)
-        return jax.grad(lambda u: self.example_terms(u, mu).sum())(u)
+        return jax.grad(lambda u: self.terms_at(u, mu).sum())(u)
 
-    def example_curvatures(self, u: Array, mu: Array) -> Array:
+    def curvatures_at(self, u: Array, mu: Array) -> Array:
         """(m,): their second derivatives."""
         if self.facts.curvature is not None:
             return self.facts.curvature(u)
-        return jax.grad(lambda u: self.example_slopes(u, mu).sum())(u)
+        return jax.grad(lambda u: self.slopes_at(u, mu).sum())(u)
 
     def rado_value(self, s: Array, m: Array, mu: Array) -> Array:
         """The rado loss on the scale of m examples, for arguments that are already checked."""
@@ -214,7 +218,7 @@ def with_closure_as_leaves(pair: LossPair, dtype: Any, *, on_rados: bool = False
 
     def trial() -> Array:
         z, one = xp.zeros(2, dtype), xp.ones((), dtype)
-        return pair.rado_value(z, one, one) if on_rados else pair.example_terms(z, one)
+        return pair.rado_value(z, one, one) if on_rados else pair.terms_at(z, one)
 
     closure = None if pair in PAIRS else Closure.of(trial)
     return pair if closure is None else _ClosedPair(pair, closure)

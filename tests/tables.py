@@ -1,6 +1,7 @@
 """Small tables that have misled solvers. A last column of ones is the intercept."""
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 SLOPES = [2, -1, 0.5, 1]
@@ -64,3 +65,35 @@ def hostile(seed, dtype):
     if rng.random() < 0.25:
         X[:, -1] = rng.normal(size=200) + rng.choice([0, 10**digits / 10])
     return X.astype(dtype), y
+
+
+def rare_factor(m=100_000, share=0.02, log_odds=0.7):
+    """One measurement, and a risk factor that few rows have."""
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=m), rng.random(m) < share])
+    return X, rng.random(m) < expit(X @ [0.5, log_odds] - 2)
+
+
+def patients(m=1200, seed=0):
+    """A frame as a hospital keeps it: text, codes, gaps, and columns that the study ignores."""
+    rng = np.random.default_rng(seed)
+    age, dose = rng.normal(60, 10, m).clip(20, 100), rng.gamma(2, 20, m).clip(0, 200)
+    pain, ward = rng.integers(1, 5, m), rng.choice(["east", "north", "west"], m)
+    risk = (age - 60) / 15 - (dose - 40) / 50 + 0.4 * (pain == 3) - 0.6 * (ward == "west")
+    frame = pd.DataFrame({"id": [f"p{i}" for i in range(m)], "age": age, "dose": dose})
+    frame["pain"], frame["ward"] = pain, ward
+    frame["outcome"] = np.where(rng.random(m) < expit(risk), "died", "survived")
+    frame["stage"] = np.array(["c", "a", "b"])[np.digitize(risk + rng.logistic(size=m), [-1, 1])]
+    frame.loc[rng.random(m) < 0.03, "dose"] = np.nan
+    frame.loc[rng.random(m) < 0.02, "ward"] = None
+    return frame
+
+
+PATIENTS = {
+    "numbers": ["age", "dose"],
+    "categories": {"pain": [1, 2, 3, 4], "ward": ["east", "north", "west"]},
+    "classes": ["survived", "died"],
+    "bounds": {"age": (20, 100), "dose": (0, 200)},
+    "missing": "drop",
+}
+"""The arguments of that frame's schema."""

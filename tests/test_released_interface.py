@@ -1,6 +1,7 @@
 """Programs written against a release keep working.
 
-The fixture lists each public name of version 0.1.0, with its parameters and their defaults.
+The fixtures list each public name of a release, with its parameters and their defaults, and hold
+objects that the release pickled.
 """
 
 import functools
@@ -8,6 +9,7 @@ import hashlib
 import importlib
 import inspect
 import json
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +20,17 @@ from sklearn.linear_model import LogisticRegression
 import radojax as rj
 from tests.helpers import KEY, ROOT, examples
 
-RELEASED = json.loads((ROOT / "tests/fixtures/interface-0.1.0.json").read_text(encoding="utf-8"))
+FIXTURES = ROOT / "tests/fixtures"
+each_release = pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 
-# These defaults gave wrong verdicts, and now choose μ to suit the pair.
-for _name, _parameter in (("equivalence", "mu"), ("proportionate", "mu_r")):
-    _key = f"radojax.verify:{_name}"
-    RELEASED[_key] = RELEASED[_key].replace(f" {_parameter}=1.0", f" {_parameter}=None")
+
+def interface(release):
+    names = json.loads((FIXTURES / f"interface-{release}.json").read_text(encoding="utf-8"))
+    # These defaults gave wrong verdicts, and now choose μ to suit the pair.
+    for name, parameter in (("equivalence", "mu"), ("proportionate", "mu_r")):
+        key = f"radojax.verify:{name}"
+        names[key] = names[key].replace(f" {parameter}=1.0", f" {parameter}=None")
+    return names
 
 
 def written(parameter):
@@ -31,12 +38,10 @@ def written(parameter):
     return parameter.name + default
 
 
-@pytest.mark.parametrize("module", sorted({name.split(":")[0] for name in RELEASED}))
-def test_every_released_name_and_signature_binds(module):
-    for name, released in RELEASED.items():
+@each_release
+def test_every_released_name_and_signature_binds(release):
+    for name, released in interface(release).items():
         home, path = name.split(":")
-        if home != module:
-            continue
         value = functools.reduce(getattr, path.split("."), importlib.import_module(home))
         if released is None:
             continue
@@ -45,8 +50,10 @@ def test_every_released_name_and_signature_binds(module):
         )
         signature = inspect.signature(value)
         now = list(signature.parameters.values())
-        assert [written(parameter) for parameter in now[: len(positional)]] == positional, name
-        assert set(keywords) <= set(map(written, now)), name
+        # A parameter that had no default may have gained one.
+        forms = [(parameter.name, written(parameter)) for parameter in now]
+        assert all(item in form for item, form in zip(positional, forms, strict=False)), name
+        assert all(any(item in form for form in forms) for item in keywords), name
         signature.bind(*positional, **{keyword.split("=")[0]: None for keyword in keywords})
         signature.bind(**{item.split("=")[0]: None for item in positional + keywords})
 
@@ -133,3 +140,20 @@ def test_results_are_rebuilt_from_their_fields():
     for result in (tilted, rj.sample_rados(KEY, X, y, 4), rj.fit_examples(X, y, rj.LOG_EXP)):
         rebuilt = type(result)(**vars(result))
         jax.tree.map(np.testing.assert_array_equal, rebuilt, result)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@each_release
+def test_pickles_predict_refit_and_answer(release):
+    saved = pickle.loads((FIXTURES / f"pickles-{release}.pkl").read_bytes())
+    X, y, models = saved["X"], saved["y"], saved["models"]
+    stages = np.array(list(models["boost"].staged_predict(X)))
+    np.testing.assert_array_equal(stages[[0, -1]], saved["stages"])
+    assert saved["regularizer"]([1.0, -2.0, 5.0]) == 6
+    for name, model in models.items():
+        np.testing.assert_allclose(model.decision_function(X), saved["scores"][name], atol=1e-6)
+        assert repr(model) and model.fit(X, y).score(X, y) > 0.65
+    if "holder" in saved:
+        assert saved["holder"].spent == (1.0, 1e-6) and saved["holder"].name == "north"
+        across = rj.estimators.RadoClassifier(regularizer=None).fit_holders([saved["holder"]])
+        np.testing.assert_allclose(across.decision_function(X), saved["scores"]["plain"], atol=1e-4)

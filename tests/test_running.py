@@ -1,5 +1,6 @@
 """Compilations, limits on size, and JAX's debugging modes."""
 
+import collections
 import os
 
 import jax
@@ -19,7 +20,8 @@ RIDGE = rj.Ridge(1.0)
 def test_row_counts_widths_and_step_limits_share_a_compilation():
     def fit(m, d, max_steps):
         reg = rj.FreeIntercept(rj.Slope(1.0))
-        return rj.fit_examples(*examples(m, d), rj.LOG_EXP, regularizer=reg, max_steps=max_steps)
+        options = {"regularizer": reg, "max_steps": max_steps, "backend": "jax"}
+        return rj.fit_examples(*examples(m, d), rj.LOG_EXP, **options)
 
     first = fit(70, 9, 50)
     with compilations() as seen:
@@ -34,17 +36,20 @@ def test_row_counts_widths_and_step_limits_share_a_compilation():
 @pytest.mark.skipif(
     not os.path.exists("/proc/self/maps"), reason="needs Linux's list of memory maps"
 )
-def test_old_programs_are_freed():
+def test_old_programs_are_freed(monkeypatch):
     def maps_after(lengths):
         for m in lengths:
             rj.edges(np.ones((m, 2)), np.ones(m))
         with open("/proc/self/maps") as file:
             return len(file.readlines())
 
-    kept = _compilation._PROGRAMS_KEPT
+    monkeypatch.setattr(_compilation, "_programs", collections.OrderedDict())
+    monkeypatch.setattr(_compilation, "_PROGRAMS_KEPT", 8)
     # Programs for very few rows have fewer kernels, and so fewer maps.
-    before, after = (maps_after(range(start, start + kept)) for start in (200, 200 + kept))
-    assert abs(after - before) < kept / 2
+    full, later = maps_after(range(200, 208)), maps_after(range(208, 232))
+    monkeypatch.setattr(_compilation, "_PROGRAMS_KEPT", 1000)
+    unfreed = maps_after(range(232, 256)) - later
+    assert unfreed >= 24 and later - full < unfreed / 4
 
 
 def test_the_compilation_cache_serves_a_second_process(tmp_path, monkeypatch):
@@ -84,7 +89,8 @@ def test_requests_too_large_to_serve_are_refused_at_once(monkeypatch):
 
 def test_valid_data_passes_debug_nans_and_history_still_reads_as_nan():
     def fit(omega):
-        return rj.fit_examples(X, Y, rj.LOG_EXP, regularizer=rj.Ridge(omega), keep_path=True)
+        options = {"regularizer": rj.Ridge(omega), "keep_path": True, "backend": "jax"}
+        return rj.fit_examples(X, Y, rj.LOG_EXP, **options)
 
     with jax.debug_nans(True):
         fits = [fit(1.0), jax.jit(fit)(1.0), rj.margins.soft_margin(X, Y, 2, keep_path=True)]

@@ -1,6 +1,6 @@
 """A data fit with its penalty."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -12,12 +12,18 @@ from radojax.regularizers import Regularizer
 
 
 class Problem(NamedTuple):
-    """Minimise the fit's loss plus the penalty, in the scaling's coordinates."""
+    """Minimise the fit's loss plus the penalty, in the scaling's coordinates.
+
+    Attributes:
+        coarseness: the rounding in each column's entries, in units of eps times their size. It is
+            over 1 where an offset was taken off after they had been rounded.
+    """
 
     fit: DataFit
     penalty: Penalty
     scaling: Scaling
     loss_at_zero: Array
+    coarseness: Any = None
 
     @classmethod
     def of(cls, fit: DataFit, regularizer: Regularizer | None, scaling: Scaling) -> "Problem":

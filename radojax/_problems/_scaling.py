@@ -120,6 +120,12 @@ class Scaling(Node):
         """The number of scaled columns."""
         return len(self.factors)
 
+    def coarseness(self, columns: ColumnSummary) -> np.ndarray:
+        """For each scaled column, how much larger its raw entries were than its centred ones."""
+        spread = np.pad(columns.spread, (0, int(self.intercept)))
+        offsets = 0 if self.center is None else self.center
+        return np.hypot(1, offsets / np.where(spread > 0, spread, np.inf))
+
     def apply(self, X: Any, num_rows: int | None = None) -> Any:
         """Host rows, scaled in their own dtype, followed by rows of zeros up to `num_rows`."""
         m, d = X.shape

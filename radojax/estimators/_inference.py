@@ -50,8 +50,9 @@ def infer(
     root, flatness = inverse_root(xp.asarray(hessian[block], float), eps(theta))
     if not np.isfinite(root).all():
         columns = np.unique(np.flatnonzero(used)[flat_columns(flatness)] // count).tolist()
+        listed = ", ".join(map(name, columns[:12])) + " and others" * (len(columns) > 12)
         raise Collinear(
-            f"There are no standard errors: {', '.join(map(name, columns))} repeat each other, to "
+            f"There are no standard errors: {listed} repeat each other, to "
             f"within the precision of {theta.dtype}, so their coefficients are not determined. "
             "Drop one of them, or use a regularizer."
         )

@@ -159,7 +159,7 @@ class RemoteFit(DataFit):
             return np.asarray(self.channel.total_weight * np.log(self.num_scores), self.mu.dtype)
         t = 1 if self.temperature is None else self.temperature
         shortfall: Any = np.zeros(1, self.mu.dtype) - (0 if self.margin is None else self.margin)
-        each = self.pair.example_terms(shortfall / (t * self.mu), self.mu)[0]
+        each = self.pair.terms_at(shortfall / (t * self.mu), self.mu)[0]
         return t * self.channel.total_weight * each
 
     def sample(self, theta: Any, count: int) -> TiltedSample:

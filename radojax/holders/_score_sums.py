@@ -33,7 +33,7 @@ def score_sums(
         scores = np.array([logs[j] - logsumexp(np.delete(logs, j, 0), axis=0) for j in range(k)])
     else:
         margins = np.where(members, scores, -scores) - request.get("margin", 0) / mu
-        losses = pair.example_terms(margins, mu)  # type: ignore[arg-type]
+        losses = pair.terms_at(margins, mu)  # type: ignore[arg-type]
     sums = {
         "loss": losses @ weights,
         "false_positives": (chosen & ~members) @ weights,

@@ -103,7 +103,10 @@ class Pooled(NamedTuple):
         scatter = less(totals["products"], sums[:, :, None], mean[None])
         scatter -= np.outer(mean + rest / weight[0], rest)
         squares = _beyond_rounding(np.diagonal(scatter), np.diagonal(totals["products"][0]))
-        scatter = (scatter + scatter.T) / 2 * np.outer(squares > 0, squares > 0)
+        scatter *= np.outer(squares > 0, squares > 0)
+        if (np.abs(scatter - scatter.T) > 1e3 * _SLACK * np.outer(*[np.sqrt(squares)] * 2)).any():
+            raise ValueError("its scatter is not symmetric.")
+        scatter = (scatter + scatter.T) / 2
         signed = totals["label_sum"]
         products = less(totals["label_sums"], signed[:, None], mean) - signed[0] * rest / weight[0]
         products *= squares > 0

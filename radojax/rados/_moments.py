@@ -133,8 +133,8 @@ def _moments(examples: Examples, theta: Array | None, layout: Layout) -> Moments
     def local(theta: Array | None, design: Design, signs: Array, weights: Array) -> Any:
         z = jnp.zeros_like(signs) if theta is None else signs * design.times(theta)
         one = jnp.ones((), z.dtype)
-        slopes = weights * signs * LOG_EXP.example_slopes(z, one)
-        sums = tilted_moments(design, slopes, weights * LOG_EXP.example_curvatures(z, one))
+        slopes = weights * signs * LOG_EXP.slopes_at(z, one)
+        sums = tilted_moments(design, slopes, weights * LOG_EXP.curvatures_at(z, one))
         return layout.total((*sums, weights.sum()))
 
     rows = examples.rows(), examples.signs(), examples.weights()

@@ -30,6 +30,8 @@ def align_columns(names: Sequence[Names], owners: Sequence[str]) -> tuple[Names,
         names = [None if own and own == numbered(len(own)) else own for own in names]
     first = next((i for i, own in enumerate(names) if own is not None), 0)
     common = names[first]
+    if first and common is not None and set(common) == set(numbered(len(common))):
+        common = numbered(len(common))  # The first part has these too, in their plain order.
     orders: list[Any] = []
     for own, owner in zip(names, owners, strict=True):
         if own is None and common is not None and set(common) == set(numbered(len(common))):

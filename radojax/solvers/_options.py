@@ -28,6 +28,7 @@ class Options(NamedTuple):
     init: Any
     tol: Any
     max_steps: Any
+    coarseness: Any = None
 
 
 class Plan(NamedTuple):
@@ -79,12 +80,14 @@ def read_options(
     solver: Solver = "auto",
     has_margin: bool = False,
     names: frames.Names = None,
+    coarseness: np.ndarray | None = None,
 ) -> tuple[Options, Plan]:
     """Checks the options that every fit takes.
 
     Args:
         data: has the shape (rows, d) and the dtype of the problem.
         names: those of the columns, for arguments that are given by name.
+        coarseness: as in `Problem`.
     """
     (rows, d), dtype = data.shape, data.dtype
     is_svm = has_margin and check_pair(pair).facts.softened is not None
@@ -103,6 +106,7 @@ def read_options(
         checks.cast(start, dtype),
         checks.cast(checks.non_negative("tol", tol), dtype),
         np.int32(max_steps),
+        None if coarseness is None else checks.cast(coarseness, dtype),
     )
     log_size = LogSize.for_steps(max_steps, keep_path, data, not checks.is_tracing())
     return options, Plan(solver, log_size, grows_everywhere(options.regularizer))

@@ -52,7 +52,7 @@ _ADVICE = {
 }
 _STALLED = (
     "Progress stopped with the residual above the tolerance, so more steps will not help. "
-    "Standardise the features, use float64, or raise tol."
+    "The problem may need more digits than {} has: {}centre and scale the features, or raise tol."
 )
 
 
@@ -156,12 +156,13 @@ class Solution:
     @property
     def message(self) -> str:
         """What happened and what to do; one line per run for a batch. Not available under `jit`."""
-        lines = []
+        lines, dtype = [], self.theta.dtype
+        stalled_advice = _STALLED.format(dtype, "use float64, " * (dtype != np.float64))
         runs = (np.ravel(np.asarray(x)) for x in (self.status, self.num_steps, self.residual))
         for code, steps, residual in zip(*runs, strict=True):
             status = Status(code)
             stalled = status == Status.MAX_STEPS and steps < vars(self)["history"].shape[-1]
-            advice = f"{_STALLED if stalled else _ADVICE[status]} {self.note}".strip()
+            advice = f"{stalled_advice if stalled else _ADVICE[status]} {self.note}".strip()
             lines.append(f"{status.name} after {steps} steps, residual {residual:.2g}. {advice}")
         return "\n".join(lines)
 

@@ -100,3 +100,51 @@ def test_published_files_are_checked_like_rado_files(tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         rj.Holder(2 * X, Y).publish(path)
     assert path.read_bytes() == whole and sorted(os.listdir(tmp_path)) == ["bad.npz", "site"]
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda summary: {"label_sum": summary["total_weight"] + 1},
+        lambda summary: {"scatter": summary["scatter"] + 500 * (1 - np.eye(3))},
+        lambda summary: {"scatter": np.triu(summary["scatter"])},
+        lambda summary: {"label_products": summary["label_products"] + 500},
+    ],
+    ids=["labels", "indefinite", "asymmetric", "products"],
+)
+def test_a_summary_that_no_rows_could_give_is_refused(spoil):
+    summary = rj.Holder(X, Y).release()
+    with pytest.raises(rj.HolderError, match="holder 1"):
+        rj.fit_holders([rj.Holder(X, Y), summary | spoil(summary)], SQUARE)
+
+
+def test_a_reply_to_an_earlier_request_is_refused():
+    replies = []
+
+    def stale(reply):
+        replies.append(reply)
+        return replies[0]
+
+    with pytest.raises(rj.HolderError, match=r"holder 1 .*another request"):
+        rj.fit_holders([rj.Holder(FRAME, Y), Faulty("step", stale)], rj.LOG_EXP)
+
+
+@pytest.mark.parametrize("kind", ["summary", "rados"])
+def test_no_flipped_bit_in_a_members_name_goes_unnoticed(kind, tmp_path):
+    path = tmp_path / "file"
+    if kind == "summary":
+        rj.Holder(FRAME, Y).publish(path)
+    else:
+        rj.save_rados(path, rj.all_rados(FRAME[:2], Y[:2]))
+    whole = path.read_bytes()
+    for start in (whole.index(b"feature_names"), whole.rindex(b"feature_names")):
+        for at in range(start, start + len("feature_names.npy")):
+            path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+            with pytest.raises(ValueError, match="damaged"):
+                rj.fit_holders([path], SQUARE) if kind == "summary" else rj.load_rados(path)
+
+
+@pytest.mark.parametrize("labels", [("no", "yes"), (1, 2)])
+def test_other_labels_get_the_call_to_make(labels):
+    with pytest.raises(ValueError, match=rf"Holder\(X, y == {labels[1]!r}\)"):
+        rj.Holder(X, np.array(labels)[(Y > 0) * 1])

@@ -1,11 +1,14 @@
 """Fits across holders against oracles that see the pooled rows."""
 
+import re
 import threading
+import warnings
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import statsmodels.api as sm
 from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
@@ -53,15 +56,18 @@ def test_ridge_and_the_svm_on_the_papers_data(name):
     assert value == pytest.approx(bound, rel=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:::statsmodels", "ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:::statsmodels")
 @data_set_sweep
 def test_standard_errors_match_statsmodels_or_there_is_no_unique_optimum(name):
     X, y = by_class(name)
     X[:, :-1] = 3 * X[:, :-1] + 1
-    model = RadoClassifier(regularizer=None).fit_holders(holders_of(X[:, :-1], y, (0.1, 0.9)))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = RadoClassifier(regularizer=None).fit_holders(holders_of(X[:, :-1], y, (0.1, 0.9)))
     if np.linalg.matrix_rank(X) < X.shape[1] or (
         len(y) < 5000 and oracles.separates_some(X * y[:, None])
     ):
+        assert re.search("repeat each other|separated by", str(caught[0].message))
         assert not hasattr(model, "coef_stderr_")
         return
     best = oracles.logistic_optimum(X, y, np.zeros(X.shape[1]))[1]
@@ -136,7 +142,15 @@ def test_sampled_rounds_send_no_covariance_and_ask_all_the_holders_at_once():
     assert fit.converged and fit.num_exchanges == len(spies[0].replies)
     arrays = [array for reply in spies[0].replies for array in reply.values()]
     assert all(type(array) is np.ndarray and not array.dtype.hasobject for array in arrays)
-    assert {array.shape for array in arrays} == {(), (2,), (5,), (6,), (256, 5)}
+    assert not any(array.shape[-2:] == (5, 5) for array in arrays)
+    # Nor is the covariance hidden in the rados: theirs is only as near it as 256 draws can come.
+    first = next(reply for reply in spies[0].replies if "offsets" in reply)["offsets"]
+    sampled, exact = first.T @ first / 256, X[:30].T @ X[:30]
+    shapes = [matrix / np.sqrt(np.outer(*[np.diag(matrix)] * 2)) for matrix in (sampled, exact)]
+    assert 0.01 < np.abs(shapes[0] - shapes[1]).max() < 0.25
+    exact_spy = Spy(rj.Holder(X, Y))
+    rj.fit_holders([exact_spy], rj.LOG_EXP)
+    assert any(reply.get("covariance", X).shape == (5, 5) for reply in exact_spy.replies)
 
 
 def test_sampled_uniform_rados_with_and_without_a_key():
@@ -191,3 +205,20 @@ def test_three_holder_processes_exchange_only_bytes(tmp_path):
         np.savez(path, X=X[part::3], y=Y[part::3])
     theta = np.array(run_python(ROOT / "tests/holders/three_processes.py", *paths).split(), float)
     np.testing.assert_allclose(theta, oracles.logistic_optimum(X, Y, np.full(5, 0.5))[1], atol=1e-6)
+
+
+@pytest.mark.parametrize("offset", [2e7, 1.7e9])
+def test_sparse_columns_with_large_offsets_give_the_dense_summary(offset):
+    rows = X + np.array([0, offset, offset, 0, 0])
+    model = RadoClassifier(loss="square", regularizer=None)
+    model.fit_holders([rj.Holder(scipy.sparse.csr_array(rows), Y).release()])
+    expected = np.linalg.lstsq(rows - rows.mean(0), Y - Y.mean())[0]
+    np.testing.assert_allclose(model.coef_[0], expected, atol=1e-6)
+
+
+def test_classes_are_given_as_negative_then_positive():
+    model = RadoClassifier().fit_holders(holders_of(X, Y), classes=["survived", "died"])
+    pooled = RadoClassifier().fit(X, np.where(Y > 0, "died", "survived"))
+    assert model.classes_.tolist() == ["died", "survived"]
+    np.testing.assert_allclose(model.predict_proba(X), pooled.predict_proba(X), atol=1e-4)
+    assert (model.predict(X) == pooled.predict(X)).all()

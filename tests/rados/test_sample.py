@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import radojax as rj
-from radojax.rados import _hadamard
+from radojax.rados import _bits, _hadamard
+from radojax.rados._bits import RUN
 from radojax.rados._independent import Blocking, choose_blocking, signed_sums
 from tests.helpers import KEY, each_method, examples, tolerance
 
@@ -76,7 +77,17 @@ def test_every_kernel_and_block_size_gives_the_same_sums(first):
 
 
 def test_a_block_of_limbs_sums_exactly_in_float32():
-    assert choose_blocking(1, 1, np.float32, on_cpu=False).block * 128 <= 2**24
+    blocking = choose_blocking(2, 1, np.float32, on_cpu=False)
+    assert blocking.kernel == "limbs"
+    ones = jnp.ones((blocking.block, 1))
+    signs = signed_sums(KEY, ones, 2, blocking=blocking)  # These hold only the count of each sign.
+    words = _bits.words(KEY, 0, blocking.block // RUN, 2)
+    drawn = np.asarray(_bits.unpack(words, jnp.dtype(jnp.int8)), float)
+    np.testing.assert_array_equal(signs[:, 0], drawn.sum(0))
+    # The worst block: in the first rado, every row adds the largest limb, and none cancels.
+    edges = drawn[:, :1] * (127 * 2**16 + 127 * 2**8 + 127) / 2**23
+    sums = signed_sums(KEY, jnp.asarray(edges, np.float32), 2, blocking=blocking)
+    np.testing.assert_allclose(sums, drawn.T @ edges, rtol=2**-23)
 
 
 def test_limbs_are_differentiable_and_keep_non_finite_values():

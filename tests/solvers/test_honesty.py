@@ -31,9 +31,10 @@ def excess(solution, X, y, omega):
 
 
 @pytest.mark.optimised
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
 @pytest.mark.parametrize("omega", [0.0, 0.5], ids=["plain", "ridge"])
-def test_verdicts_of_newton_on_hostile_tables(omega, dtype):
-    check_verdicts("newton", omega, dtype, range(40))
+def test_verdicts_of_newton_on_hostile_tables(omega, backend, dtype):
+    check_verdicts("newton", omega, dtype, range(40), backend=backend)
 
 
 @pytest.mark.parametrize("solver", SOLVERS[1:])
@@ -45,7 +46,8 @@ def test_verdicts_of_the_other_solvers_on_hostile_tables(solver, dtype):
 
 
 def check_verdicts(solver, omega, dtype, seeds, **options):
-    verdicts = []
+    """Every run is judged: one with no verdict must be at the optimum, or have none to reach."""
+    undecided = []
     for seed in seeds:
         X, y = tables.hostile(seed, dtype)
         solution = fit(solver, X, y, FREE_RIDGE if omega else None, **options)
@@ -57,8 +59,9 @@ def check_verdicts(solver, omega, dtype, seeds, **options):
             assert separable, seed
         else:
             assert solution.status == rj.Status.MAX_STEPS, seed
-        verdicts.append(solution.status != rj.Status.MAX_STEPS)
-    assert np.mean(verdicts) > 0.6
+            assert separable or excess(solution, X, y, omega) < 1e-5, seed
+            undecided.append(seed)
+    assert len(undecided) <= len(seeds) / 12, undecided
 
 
 @each_solver
@@ -159,3 +162,15 @@ def test_exactly_collinear_columns_converge(dtype):
     model = LogisticRegression(C=1e12, tol=1e-12, solver="newton-cg").fit(X[:, :6], y)
     best = np.logaddexp(0, -y * model.decision_function(X[:, :6])).sum()
     assert solution.converged and oracles.logistic_loss(X, y, solution.theta) == pytest.approx(best)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_moments_that_rounding_left_indefinite_give_a_sane_fit_and_name_the_precision(seed):
+    rng = np.random.default_rng(seed)
+    year = rng.integers(1995, 2025, 2000).astype(float)
+    y = np.where(year - 2010 > 10 * rng.logistic(size=2000), 1, -1)
+    X = np.column_stack([year, year**2, np.ones(2000)])
+    solution = rj.fit_rados(rj.rado_moments(X.astype(np.float32), y), rj.SQUARE_MEAN_VARIANCE)
+    loss = np.square(X @ np.asarray(solution.theta, float) - y).sum()
+    assert loss < 1.03 * np.linalg.lstsq(X, y)[1][0]
+    assert solution.status == rj.Status.MAX_STEPS and "float32" in solution.message

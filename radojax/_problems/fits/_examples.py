@@ -55,18 +55,18 @@ class ExampleFit(RowFit):
     # Compiled on their own, these are traced once however many places need them.
     @compiled()
     def value(self, z: Array) -> Array:
-        total = (self.weights * self.pair.example_terms(self.arguments(z), self.mu)).sum()
+        total = (self.weights * self.pair.terms_at(self.arguments(z), self.mu)).sum()
         return total if self.temperature is None else self.temperature * total
 
     @compiled()
     def slopes(self, z: Array) -> Array:
-        slopes = self.pair.example_slopes(self.arguments(z), self.mu)
+        slopes = self.pair.slopes_at(self.arguments(z), self.mu)
         return self._in_mu(self.weights * self.signs * slopes)
 
     @compiled()
     def curvatures(self, z: Array) -> Array:
         """(m,): the second derivative of each example's term."""
-        values = self.weights * self.pair.example_curvatures(self.arguments(z), self.mu)
+        values = self.weights * self.pair.curvatures_at(self.arguments(z), self.mu)
         values = values * self._in_mu(self._in_mu(xp.ones_like(self.mu)))
         return values if self.temperature is None else values / self.temperature
 
@@ -108,7 +108,7 @@ class ExampleFit(RowFit):
         return self.layout.total(HingeBounds(dot(slopes, at_start), dot(slopes + change, at_end)))
 
     def score_products(self, point: Point) -> Array:
-        slopes = self.pair.example_slopes(self.arguments(point.cache), self.mu)
+        slopes = self.pair.slopes_at(self.arguments(point.cache), self.mu)
         return self.design.gram(self.weights * self._one_copy() * slopes * slopes)
 
     def leave_one_out_margins(self, point: Point, root: Array) -> Array:
@@ -116,9 +116,9 @@ class ExampleFit(RowFit):
         u = self.arguments(point.cache)
         # One copy of a row is left out, or the whole of a row that weighs less than that.
         leverages = xp.minimum(self.weights, self._one_copy()) * self.design.quadratic_forms(root)
-        room = 1 - leverages * self.pair.example_curvatures(u, self.mu)
-        return u + leverages * self.pair.example_slopes(u, self.mu) / xp.maximum(room, eps(u))
+        room = 1 - leverages * self.pair.curvatures_at(u, self.mu)
+        return u + leverages * self.pair.slopes_at(u, self.mu) / xp.maximum(room, eps(u))
 
     def leave_one_out_loss(self, point: Point, root: Array) -> Array:
-        terms = self.pair.example_terms(self.leave_one_out_margins(point, root), self.mu)
+        terms = self.pair.terms_at(self.leave_one_out_margins(point, root), self.mu)
         return dot(self.weights, terms)

@@ -13,6 +13,8 @@ from radojax.objectives import moment_loss
 from radojax.pairs import LossPair, RadoRay
 from radojax.rados import Moments
 
+_VOUCHED = 16  # Units of rounding.
+
 
 class MomentFit(AggregateFit):
     """A rado loss that two moments settle. After the mean rado's margin comes θ itself."""
@@ -42,6 +44,10 @@ class MomentFit(AggregateFit):
     def value(self, z: Array) -> Array:
         z = self._in_mu(z)
         variance = dot(z[1:], dot(self.covariance, z[1:]))
+        # Rounding can leave the covariance indefinite, and a descent would follow that for ever. So
+        # a variance never counts as less than what the covariance's digits can vouch for.
+        rounding = eps(z) * dot(z[1:] * z[1:], xp.abs(xp.diagonal(self.covariance)))
+        variance = xp.where(variance < _VOUCHED * rounding, _VOUCHED * rounding, variance)
         return moment_loss(self.pair, z[0], variance, self.total_weight)
 
     def loss_at_zero(self) -> Array:

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax import Array
 
 from radojax._ground import FALSE, STATIC, a_few_at_a_time, dot, ops, ratio, replace, xp
@@ -47,7 +46,7 @@ class TiltedSample(NamedTuple):
         overestimate, conclusive = xp.ones_like(self.loss), self.variances is not None
         if conclusive:  # One lucky draw of a rare example overstates its curvature.
             overestimate = xp.maximum(ratio(ops.diagonal(hessian), self.variances).max(), 1)
-        return Derivatives(self.loss, -self.center, hessian, overestimate, np.bool_(conclusive))
+        return Derivatives(self.loss, -self.center, hessian, overestimate, xp.asarray(conclusive))
 
 
 class TiltedFit(ExampleFit):

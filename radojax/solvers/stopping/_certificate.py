@@ -124,7 +124,8 @@ def _measure_flat_directions(
 
     flat, energy = directions[0], energies[0]
     # Columns that are collinear to within the rounding of their entries count as exactly so.
-    is_real = energy > (2 * eps(flat)) ** 2 * dot(model.curvature, flat * flat)
+    rounding = 2 * eps(flat) * (flat if problem.coarseness is None else problem.coarseness * flat)
+    is_real = energy > dot(model.curvature, rounding * rounding)
     if penalty.rest is not None:
         energy = energy + dot(
             penalty_curvature(model.gradient, problem.scale(objective)), flat * flat
