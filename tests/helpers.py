@@ -98,3 +98,23 @@ def holders_of(X, y, cuts=(0.15, 0.5), **options):
     ends = (len(y) * np.array(cuts)).astype(int)
     parts = np.split(np.arange(len(y)), ends)
     return [rj.Holder(X[rows], y[rows], **options) for rows in parts]
+
+
+class Spy:
+    """A stand-in that only passes messages on, and keeps them."""
+
+    def __init__(self, holder, barrier=None):
+        self.holder, self.barrier, self.requests, self.replies = holder, barrier, [], []
+
+    def answer(self, request):
+        if self.barrier:
+            self.barrier.wait(30)  # This passes only if all the holders are being asked at once.
+        self.requests.append(request)
+        self.replies.append(self.holder.answer(request))
+        return self.replies[-1]
+
+
+def groups(count):
+    """Each site's place in one group of secure sums."""
+    keys = [rj.secure.SiteKey.generate() for _ in range(count)]
+    return [rj.secure.Group(key, [key.public for key in keys]) for key in keys]

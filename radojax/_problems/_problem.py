@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
 from radojax._ground import eps, ops, xp
@@ -42,6 +43,24 @@ class Problem(NamedTuple):
         """How far rounding, in the margins and in their sum, can move the objective."""
         margins = xp.sqrt((curvature * theta * theta).sum())
         return 4 * eps(theta) * (self._size(objective) + margins)
+
+    def shift_curvatures(self, diagonal: Array) -> Array:
+        """For each column, a curvature against adding one number to all its scores' weights.
+
+        Where no penalty applies that changes nothing, so a multinomial Hessian is singular without.
+        """
+        count, whole = self.fit.num_scores, self.penalty.whole
+        is_free = np.full(len(diagonal), whole is None)
+        if whole is not None:
+            is_free[whole.unpenalized_indices(len(diagonal))] = True
+        return xp.where(is_free.reshape(-1, count).all(1), diagonal.reshape(-1, count).mean(1), 0)
+
+    def pinned(self, hessian: Array) -> Array:
+        """The Hessian with the `shift_curvatures` in it."""
+        if (count := self.fit.num_scores) == 1:
+            return hessian
+        sizes = xp.diag(self.shift_curvatures(ops.diagonal(hessian)) / count)
+        return hessian + xp.repeat(xp.repeat(sizes, count, 0), count, 1)
 
     def _size(self, objective: Array) -> Array:
         return xp.abs(objective) + (xp.abs(self.loss_at_zero) if self.fit.cancels else 0)

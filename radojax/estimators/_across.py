@@ -64,7 +64,9 @@ class HolderMethods(RegularizedModel):
             sites, backend = Sites(holders, columns=columns), self._backend_for(None)
             if privacy is None:
                 key = None if n is None or self.random_state is None else self._key()
-                learner = Learner(sites, pair, backend, margin=margin, n=n, key=key)
+                learner = Learner(
+                    sites, pair, backend, margin=margin, n=n, key=key, starts_ahead=True
+                )
                 declared = self._adopt(sites, learner.classes if classes is None else classes)
                 if sites.releases:
                     scaling, thetas = self._fit_releases(sites, declared, backend)

@@ -12,6 +12,7 @@ from radojax._data import Fold
 from radojax._ground import NUMPY, Backend, Scalar, checks
 from radojax._problems import DataFit, MomentFit, Scaling
 from radojax.holders._connection import HolderError
+from radojax.holders._head_start import head_start
 from radojax.holders._messages import MULTINOMIAL
 from radojax.holders._remote import Channel, RemoteFit
 from radojax.holders._sites import Sites
@@ -28,6 +29,9 @@ class Learner:
     A `positive` is the number of the class that is fitted against the rest, or None for the
     multinomial loss.
 
+    Args:
+        starts_ahead: whether a logistic fit asks for the whole summary, and starts from it.
+
     Attributes:
         pooled: the summary of all the rows; None for private releases.
     """
@@ -41,6 +45,7 @@ class Learner:
         margin: Scalar,
         n: int | None,
         key: Array | None,
+        starts_ahead: bool = False,
     ) -> None:
         self.sites, self._pair, self._backend = sites, pair, backend
         self._margin = checks.finite("margin", margin)
@@ -50,14 +55,18 @@ class Learner:
         if n is not None and pair.facts.quadratic and self._margin:
             raise ValueError(f"With sampled rados, pair {pair.name!r} takes no margin.")
         self._channel: tuple[Any, Any] = (None, None)
+        self._starts_ahead = starts_ahead and pair is LOG_EXP and n is None
         self.meet()
+        if self._starts_ahead and not (sites.version > 1 and sites.are_live):
+            self._starts_ahead = False  # A summary of version 1 lacks what the rounds need.
+            self.meet()
         self.dtype = np.dtype(np.float32 if "float32" in sites.said("precision") else np.float64)
         if self._is_quadratic and n is None and sites.num_classes == 2:
             self.dtype = np.dtype(np.float64)  # One message is in float64.
 
     def meet(self) -> None:
         """Asks for the summary of the rows, under the sites' present class weights."""
-        whole = self._is_quadratic and self._n is None
+        whole = (self._is_quadratic and self._n is None) or self._starts_ahead
         self._totals = self.sites.total("summary" if whole else "describe", {})
         self.pooled: Any = None if self.sites.releases else pooled(self._totals)
 
@@ -101,6 +110,8 @@ class Learner:
             plan, centring = plan._replace(has_minimiser=plan.has_minimiser or has_minimiser), None
             if scaling is None:
                 scaling, centring = self._centred(options.regularizer)
+            if self._starts_ahead and fold is None and self.sites.num_classes == 2:
+                options = options._replace(init=head_start(self.pooled, scaling, options))
             if self._is_quadratic and fold is None and self.sites.num_classes == 2:
                 sums = self._aggregates(scaling)
                 solution = solve_aggregates(sums, self._pair, mu, options, centring, plan)
@@ -115,7 +126,8 @@ class Learner:
     ) -> DataFit:
         """The loss on the scaled rows, for the host. With `needs_rows`, one message will not do."""
         one: Any = np.ones((), self.dtype)
-        if self.pooled.scatter is None or needs_rows or self.sites.num_classes > 2:
+        is_one_message = self._is_quadratic and self._n is None and self.sites.num_classes == 2
+        if needs_rows or not is_one_message:
             return self._remote(scaling, positive, fold, one)
         return MomentFit.of(cast(Moments, self._aggregates(scaling)), self._pair, one)
 
@@ -149,13 +161,9 @@ class Learner:
         purpose, channel = self._channel
         if purpose != (scaling, positive, fold, pair):
             center = np.zeros(d) if scaling.center is None else scaling.center[:d]
-            common = {
-                "center": center,
-                "factors": scaling.factors[:d],
-                "intercept": scaling.intercept,
-            }
+            common: dict[str, Any] = {"center": center, "factors": scaling.factors[:d]}
             common |= {"pair": MULTINOMIAL if positive is None else pair.name, "positive": positive}
-            common |= {"fold": fold and np.array(fold, int)}
+            common |= {"intercept": scaling.intercept, "fold": fold and np.array(fold, int)}
             sizes = np.hypot(columns.spread, columns.mean - center) * scaling.factors[:d]
             sizes = np.append(sizes, np.ones(int(scaling.intercept)))
             total = float(columns.total_weight) * (fold.share if fold else 1)

@@ -71,6 +71,8 @@ class Responder:
             raise ValueError(
                 f"it has fewer than min_examples = {min_examples} rows of positive weight, so its "
                 "sums would all but disclose them."
+                + " They are one of five folds; give omega a number."
+                * ("fold" in request)
             )
         if self._policy is not None and kind not in ("describe", "scores"):
             self._policy.check_parameters(self._num_parameters(request), size)

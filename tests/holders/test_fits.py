@@ -19,6 +19,7 @@ from tests import oracles
 from tests.helpers import (
     KEY,
     ROOT,
+    Spy,
     data_set_sweep,
     examples,
     holders_of,
@@ -119,17 +120,6 @@ def test_the_version_1_summary_opens():
     fit = rj.fit_holders([ROOT / "tests/fixtures/summary-v1.npz"], rj.SQUARE_MEAN_VARIANCE)
     np.testing.assert_allclose(fit.theta, np.linalg.lstsq(rows, y)[0], rtol=1e-7)
     assert fit.feature_names == ("dose", "age")
-
-
-class Spy:
-    def __init__(self, holder, barrier=None):
-        self.holder, self.barrier, self.replies = holder, barrier, []
-
-    def answer(self, request):
-        if self.barrier:
-            self.barrier.wait(30)  # This passes only if all the holders are being asked at once.
-        self.replies.append(self.holder.answer(request))
-        return self.replies[-1]
 
 
 def test_sampled_rounds_send_no_covariance_and_ask_all_the_holders_at_once():

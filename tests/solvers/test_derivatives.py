@@ -8,7 +8,7 @@ import pytest
 
 import radojax as rj
 from tests import oracles
-from tests.helpers import KEY, examples, penalty_sweep, regularizer
+from tests.helpers import KEY, each_penalty, examples, penalty_sweep, regularizer
 
 X, Y = examples(60, 5, float)
 WEIGHTS = np.random.default_rng(1).uniform(0.5, 2, 60)
@@ -28,7 +28,7 @@ def assert_matches_differences(f, *arguments, step=1e-5):
         )
         expected = float(up - down) / (2 * step)
         assert abs(expected) > 1e-5 and np.sum(gradient * move) == pytest.approx(
-            expected, rel=2e-4
+            expected, rel=1e-4
         ), i
 
 
@@ -181,3 +181,96 @@ def test_fits_that_are_not_smooth_refuse():
         with pytest.raises(NotImplementedError, match="no derivative"):
             jax.eval_shape(jax.jacfwd(f), 1.0)
     assert not jax.jacfwd(hinge)(1.0, 0.0).any()
+
+
+@each_penalty
+def test_the_derivative_is_right_at_any_column_scale(name, x64):
+    @jax.jit
+    def theta_and_slope(X, omega):
+        def theta(omega):
+            reg = regularizer(name, omega, 5)[0]
+            return rj.fit_examples(X, Y, rj.LOG_EXP, regularizer=reg, tol=1e-12).theta
+
+        return jax.jvp(theta, (omega,), (1.0,))
+
+    rng, step = np.random.default_rng(0), 1e-3
+    draws = [[10.0**k, 1, 1, 1, 1] for k in (-6, -3, 3, 5, 7)] + [*10 ** rng.uniform(-6, 7, (7, 5))]
+    for scales in map(np.array, draws):
+        (up, _), (down, _), (_, slope) = (
+            theta_and_slope(X * scales, 2 + h) for h in (step, -step, 0.0)
+        )
+        expected = (up - down) / (2 * step)
+        # In units of the scores, where each column's weight matters alike.
+        limit = 1e-3 * np.abs(expected * scales).max() + 1e-7
+        assert np.abs((slope - expected) * scales).max() < limit, scales
+
+
+def test_a_solve_that_fails_gives_nan(monkeypatch, x64):
+    X, y = examples(31, 301, float)  # No other test has this shape, and so this program.
+
+    def slope():
+        def theta(omega):
+            return rj.fit_examples(X, y, rj.LOG_EXP, regularizer=rj.Ridge(omega)).theta
+
+        return jax.jacfwd(theta)(0.5)
+
+    monkeypatch.setattr("radojax.solvers.core._implicit._MOST_PRODUCTS", 2)
+    assert np.isnan(slope()).all()
+
+
+def logistic_with(steepness):
+    """A pair that closes over a parameter. Fits to examples use only its first loss."""
+    log = rj.LOG_EXP
+
+    def loss(z, mu):
+        return jnp.logaddexp(0, -steepness * z / mu).sum() + (steepness - 1) ** 2 * z @ z / 50
+
+    return rj.LossPair("own", loss, log.rado_loss, log.to_example_scale, smooth=True)
+
+
+@pytest.mark.parametrize("reg", [rj.Ridge(2.0), rj.Lasso(4.0), rj.Slope(2.0)], ids=type)
+def test_a_parameter_that_a_pair_closes_over(reg, x64):
+    def f(steepness):
+        return readout(rj.fit_examples(X, Y, logistic_with(steepness), regularizer=reg, tol=1e-11))
+
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(f)))(1.3 + np.array([-1e-4, 0, 1e-4]))
+    assert slopes[1] == pytest.approx(float(values[2] - values[0]) / 2e-4, rel=1e-5)
+    if isinstance(reg, rj.Ridge):  # Outside `jit`, with NumPy rows, in both modes.
+        assert jax.grad(f)(1.3) == pytest.approx(float(slopes[1]))
+        assert jax.jacfwd(f)(1.3) == pytest.approx(float(slopes[1]))
+
+
+def test_an_array_that_a_regularizer_closes_over(x64):
+    def f(costs):
+        class Priced(rj.Regularizer):
+            def penalty(self, theta):
+                return costs @ jnp.abs(theta)
+
+            def penalty_prox(self, theta, weight):
+                return jnp.sign(theta) * jnp.maximum(jnp.abs(theta) - weight * costs, 0)
+
+        return readout(rj.fit_examples(X, Y, rj.LOG_EXP, regularizer=Priced(2.0), tol=1e-11))
+
+    assert_matches_differences(f, np.linspace(0.5, 3, 5))
+
+
+def test_a_fit_under_compile_time_evaluation():
+    expected = rj.fit_examples(X, Y, rj.LOG_EXP).theta
+
+    @jax.jit
+    def scores(rows):
+        with jax.ensure_compile_time_eval():
+            theta = rj.fit_examples(X, Y, rj.LOG_EXP).theta
+        return rows @ theta
+
+    np.testing.assert_allclose(scores(X), X @ expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [rj.Ridge, rj.Lasso])
+def test_multinomial_fits_in_omega_the_weights_x_and_soft_labels(kind, x64):
+    def f(omega, weights, X, logits):
+        options = {"regularizer": rj.FreeIntercept(kind(omega)), "sample_weight": weights}
+        fit = rj.fit_multinomial(X, jax.nn.softmax(logits), 3, tol=1e-11, **options)
+        return fit.theta[0] @ PROBE + fit.objective / 10
+
+    assert_matches_differences(f, 1.5, WEIGHTS, X, X[:, :3] + np.outer(Y, [1, 0, -1]))

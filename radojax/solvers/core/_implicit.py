@@ -14,7 +14,6 @@ from typing import Any, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
@@ -53,7 +52,7 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     hessian, curvature = _rough_hessian(*frozen)
     curved = _hessian_product(problem, point, curvature)
     if hessian is not None:
-        hessian += jax.vmap(_common_shift(problem, curvature))(_identity(curvature))
+        hessian = problem.pinned(hessian)
     rest = problem.penalty.rest
     if rest is None or face(rest, theta) is not None:
         change = _on_face(problem, tangents[0], theta, curved, hessian, curvature)
@@ -71,23 +70,16 @@ def _smooth_gradient(problem: Any, theta: Array) -> Array:
 
 
 def _hessian_product(problem: Any, point: Point, curvature: Array) -> Linear:
-    loss, shift = problem.fit.hessian_product(point), _common_shift(problem, curvature)
-    return lambda v: loss(v) + problem.penalty.apply(v) + shift(v)
-
-
-def _common_shift(problem: Problem, curvature: Array) -> Linear:
-    """Curvature against adding one number to all the scores of an unpenalised column.
-
-    That changes nothing, so without this the Hessian of a multinomial fit would be singular.
-    """
-    count, whole = problem.fit.num_scores, problem.penalty.whole
+    loss, count = problem.fit.hessian_product(point), problem.fit.num_scores
     if count == 1:
-        return jnp.zeros_like
-    is_free = np.full(len(curvature), whole is None)
-    if whole is not None:
-        is_free[whole.unpenalized_indices(len(curvature))] = True
-    sizes = jnp.where(is_free.reshape(-1, count).all(1), curvature.reshape(-1, count).mean(1), 0)
-    return lambda v: jnp.repeat(sizes * v.reshape(-1, count).mean(1), count)
+        return lambda v: loss(v) + problem.penalty.apply(v)
+    sizes = problem.shift_curvatures(curvature)
+
+    def product(v: Array) -> Array:
+        shift = jnp.repeat(sizes * v.reshape(-1, count).mean(1), count)
+        return loss(v) + problem.penalty.apply(v) + shift
+
+    return product
 
 
 def _on_face(

@@ -60,24 +60,22 @@ class Newton(Method):
     seeks_rays: bool
 
     def init(self, problem: Problem, theta: Array) -> NewtonState:
-        point, zero, no = problem.fit.at(theta), xp.zeros((), theta.dtype), FALSE
-        blank = None
+        point, zero, blank = problem.fit.at(theta), xp.zeros((), theta.dtype), None
         if self.dense:
-            blank = Derivatives(zero, theta, xp.zeros((len(theta),) * 2, theta.dtype), zero, no)
-        sample_share, steps = zero + problem.fit.first_sample_share(), xp.int32(0)
+            blank = Derivatives(zero, theta, xp.zeros((len(theta),) * 2, theta.dtype), zero, FALSE)
         return NewtonState(
-            point,
-            zero,
-            blank,
-            no,
-            sample_share,
-            steps,
-            point,
-            zero,
-            zero,
-            zero + xp.inf,
-            no,
-            zero + 1,
+            point=point,
+            objective=zero,
+            derivatives=blank,
+            known=FALSE,
+            sample_share=zero + problem.fit.first_sample_share(),
+            steps=xp.int32(0),
+            target=point,
+            slope=zero,
+            noise=zero,
+            estimate=zero + xp.inf,
+            doubted=FALSE,
+            length=zero + 1,
         )
 
     def resume(self, problem: Problem, state: NewtonState) -> NewtonState:
@@ -122,7 +120,7 @@ class Newton(Method):
             objective = loss + problem.penalty(point.theta)
             scale = problem.scale(objective)
             model, factor = dense_model(
-                point.theta, gradient, hessian, problem.penalty, scale, tol, damping
+                point.theta, gradient, problem.pinned(hessian), problem.penalty, scale, tol, damping
             )
             target = fit.toward(point, model.target)
             newton_step = NewtonStep(point, objective, model, target, factor.solve, *trust)
