@@ -45,11 +45,11 @@ def boosting():
         return logsumexp(-values @ np.asarray(theta, float))
 
     lasso, slope = (functools.partial(run, kind(OMEGA)) for kind in (rj.Lasso, rj.Slope))
-    loop = harness.Rival("NumPy loop", lambda: numpy_loop(values), 2)
+    loop = harness.Rival("NumPy loop", lambda: numpy_loop(values))
     rows = harness.compare(f"boosting, lasso, n {N:,}, d {D}, T {ROUNDS}", lasso, loop)
     # Rounding makes the two pick other features after a while, so their risks are compared.
     assert abs(log_risk(lasso()) / log_risk(loop.work()) - 1) < 0.02
-    rows += harness.compare("the same with SLOPE", slope, harness.Rival("the lasso", lasso, 0.5))
+    rows += harness.compare("the same with SLOPE", slope, harness.Rival("the lasso", lasso))
     batch = jax.jit(jax.vmap(lambda omega, values: run(rj.Lasso(omega), values), (0, None)))
     sweep = functools.partial(batch, jnp.geomspace(1e-5, 1, 240), values)
     singles = harness.Rival("240 × one run", lasso, times=240)

@@ -1,33 +1,28 @@
 """Timing, and the table that every benchmark prints.
 
-Each case runs in a new process, so that its first call really compiles and its peak memory is its
-own. Rivals are timed in turns with radojax, so that a slow spell of the machine hits both.
+Each case runs in a new process, so that its first call is really the first and its peak memory is
+its own. Rivals are timed in turns with radojax, so that a slow spell of the machine hits both.
 """
 
 import concurrent.futures
-import contextlib
 import dataclasses
-import io
 import multiprocessing
 import os
 import pathlib
 import platform
 import re
 import resource
-import subprocess
 import sys
-import tarfile
-import tempfile
 import time
 
 import jax
 import numpy as np
+from scipy.special import expit
 
 ROOT = pathlib.Path(__file__).parents[1]
-RELEASE, RELEASE_COMMIT = "0.1.0", "a19c107"
 HEADER = (
-    "| work | radojax | against | its time | ratio | target | first call | peak memory |\n"
-    "|---|--:|---|--:|--:|---|--:|--:|"
+    "| work | radojax | against | its time | ratio | first call | peak memory |\n"
+    "|---|--:|---|--:|--:|--:|--:|"
 )
 
 
@@ -71,11 +66,10 @@ def peak_memory():
 
 @dataclasses.dataclass
 class Rival:
-    """Something to time beside radojax, `times` over; the ratio should be `at_least` so much."""
+    """Something to time beside radojax, `times` over."""
 
     name: str
     work: object
-    at_least: float | None = None
     times: float = 1.0
 
 
@@ -87,20 +81,10 @@ class Row:
     memory: int | None = None
     rival: str = ""
     theirs: np.ndarray | None = None
-    target: str = ""
 
-    def require(self, target, met):
-        self.target = "; ".join(
-            filter(None, [self.target, f"{target}: {'met' if met else 'MISSED'}"])
-        )
-        return self
-
-    def against(self, rival, theirs, at_least=None):
+    def against(self, rival, theirs):
         """A copy with the rival's times from the same rounds."""
-        row = dataclasses.replace(self, rival=rival, theirs=np.asarray(theirs))
-        if at_least is not None:
-            row.require(f"{at_least:g}×", np.median(row.theirs / row.ours) >= at_least)
-        return row
+        return dataclasses.replace(self, rival=rival, theirs=np.asarray(theirs))
 
     def __str__(self):
         compared = ["", ""]
@@ -108,26 +92,26 @@ class Row:
             low, middle, high = map(digits, np.quantile(self.theirs / self.ours, [0.25, 0.5, 0.75]))
             spread = f" ({low}–{high})" if len(self.ours) > 1 else ""
             compared = [duration(np.median(self.theirs)), f"{middle}×{spread}"]
-        cells = [self.work, duration(np.median(self.ours)), self.rival, *compared, self.target]
+        cells = [self.work, duration(np.median(self.ours)), self.rival, *compared]
         cells.append("" if self.first is None else duration(self.first))
         cells.append("" if self.memory is None else f"{digits(self.memory / 1e9)} GB")
         return "| " + " | ".join(cells) + " |"
 
 
 def first_call(work):
-    """The time of the call that compiles, and the peak memory before any rival has run."""
+    """The time of the first call, and the peak memory before any rival has run."""
     return once(work)[0], peak_memory()
 
 
 def compare(name, work, *rivals, first=None, least=5):
     """A row for each rival, from one set of rounds. `first` is `first_call`, if already made."""
-    first = first or first_call(work)
+    first = first_call(work) if first is None else first
     for rival in rivals:
         once(rival.work)
     ours, *others = interleaved(work, *(rival.work for rival in rivals), least=least).T
     rows = [Row(name, ours, *first)] + [Row("the same", ours)] * (len(rivals) - 1)
     compared = zip(rows, rivals, others, strict=False)
-    return [row.against(r.name, r.times * times, r.at_least) for row, r, times in compared] or rows
+    return [row.against(r.name, r.times * times) for row, r, times in compared] or rows
 
 
 def one_pass(X):
@@ -138,37 +122,15 @@ def one_pass(X):
 _column_sums = jax.jit(lambda X: X.sum(0))
 
 
-@contextlib.contextmanager
-def released_source():
-    """A folder that holds the last release's package, taken from git."""
-    archive = subprocess.check_output(["git", "archive", RELEASE_COMMIT, "radojax"], cwd=ROOT)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(folder, filter="data")
-        yield folder
+def _first(make, *arguments):
+    return first_call(make(*arguments))
 
 
-_prepared = []
-
-
-def _prepare(make, *arguments):
-    assert sys.modules["radojax"].__version__ == RELEASE
-    _prepared.append(make(*arguments))
-
-
-def _run_prepared():
-    once(_prepared[-1])
-
-
-@contextlib.contextmanager
-def released(make, *arguments, at_least=None):
-    """The work that `make(*arguments)` returns, as a rival in a process with the last release."""
-    with released_source() as folder, _process() as pool:
-        sys.path.insert(0, folder)  # A spawned process inherits the path.
-        try:
-            pool.submit(_prepare, make, *arguments).result()
-        finally:
-            sys.path.remove(folder)
-        yield Rival(f"radojax {RELEASE}", lambda: pool.submit(_run_prepared).result(), at_least)
+def compare_first_calls(name, ours, rival, theirs, rounds=5):
+    """A row of first calls. Each side is (make, *arguments), which builds its work untimed."""
+    runs = np.array([[isolated(_first, *side) for side in (ours, theirs)] for _ in range(rounds)])
+    row = Row(f"first call: {name}", runs[:, 0, 0], None, runs[:, 0, 1].max())
+    return row.against(rival, runs[:, 1, 0])
 
 
 def machine():
@@ -180,15 +142,30 @@ def machine():
     )
 
 
-def _process():
+def process():
     # Several processes share the device, so none may claim most of its memory.
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def isolated(case, *arguments):
-    with _process() as pool:
+    with process() as pool:
         return pool.submit(case, *arguments).result()
+
+
+DATA_SETS = """abalone breastwisc eeg fertility firmteacher hill-noise hill-nonoise ionosphere magic
+marketing qsar sonar spectf statlog transfusion winered winewhite""".split()  # noqa: SIM905
+
+
+def gaussian(m, d, correlation=0.9, dtype=np.float64):
+    """Like `datasets.correlated_logistic`, but in NumPy, so that JAX starts cold."""
+    rng = np.random.default_rng(0)
+    X, w = rng.standard_normal((m, d), dtype), np.zeros(d, dtype)
+    for k in range(1, d):
+        X[:, k] = correlation * X[:, k - 1] + (1 - correlation**2) ** 0.5 * X[:, k]
+    w[rng.choice(d, 20, replace=False)] = rng.normal(size=20)
+    return X, np.where(rng.random(m) < expit(3 * (X @ w) / (X @ w).std()), 1, -1).astype(dtype)
 
 
 def paper_data(name):

@@ -1,48 +1,89 @@
-"""`fit_holders` over four uneven holders, against scikit-learn on the pooled rows."""
+"""Fits across holders that share one process: against the pooled rows, masked, and private."""
 
+import functools
 import warnings
 
+import estimators
 import harness
 import numpy as np
-import solvers
-import tuning
+import pandas as pd
+from sklearn.base import clone
 
 import radojax as rj
+from radojax.estimators import RadoClassifier
+
+TABLE = "200,000 × 100"
+SHARES = (0.1, 0.3, 0.6)
 
 
-def holders_of(X, y):
-    cuts = (len(X) * np.array([0.1, 0.3, 0.6])).astype(int)
+def holders_of(X, y, shares=SHARES):
+    cuts = np.rint(len(X) * np.array(shares)).astype(int)
     return [rj.Holder(*part) for part in zip(np.split(X, cuts), np.split(y, cuts), strict=True)]
+
+
+def building_and_fitting():
+    X, y = estimators.TABLES[TABLE]()
+    return lambda: RadoClassifier().fit_holders(holders_of(X, y))
 
 
 def four_holders():
     warnings.simplefilter("ignore")
-    problem = solvers.Problem("ridge", solvers.TALL)
-    holders = holders_of(problem.X, problem.y)
-
-    def fit(tol, holders=holders, omega=problem.omega):
-        return rj.fit_holders(holders, rj.LOG_EXP, regularizer=rj.Ridge(omega), tol=tol)
-
-    first = harness.first_call(lambda: fit(1e-4))
-    ours = tuning.ours(fit, lambda solution: problem.gap(solution.theta))
-    solution = ours()
-    traffic = f"{solution.num_exchanges} exchanges, {harness.digits(solution.num_bytes / 1e6)} MB"
-    peer = tuning.fastest(problem.peers(), problem.gap, 1)
-    rows = harness.compare(
-        f"`fit_holders`, {problem.name}: {traffic}", ours, peer, first=first, least=7
+    X, y = estimators.TABLES[TABLE]()
+    name, peer = f"four holders of {TABLE}", estimators.tuned_pair(X, y)[1]
+    theirs = (estimators.fit_of, clone(peer.work()), TABLE)
+    first = harness.compare_first_calls(
+        f"{name}, built too", (building_and_fitting,), peer.name, theirs
     )
+    ours = functools.partial(RadoClassifier().fit_holders, holders_of(X, y))
+    pooled = harness.Rival("`fit` on the pooled rows", lambda: RadoClassifier().fit(X, y))
+    ours()
+    return [first, *harness.compare(f"later calls: {name}", ours, peer, pooled, first=())]
 
-    # Ten copies of each row, and ten times ω, have the same solution.
-    many = holders_of(np.tile(problem.X, (10, 1)), np.tile(problem.y, 10))
-    solution = ours(many, 10 * problem.omega)
-    name = f"the same at ten times m: {harness.digits(solution.num_bytes / 1e6)} MB"
-    smaller = harness.Rival("10 × its time at m/10", ours, times=10)
-    return rows + harness.compare(
-        name, lambda: ours(many, 10 * problem.omega), smaller, first=(None, None), least=3
+
+def secure_sums():
+    X, y = estimators.TABLES[TABLE]()
+    keys = [rj.secure.SiteKey.generate() for _ in range(10)]
+    groups = [rj.secure.Group(key, [key.public for key in keys]) for key in keys]
+    masked, plain = (
+        functools.partial(
+            RadoClassifier().fit_holders,
+            [rj.Holder(X[k::10], y[k::10], secure=group) for k, group in enumerate(places)],
+        )
+        for places in (groups, [None] * 10)
     )
+    np.testing.assert_allclose(masked().coef_, plain().coef_, atol=1e-9)
+    rival = harness.Rival("plain sums", plain)
+    return harness.compare(f"secure sums, ten holders of {TABLE}", masked, rival, first=())
 
 
-CASES = [(four_holders,)]
+def private_fit():
+    """Each fit gets a new holder, which has kept nothing from the last. Building it is untimed."""
+    X, y = estimators.TABLES[TABLE]()
+    frame = pd.DataFrame(X).add_prefix("x")
+    schema = rj.Schema(numbers=list(frame), classes=[-1, 1], bounds=dict.fromkeys(frame, (-6, 6)))
+
+    def seconds(budget):
+        holder = rj.Holder(frame, y, schema=schema)
+        return harness.once(lambda: RadoClassifier().fit_holders([holder], privacy=budget))[0]
+
+    times = np.array([[seconds(rj.privacy.Budget(1.0, 1e-6)), seconds(None)] for _ in range(6)])
+    row = harness.Row(f"private fit, ε = 1, {TABLE}", times[1:, 0], times[0, 0])
+    return [row.against("the exact fit", times[1:, 1])]
+
+
+def many_sites():
+    def fit(count):
+        holders = holders_of(*harness.gaussian(50 * count, 20), np.arange(1, count) / count)
+        return functools.partial(rj.fit_holders, holders, rj.LOG_EXP, regularizer=rj.Ridge(0.5))
+
+    few, many = fit(20), fit(200)
+    sizes = [harness.digits(f().num_bytes / f().num_exchanges / 1e3) for f in (many, few)]
+    rival = harness.Rival(f"10 × 20 sites, {sizes[1]} kB an exchange", few, times=10)
+    name = f"200 sites of 50 × 20, {sizes[0]} kB an exchange"
+    return harness.compare(name, many, rival, first=())
+
+
+CASES = [(four_holders,), (secure_sums,), (private_fit,), (many_sites,)]
 
 if __name__ == "__main__":
     harness.run(CASES)

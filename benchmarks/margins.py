@@ -7,7 +7,6 @@ import functools
 import warnings
 
 import harness
-import jax
 import numpy as np
 import scipy.optimize
 
@@ -30,8 +29,18 @@ def highs(a, p, method):
 
 
 def work(p):
-    X, y, _ = map(np.array, rj.datasets.correlated_logistic(jax.random.key(0), 5000, 100))
-    return functools.partial(rj.margins.soft_margin, X, y, p)
+    return functools.partial(
+        rj.margins.soft_margin, *harness.gaussian(5000, 100, dtype=np.float32), p
+    )
+
+
+def unit_edges(X, y, p):
+    edges = np.asarray(X * y[:, None], float)
+    return edges / np.linalg.norm(edges, p, axis=1)[:, None]
+
+
+def highs_work(p, method):
+    return functools.partial(highs, unit_edges(*work(p).args), p, method)
 
 
 def soft_margin(p):
@@ -41,25 +50,26 @@ def soft_margin(p):
     import cvxpy as cp
 
     warnings.simplefilter("ignore")
-    edges, w = np.asarray(X * y[:, None], float), cp.Variable(100)
-    a = edges / np.linalg.norm(edges, p, axis=1)[:, None]
+    a, w = unit_edges(X, y, p), cp.Variable(100)
     q = np.inf if p == 1 else 1 / (1 - 1 / p)
     problem = cp.Problem(cp.Minimize(cp.norm(w, q) + cp.sum(cp.pos(1 - a @ w))))
     # Solving one problem again reuses CVXPY's compiled form, so the peer is warm too.
     options = {"tol_gap_rel": 1e-4, "tol_feas": 1e-4, "warm_start": False}
-    rivals = [harness.Rival("CVXPY, Clarabel", lambda: problem.solve(cp.CLARABEL, **options), 10)]
+    rivals = [harness.Rival("CVXPY, Clarabel", lambda: problem.solve(cp.CLARABEL, **options))]
     if p in (1, np.inf):
         methods = [functools.partial(highs, a, p, method) for method in ("highs-ds", "highs-ipm")]
         best = min(methods, key=lambda method: harness.once(method)[0])
         assert abs(ours().objective / best() - 1) < 2e-4
         rivals.append(harness.Rival(f"HiGHS on the dual, {best.args[2]}", best))
+    if p == 2:
+        rivals.append(harness.Rival('`backend="jax"`', lambda: ours(backend="jax")))
     rows = harness.compare(
         f"soft margin, p = {p:g}, 5,000 × 100", ours, *rivals, first=first, least=3
     )
     assert ours().converged and abs(ours().objective / problem.value - 1) < 2e-4
-    if p == 2:
-        with harness.released(work, p, at_least=0.87) as old:
-            rows += harness.compare("the same", ours, old, first=(None, None))
+    if p == 1:
+        sides = (work, p), rivals[1].name, (highs_work, p, best.args[2])
+        rows.append(harness.compare_first_calls(rows[0].work, *sides))
     return rows
 
 

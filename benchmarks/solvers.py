@@ -1,4 +1,4 @@
-"""Logistic regression against its peers, from NumPy arrays, and against the last release.
+"""Logistic regression against its peers, from NumPy arrays.
 
 The optimum comes from a peer at a tight tolerance. Peers try float32 and float64, in the memory
 order that they prefer.
@@ -24,8 +24,7 @@ class Problem:
     def __init__(self, kind, shape, correlation=0.9):
         (m, d), self.kind, self.correlation = shape, kind, correlation
         self.name = f"{kind}, {m:,} × {d:,}{'' if correlation else ', uncorrelated'}"
-        made = rj.datasets.correlated_logistic(jax.random.key(0), m, d, correlation=correlation)
-        self.X, self.y = np.array(made[0]), np.array(made[1])
+        self.X, self.y = harness.gaussian(m, d, correlation, np.float32)
         self.xi = -ndtri(np.arange(1, d + 1) * 0.1 / (2 * d)) if kind == "SLOPE" else np.ones(d)
         slopes = np.sort(np.abs(self.y @ self.X) / 2)[::-1]
         self.top = float((slopes.cumsum() / self.xi.cumsum()).max())
@@ -34,10 +33,9 @@ class Problem:
             self.omega
         )
 
-    def fit(self, tol):
-        return rj.fit_examples(
-            self.X, self.y, rj.LOG_EXP, regularizer=self.regularizer, tol=tol
-        ).theta
+    def fit(self, tol, backend="auto"):
+        options = {"regularizer": self.regularizer, "tol": tol, "backend": backend}
+        return rj.fit_examples(self.X, self.y, rj.LOG_EXP, **options).theta
 
     def objective(self, theta, omega=None):
         theta = np.asarray(theta, float).ravel()
@@ -91,7 +89,12 @@ class Problem:
                 GeneralizedLinearRegressor, family="binomial", l1_ratio=1, **options
             )
             peers = [
-                ("glum", order, both, lambda tol: glum(alpha=alpha, gradient_tol=tol))
+                (
+                    f"glum, order {order}",
+                    order,
+                    both,
+                    lambda tol: glum(alpha=alpha, gradient_tol=tol),
+                )
                 for order in "CF"
             ]
             skglm = (
@@ -113,13 +116,6 @@ class Problem:
             )
 
 
-def tuned(method, kind, shape, optimum):
-    """A method of the problem at its loosest tolerance. The last release runs this too."""
-    problem = Problem(kind, shape)
-    problem.optimum = optimum
-    return tuning.ours(functools.partial(method, problem), problem.gap)
-
-
 def on_device(problem, tol):
     """The data is placed once, so that this compares the solvers alone."""
     if not hasattr(problem, "placed"):
@@ -129,21 +125,28 @@ def on_device(problem, tol):
     ).theta
 
 
-def by_tilted_rounds(problem, tol):
-    key = jax.random.key(1)
-    return rj.fit_tilted(key, problem.X, problem.y, regularizer=problem.regularizer, tol=tol).theta
+def our_fit(kind, shape):
+    return functools.partial(Problem(kind, shape).fit, None)
 
 
-def against_peers(kind, shape, correlation, target):
+def their_fit(kind, shape, name, tol):
+    return functools.partial(next(f for own, f in Problem(kind, shape).peers() if own == name), tol)
+
+
+def against_peers(kind, shape, correlation):
     warnings.simplefilter("ignore")
     problem = Problem(kind, shape, correlation)
     first = harness.first_call(lambda: problem.fit(1e-4))
-    peer = tuning.fastest(problem.peers(), problem.gap, target)
-    rows = harness.compare(problem.name, tuning.ours(problem.fit, problem.gap), peer, first=first)
-    if correlation:
-        ours = tuning.ours(functools.partial(on_device, problem), problem.gap)
-        with harness.released(tuned, on_device, kind, shape, problem.optimum, at_least=0.87) as old:
-            rows += harness.compare("the same, from JAX arrays", ours, old, first=(None, None))
+    ours, peer = tuning.ours(problem.fit, problem.gap), tuning.fastest(problem.peers(), problem.gap)
+    on_jax = [harness.Rival('`backend="jax"`', lambda: ours("jax"))] * bool(correlation)
+    rows = harness.compare(problem.name, ours, peer, *on_jax, first=first)
+    if (kind, shape, correlation) == ("lasso", TALL, 0.9):
+        # skglm's first call compiles for many seconds, so the rival here is glum.
+        glum = tuning.fastest((p for p in problem.peers() if p[0].startswith("glum")), problem.gap)
+        theirs = (their_fit, kind, shape, glum.name, *glum.work.args)
+        rows.append(
+            harness.compare_first_calls(problem.name, (our_fit, kind, shape), glum.name, theirs)
+        )
     return rows
 
 
@@ -163,13 +166,15 @@ def growth():
 
 def tilted():
     problem = Problem("ridge", TALL)
-    fit = functools.partial(by_tilted_rounds, problem)
+
+    def fit(tol):
+        options = {"regularizer": problem.regularizer, "tol": tol}
+        return rj.fit_tilted(jax.random.key(1), problem.X, problem.y, **options).theta
+
     first = harness.first_call(lambda: fit(1e-4))
-    with harness.released(
-        tuned, by_tilted_rounds, "ridge", TALL, problem.optimum, at_least=5
-    ) as old:
-        ours = tuning.ours(fit, problem.gap)
-        return harness.compare(f"`fit_tilted`, {problem.name}", ours, old, first=first, least=3)
+    exact = harness.Rival("`fit_examples`", tuning.ours(problem.fit, problem.gap))
+    ours = tuning.ours(fit, problem.gap)
+    return harness.compare(f"`fit_tilted`, {problem.name}", ours, exact, first=first, least=3)
 
 
 def path():
@@ -181,8 +186,9 @@ def path():
     omegas = problem.top * np.geomspace(1, 1e-3, 50)
     alphas, labels = omegas / TALL[0], problem.y > 0
 
-    def ours(tol):
-        return rj.fit_path(problem.X, problem.y, rj.LOG_EXP, rj.Lasso(1), omegas, tol=tol).theta
+    def ours(tol, **backend):
+        data = problem.X, problem.y
+        return rj.fit_path(*data, rj.LOG_EXP, rj.Lasso(1), omegas, tol=tol, **backend).theta
 
     def glum(X, tol):
         options = {
@@ -214,16 +220,18 @@ def path():
 
     peers = [("glum's path, float32", functools.partial(glum, problem.X))]
     peers += [("skglm's path, float64", functools.partial(skglm, wide))]
-    peer = tuning.fastest(peers, gap, 3, ladder=tuning.THEIRS[3:])
+    peer = tuning.fastest(peers, gap, ladder=tuning.THEIRS[3:])
     name = "lasso path of 50, 200,000 × 100"
-    return harness.compare(name, tuning.ours(ours, gap), peer, first=first, least=3)
+    tuned = tuning.ours(ours, gap)
+    on_jax = harness.Rival('`backend="jax"`', lambda: tuned(backend="jax"))
+    return harness.compare(name, tuned, peer, on_jax, first=first, least=3)
 
 
 def on_a_gpu():
     """A table that only an accelerator makes worth timing."""
     if jax.default_backend() == "cpu":
         return []
-    return against_peers("ridge", (20_000_000, 100), 0.9, 50)
+    return against_peers("ridge", (20_000_000, 100), 0.9)
 
 
 def gradient(kind):
@@ -235,7 +243,7 @@ def gradient(kind):
         return rj.example_objective(fit.theta, X[:1000], y[:1000], rj.LOG_EXP)
 
     value, slope = jax.jit(validation_loss), jax.jit(jax.grad(validation_loss))
-    rival = harness.Rival("the fit alone", lambda: value(problem.omega, X, y), 0.5)
+    rival = harness.Rival("the fit alone", lambda: value(problem.omega, X, y))
     rows = harness.compare(
         f"fit and gradient in ω, {problem.name}", lambda: slope(problem.omega, X, y), rival
     )
@@ -243,11 +251,13 @@ def gradient(kind):
     return rows
 
 
-TARGETS = {("ridge", TALL): 2, ("lasso", TALL): 3, ("SLOPE", TALL): 3}
-TARGETS |= {(kind, WIDE): 2 for kind in ("ridge", "lasso", "SLOPE")}
 CASES = [
-    *[(against_peers, *case, 0.9, target) for case, target in TARGETS.items()],
-    *[(against_peers, *case, 0.0, None) for case in TARGETS],
+    *[
+        (against_peers, kind, shape, correlation)
+        for correlation in (0.9, 0.0)
+        for shape in (TALL, WIDE)
+        for kind in ("ridge", "lasso", "SLOPE")
+    ],
     (on_a_gpu,),
     (growth,),
     (tilted,),

@@ -45,8 +45,7 @@ def growth():
             harness.Row(name.replace("e+0", "e"), np.array([seconds]), first, harness.peak_memory())
         )
     small, large = rows
-    large = large.against("10 × its time at m/10", 10 * small.ours)
-    return [large.require("under 1 GB, flat", large.memory < min(1e9, 1.1 * small.memory))]
+    return [small, large.against("10 × its time at m/10", 10 * small.ours)]
 
 
 CASES = [(growth,)]

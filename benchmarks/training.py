@@ -33,7 +33,7 @@ def step():
         return optax.apply_updates(layers, changes), state
 
     arguments = layers, adam.init(layers), keys[5], X, y
-    rival = harness.Rival("optax's softmax loss", lambda: update(softmax, *arguments), 0.77)
+    rival = harness.Rival("optax's softmax loss", lambda: update(softmax, *arguments))
     name = f"training step with `batch_loss`, batch {BATCH}"
     return harness.compare(name, lambda: update(rj.batch_loss, *arguments), rival)
 

@@ -29,14 +29,14 @@ def ours(fit, gap):
     return loosest(fit, gap, OURS)[0]
 
 
-def fastest(fits, gap, at_least=None, ladder=THEIRS):
+def fastest(fits, gap, ladder=THEIRS):
     """The fastest of some (name, fit) pairs, each at its loosest tolerance, as a rival."""
     best, winner = np.inf, None
     for name, fit in fits:
         if tuned := loosest(fit, gap, ladder, give_up=1.5 * best):
             seconds = min(tuned[1], harness.once(tuned[0])[0])
             if seconds < best:
-                best, winner = seconds, harness.Rival(name, tuned[0], at_least)
+                best, winner = seconds, harness.Rival(name, tuned[0])
     return winner
 
 

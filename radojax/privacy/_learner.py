@@ -20,17 +20,21 @@ Total = Callable[[str, dict[str, Any]], dict[str, np.ndarray]]
 
 # The constants were chosen on the eight sets of benchmarks/privacy.py, which also checks them on
 # nine others.
-_SCALING_SHARE, _SCALING_ROUNDS = 0.2, 4
+_SCALING_SHARE, _SCALING_ROUNDS = 0.15, 7
 _CURVATURE_SHARE = 0.25  # Of what the scaling leaves.
 _ROUNDS, _MOMENTUM = 20, 0.5
-_RADIUS = 0.6  # Whitened rows are shortened to this many roots of the effective dimension.
+_RADIUS = 0.3  # Whitened rows are shortened to this many roots of the effective dimension.
 
 # A round shrinks a scale by so much at most, since the noise can hide any smaller spread.
-_MOST_SHRINKING = 8
+_MOST_SHRINKING = 16
 
-# The scale of a column that is mostly zero would collapse, and its few rows lose all weight. So
-# none falls below this share of its bounds' half-width.
-_LEAST_SCALE = 1 / 16
+# The scale of a column that is mostly zero collapses, and its few rows would lose all weight. So a
+# scale is kept only if it has settled, with this much of it on both sides of the center. Others get
+# at least a share of their bounds' half-width.
+_SETTLED, _LEAST_SCALE = 0.35, 1 / 16
+
+# Rows that are a little too long lose less to their weights than short ones lose to the noise.
+_TIGHTENING = 0.8
 
 
 class PrivateLearner:
@@ -67,8 +71,8 @@ class PrivateLearner:
         """Moves from the bounds towards the columns' means and spreads. Returns the ρ left."""
         if self._knows_scaling:
             return self._rho
-        rho, least = _SCALING_SHARE * self._rho / _SCALING_ROUNDS, _LEAST_SCALE * self._scale
-        noise, counts = self._noise(rho, math.sqrt(2 * len(least) + 1)), []
+        rho, widest = _SCALING_SHARE * self._rho / _SCALING_ROUNDS, self._scale
+        noise, counts = self._noise(rho, math.sqrt(2 * len(widest) + 1)), []
         for _ in range(_SCALING_ROUNDS):
             totals = self._ask("private_spreads", rho)
             counts.append(totals["count"])
@@ -80,9 +84,10 @@ class PrivateLearner:
             spread = np.sqrt(np.maximum(math.pi / 2 * size**2 - mean**2, 0) + error**2)
             move = self._scale * mean / (1 + 4 * error**2)
             self._center = np.clip(self._center + move, *self._bounds)
-            self._scale = np.clip(
-                self._scale * np.maximum(spread, 1 / _MOST_SHRINKING), least, least / _LEAST_SCALE
-            )
+            self._scale = np.minimum(self._scale * np.maximum(spread, 1 / _MOST_SHRINKING), widest)
+        has_settled = size - np.abs(mean) > _SETTLED + 2 * error
+        least = np.where(has_settled, 0, _LEAST_SCALE * widest)
+        self._scale = _TIGHTENING * np.maximum(self._scale, least)
         return (1 - _SCALING_SHARE) * self._rho
 
     def release(self) -> dict[str, Any]:
