@@ -39,18 +39,19 @@ def pipeline(X, **options):
     return make_pipeline(scaler, LogisticRegression(**options))
 
 
-def tuned_pair(X, y):
-    """Both sides at their loosest tolerances."""
+def tuned_pair(X, y, holders=None):
+    """Both sides at their loosest tolerances. Given holders of the rows, radojax fits on those."""
     warnings.simplefilter("ignore")
     labels = np.unique(y, return_inverse=True)[1]
 
     def ours(tol, backend="auto"):
-        return RadoClassifier(tol=tol, multi_class="multinomial", backend=backend).fit(X, y)
+        model = RadoClassifier(tol=tol, multi_class="multinomial", backend=backend)
+        return model.fit_holders(holders) if holders else model.fit(X, y)
 
-    def theirs(solver, limit, tol):
-        return pipeline(X, solver=solver, max_iter=limit, tol=tol).fit(X, y)
+    def theirs(solver, tol):
+        return pipeline(X, solver=solver, max_iter=2000, tol=tol).fit(X, y)
 
-    reference = theirs("newton-cg", 2000, 1e-7)
+    reference = theirs("newton-cg", 1e-7)
 
     def objective(model):
         scores = model.decision_function(X)
@@ -64,8 +65,8 @@ def tuned_pair(X, y):
         return objective(model) / optimum - 1
 
     # liblinear penalises the intercept, so it solves another problem.
-    solvers = [pair for pair in tuning.scikit_learn_solvers(*X.shape) if pair[0] != "liblinear"]
-    fits = [(f"scikit-learn {pair[0]}", functools.partial(theirs, *pair)) for pair in solvers]
+    solvers = [solver for solver in tuning.scikit_learn_solvers(*X.shape) if solver != "liblinear"]
+    fits = [(f"scikit-learn {solver}", functools.partial(theirs, solver)) for solver in solvers]
     return tuning.ours(ours, gap), tuning.fastest(fits, gap, tuning.THEIRS[4:])
 
 
@@ -76,18 +77,15 @@ def fit_of(model, table):
 def fit(table):
     if (data := TABLES[table]()) is None:
         return []
+    default = harness.first_call(lambda: RadoClassifier(multi_class="multinomial").fit(*data))
     (ours, peer), name = tuned_pair(*data), f"`RadoClassifier`, {table}"
-    # The first call has the default tolerance, which is tighter than the goal needs.
-    sides = RadoClassifier(multi_class="multinomial"), clone(peer.work())
-    first = harness.compare_first_calls(
-        name,
-        (fit_of, sides[0], table),
-        peer.name,
-        (fit_of, sides[1], table),
-        3 + 4 * ("sparse" not in table),
-    )
+    sides = [(fit_of, clone(work()), table) for work in (ours, peer.work)]
+    first = harness.compare_first_calls(name, sides[0], peer.name, sides[1])
+    first.first = default[0]
+    if scipy.sparse.issparse(data[0]):  # Later calls take as long.
+        return [first]
     on_jax = harness.Rival('`backend="jax"`', lambda: ours(backend="jax"))
-    return [first, *harness.compare(f"later calls: {name}", ours, peer, on_jax, first=(), least=3)]
+    return [first, *harness.compare("later calls", ours, peer, on_jax, first=())]
 
 
 def grid():
@@ -101,7 +99,7 @@ def grid():
     )
     ours, theirs = ((fit_of, search, "marketing") for search in searches)
     return [
-        harness.compare_first_calls("grid of 5 ω × 5 folds, marketing", ours, peer.name, theirs, 3)
+        harness.compare_first_calls("grid of 5 ω × 5 folds, marketing", ours, peer.name, theirs)
     ]
 
 

@@ -126,7 +126,7 @@ def _first(make, *arguments):
     return first_call(make(*arguments))
 
 
-def compare_first_calls(name, ours, rival, theirs, rounds=5):
+def compare_first_calls(name, ours, rival, theirs, rounds=3):
     """A row of first calls. Each side is (make, *arguments), which builds its work untimed."""
     runs = np.array([[isolated(_first, *side) for side in (ours, theirs)] for _ in range(rounds)])
     row = Row(f"first call: {name}", runs[:, 0, 0], None, runs[:, 0, 1].max())
@@ -161,9 +161,10 @@ marketing qsar sonar spectf statlog transfusion winered winewhite""".split()  # 
 def gaussian(m, d, correlation=0.9, dtype=np.float64):
     """Like `datasets.correlated_logistic`, but in NumPy, so that JAX starts cold."""
     rng = np.random.default_rng(0)
-    X, w = rng.standard_normal((m, d), dtype), np.zeros(d, dtype)
+    columns, w = rng.standard_normal((d, m), dtype), np.zeros(d, dtype)
     for k in range(1, d):
-        X[:, k] = correlation * X[:, k - 1] + (1 - correlation**2) ** 0.5 * X[:, k]
+        columns[k] = correlation * columns[k - 1] + (1 - correlation**2) ** 0.5 * columns[k]
+    X = columns.T.copy()
     w[rng.choice(d, 20, replace=False)] = rng.normal(size=20)
     return X, np.where(rng.random(m) < expit(3 * (X @ w) / (X @ w).std()), 1, -1).astype(dtype)
 

@@ -21,23 +21,20 @@ def holders_of(X, y, shares=SHARES):
     return [rj.Holder(*part) for part in zip(np.split(X, cuts), np.split(y, cuts), strict=True)]
 
 
-def building_and_fitting():
+def building_and_fitting(model):
     X, y = estimators.TABLES[TABLE]()
-    return lambda: RadoClassifier().fit_holders(holders_of(X, y))
+    return lambda: model.fit_holders(holders_of(X, y))
 
 
 def four_holders():
     warnings.simplefilter("ignore")
     X, y = estimators.TABLES[TABLE]()
-    name, peer = f"four holders of {TABLE}", estimators.tuned_pair(X, y)[1]
-    theirs = (estimators.fit_of, clone(peer.work()), TABLE)
-    first = harness.compare_first_calls(
-        f"{name}, built too", (building_and_fitting,), peer.name, theirs
-    )
-    ours = functools.partial(RadoClassifier().fit_holders, holders_of(X, y))
-    pooled = harness.Rival("`fit` on the pooled rows", lambda: RadoClassifier().fit(X, y))
-    ours()
-    return [first, *harness.compare(f"later calls: {name}", ours, peer, pooled, first=())]
+    ours, peer = estimators.tuned_pair(X, y, holders_of(X, y))
+    sides = (building_and_fitting, clone(ours())), (estimators.fit_of, clone(peer.work()), TABLE)
+    name = f"four holders of {TABLE}, building them included"
+    first = harness.compare_first_calls(name, sides[0], f"{peer.name}, pooled", sides[1])
+    pooled = harness.Rival("`fit` on the pooled rows", functools.partial(clone(ours()).fit, X, y))
+    return [first, *harness.compare("later calls", ours, peer, pooled, first=())]
 
 
 def secure_sums():

@@ -70,9 +70,9 @@ class Problem:
         if self.kind == "ridge":
             from sklearn.linear_model import LogisticRegression
 
-            for solver, limit in tuning.scikit_learn_solvers(m, d):
+            for solver in tuning.scikit_learn_solvers(m, d):
                 make = functools.partial(
-                    LogisticRegression, solver=solver, max_iter=limit, **options
+                    LogisticRegression, solver=solver, max_iter=2000, **options
                 )
                 dtypes = both if "newton" in solver or solver == "lbfgs" else both[1:]
                 yield (

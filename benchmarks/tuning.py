@@ -41,7 +41,5 @@ def fastest(fits, gap, ladder=THEIRS):
 
 
 def scikit_learn_solvers(m, d):
-    """Those that can take the shape, the likeliest winners first. Each has an iteration limit."""
-    solvers = ["newton-cholesky"] * (d <= min(m, 2000)) + ["newton-cg", "lbfgs", "liblinear"]
-    # By twenty passes these are far behind the others.
-    return [(solver, 2000) for solver in solvers] + [("sag", 20), ("saga", 20)]
+    """Those that can take the shape, the likeliest winners first. sag and saga are far behind."""
+    return ["newton-cholesky"] * (d <= min(m, 2000)) + ["newton-cg", "lbfgs", "liblinear"]

@@ -19,7 +19,7 @@ from radojax._data._examples import (
     read_labels,
     read_weights,
 )
-from radojax._data._host import row_blocks
+from radojax._data._host import over_blocks
 from radojax._data._sparse import canonical, is_sparse
 
 __all__ = [
@@ -37,10 +37,10 @@ __all__ = [
     "design_of",
     "fold_numbers",
     "is_sparse",
+    "over_blocks",
     "padded_length",
     "read_examples",
     "read_labels",
     "read_weights",
-    "row_blocks",
     "summarize_columns",
 ]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from radojax._data._host import row_blocks
+from radojax._data._host import over_blocks
 from radojax._data._sparse import canonical, is_sparse
 
 
@@ -38,18 +38,18 @@ def summarize_columns(X: Any, weights: np.ndarray | None) -> ColumnSummary:
     weights = np.ones(X.shape[0]) if weights is None else np.asarray(weights, np.float64)
     if is_sparse(X):
         return _summarize_sparse(X, weights)
-    parts = []
-    for block in row_blocks(X):
-        if total := weights[block].sum():
-            # Differences from one of the rows do not cancel, however large the mean is.
-            origin = X[block][weights[block].argmax()].astype(np.float64)
-            rows = X[block] - origin
-            move = weights[block] @ rows / total
-            rows -= move
-            parts.append(
-                ColumnSummary(total, origin + move, weights[block] @ np.square(rows, rows))
-            )
-    return ColumnSummary.merged(parts)
+
+    def summarize(block: slice) -> ColumnSummary | None:
+        if not (total := weights[block].sum()):
+            return None
+        # Differences from one of the rows do not cancel, however large the mean is.
+        origin = X[block][weights[block].argmax()].astype(np.float64)
+        rows = X[block] - origin
+        move = weights[block] @ rows / total
+        rows -= move
+        return ColumnSummary(total, origin + move, weights[block] @ np.square(rows, rows))
+
+    return ColumnSummary.merged([part for part in over_blocks(summarize, X) if part is not None])
 
 
 def _summarize_sparse(X: Any, weights: np.ndarray) -> ColumnSummary:

@@ -1,14 +1,21 @@
 """Design matrices on the host, whose products are BLAS's and SciPy's."""
 
+import contextvars
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any, Self
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from radojax._data._design import DenseDesign, Design, scattered_order
 from radojax._data._sparse import canonical
+
+T = TypeVar("T")
+
+_MOST_THREADS = 4  # These passes are bound by memory.
 
 _BLOCK = 2**16  # The numbers in a block of rows that stays in the cache.
 
@@ -27,6 +34,19 @@ def row_blocks(X: Any, least: int = 64) -> list[slice]:
     m, d = X.shape
     size = max(_BLOCK // d, least)
     return [slice(start, min(start + size, m)) for start in range(0, m, size)]
+
+
+def over_blocks(function: Callable[[slice], T], X: Any) -> list[T]:
+    """A function of each block of rows. NumPy's elementwise loops use one core, and this a few."""
+    blocks, cores = row_blocks(X), min(os.cpu_count() or 1, _MOST_THREADS)
+    if len(blocks) < 32 * cores:
+        return list(map(function, blocks))
+    size = -(-len(blocks) // cores)
+    runs = (blocks[start : start + size] for start in range(0, len(blocks), size))
+    context = contextvars.copy_context()  # It holds NumPy's settings on warnings.
+    with ThreadPoolExecutor(cores) as pool:
+        parts = pool.map(lambda run: context.copy().run(list, map(function, run)), runs)
+        return [result for part in parts for result in part]  # type: ignore[var-annotated]
 
 
 def _late(factors: Any) -> Any:

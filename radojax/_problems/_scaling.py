@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from jax import Array
 
-from radojax._data import ColumnSummary, canonical, is_sparse, row_blocks
+from radojax._data import ColumnSummary, canonical, is_sparse, over_blocks
 from radojax._ground import (
     NUMPY,
     STATIC,
@@ -137,11 +137,14 @@ class Scaling(Node):
         # The center is the one thing that float32 cannot hold: what it rounds off is put back.
         center = exact.astype(X.dtype)
         factors, rest = (v.astype(X.dtype) for v in (factors, (exact - center) * factors))
-        for block in row_blocks(X):
-            np.multiply(X[block] - center, factors, out=rows[block, :d])
+
+        def fill(block: slice) -> None:
+            np.multiply(X[block] - center if center.any() else X[block], factors, rows[block, :d])
             if rest.any():
                 rows[block, :d] -= rest
             rows[block, d:] = 1
+
+        over_blocks(fill, X)
         rows[m:] = 0
         return rows
 

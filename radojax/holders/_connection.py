@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from radojax.holders._holder import Holder
 from radojax.holders._masks import masked_length, num_limbs
 from radojax.holders._messages import (
     EXCHANGES,
@@ -48,6 +49,7 @@ class Connection:
 
     Attributes:
         owner: what errors call it.
+        is_here: whether it answers in this process, so that there is nothing to wait for.
         version: that of its messages, once it has been greeted.
         public: what its greeting said beside its sums.
         columns: where the learner's columns are among its own.
@@ -62,6 +64,7 @@ class Connection:
                 f"{self.owner} must have an answer method, as a Holder has, or be a path or a "
                 f"release; got {type(holder).__name__}."
             )
+        self.is_here = type(holder) is Holder or not self.is_live
         self.identity = os.path.realpath(holder) if is_path(holder) else id(holder)
         self.version, self.num_bytes = 1, 0
         self.public: Message = {}

@@ -104,8 +104,9 @@ class RemoteFit(DataFit):
     def loss_only(self, theta: Array) -> Any:
         return self._step(theta, theta, moments=False)["hard_loss"]
 
-    def toward(self, point: Point, theta: Array) -> Point:
-        return self._point(theta, **self._step(point.theta, theta, moments=self._looks_ahead))
+    def toward(self, point: Point, theta: Array, is_last: Any = False) -> Point:
+        moments = self._looks_ahead and not is_last
+        return self._point(theta, **self._step(point.theta, theta, moments=moments))
 
     def trusted_length(self, start: Point, end: Point, slope: Array, length: Array) -> Any:
         # A double step would cost the exchange that it hopes to save.

@@ -31,6 +31,8 @@ _PAIRS = {pair.name: pair for pair in PAIRS} | {MULTINOMIAL: LOG_EXP}
 
 _MOST_POINTS = 64  # Lengths or directions in one request. Each costs a pass over the rows.
 
+_PART = 2**19  # The entries that a summary centres at a time, so that it never copies them all.
+
 
 class Responder:
     """One choice of a site's columns. It keeps what the rounds of a fit have in common."""
@@ -135,9 +137,14 @@ class Responder:
         stays = is_sparse(rows.X) & (np.abs(columns.mean) <= FULL_COLUMN * columns.spread)
         rest = columns.mean * stays
         scaling = Scaling.of(columns.mean - rest, np.ones(d), False)
-        design = design_of(scaling.apply(rows.X.astype(np.float64, copy=False)))
-        products, scatter = map(np.array, tilted_moments(design, -weights * signs, weights))  # type: ignore[arg-type]
-        rest = np.asarray(design.transpose_times(weights)) / total  # type: ignore[arg-type]
+        products, scatter, rest = np.zeros(d), np.zeros((d, d)), np.zeros(d)
+        size = len(weights) if is_sparse(rows.X) else max(_PART // d, 4 * d)
+        for part in (slice(start, start + size) for start in range(0, len(weights), size)):
+            design = design_of(scaling.apply(rows.X[part].astype(np.float64, copy=False)))
+            own: Any = weights[part]
+            first, second = tilted_moments(design, -own * signs[part], own)
+            products, scatter = products + np.asarray(first), scatter + np.asarray(second)
+            rest += np.asarray(design.transpose_times(own)) / total
         scatter -= total * np.outer(rest, rest)
         np.fill_diagonal(scatter, columns.scatter)
         reply |= {"classes": rows.coding, "scatter": scatter}

@@ -98,8 +98,11 @@ class Sites:
             key = {} if keys is None else {"key": keys[0 if self._is_masked else number]}
             return self._sites[number].ask(request | key)
 
-        with ThreadPoolExecutor(len(self)) as pool:
-            replies = list(pool.map(ask, range(len(self))))
+        if all(site.is_here for site in self._sites):  # Each one's BLAS already uses every core.
+            replies = list(map(ask, range(len(self))))
+        else:
+            with ThreadPoolExecutor(len(self)) as pool:
+                replies = list(pool.map(ask, range(len(self))))
         self.num_exchanges += 1
         first, wanted = self._sites[0], reply_fields(request)
         if first.columns is None:

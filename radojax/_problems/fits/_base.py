@@ -79,8 +79,11 @@ class DataFit(Node, abc.ABC):
     @abc.abstractmethod
     def at(self, theta: Array) -> Point: ...
 
-    def toward(self, point: Point, theta: Array) -> Point:
-        """`at`, for the end of a step from `point`. Holders answer all about a step at once."""
+    def toward(self, point: Point, theta: Array, is_last: Any = False) -> Point:
+        """`at`, for the end of a step from `point`. Holders answer all about a step at once.
+
+        A step that `is_last` will probably only be tested, and not taken.
+        """
         return self.at(theta)
 
     @abc.abstractmethod

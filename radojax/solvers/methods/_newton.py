@@ -122,7 +122,7 @@ class Newton(Method):
             model, factor = dense_model(
                 point.theta, gradient, problem.pinned(hessian), problem.penalty, scale, tol, damping
             )
-            target = fit.toward(point, model.target)
+            target = fit.toward(point, model.target, model.gain <= tol**2 * scale)
             newton_step = NewtonStep(point, objective, model, target, factor.solve, *trust)
             newton_step = newton_step._replace(best=state.sample_share >= 1)
         return newton_step, state._replace(

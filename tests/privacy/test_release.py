@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.linear_model import RidgeClassifier
 import radojax as rj
 from radojax import privacy
 from radojax.estimators import RadoClassifier
+from tests import tables
 from tests.helpers import ROOT, examples, run_python
 
 X, Y = examples(4000, 3, float)
@@ -45,8 +47,9 @@ def test_one_hostile_row_moves_the_sums_by_at_most_the_sensitivity(d, dtype):
 
 def clipped_sums(X, y):
     rows = np.column_stack([X, np.ones(len(X))])
-    rows /= np.maximum(np.linalg.norm(rows, axis=1), rows.shape[1] ** 0.5)[:, None]
-    return y @ rows, rows.T @ rows
+    weights = np.minimum(1, rows.shape[1] ** 0.5 / np.linalg.norm(rows, axis=1))
+    rows *= weights[:, None] / rows.shape[1] ** 0.5
+    return (weights * y) @ rows, rows.T @ rows
 
 
 @functools.cache
@@ -131,9 +134,16 @@ def test_learning_from_several_releases(tmp_path):
     assert named.classes_.tolist() == ["no", "yes"]
 
 
-def test_the_version_1_release_opens_and_the_learner_allows_for_its_noise():
-    path = ROOT / "tests/fixtures/private-v1.npz"
-    model, file = RadoClassifier(loss="square", regularizer=None).fit_holders([path]), np.load(path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_of_the_file_opens_and_the_learner_allows_for_its_noise(version):
+    path, model = (
+        ROOT / f"tests/fixtures/private-v{version}.npz",
+        RadoClassifier(loss="square", regularizer=None),
+    )
+    with pytest.warns(UserWarning) as caught:  # Three rows are also drowned by the noise.
+        model.fit_holders([path])
+    assert any("biases" in str(warning.message) for warning in caught) == (version == 1)
+    file = np.load(path)
     values, vectors = np.linalg.eigh(file["second"])
     assert values[0] < 0
     lifted = vectors * (values.clip(0) + 6**0.5 * file["sigma"]) @ vectors.T
@@ -151,6 +161,7 @@ def test_what_cannot_be_combined():
             lambda: square.fit_holders([private, holder.release(privacy=budget(center=1))]),
             "holder 1.*another center",
         ),
+        (lambda: square.fit_holders([private, private | {"version": np.array(1)}]), "do not add"),
         (lambda: RadoClassifier().fit_holders([private]), "only the square loss"),
         (lambda: rj.fit_holders([private], rj.SQUARE_MEAN_VARIANCE), "RadoClassifier"),
         (lambda: rj.Holder(X, Y, sample_weight=Y**2).release(privacy=budget()), "sample_weight"),
@@ -175,3 +186,35 @@ def test_opendp_is_optional_and_its_features_are_left_alone(monkeypatch):
     monkeypatch.setitem(sys.modules, "opendp.prelude", None)
     with pytest.raises(ImportError, match="pip install opendp"):
         rj.Holder(X, Y).release(privacy=budget())
+
+
+def test_a_rare_risk_factor_stays_one():
+    rows, y = tables.rare_factor()
+    release = rj.Holder(rows, y).release(privacy=privacy.Budget(100.0, 1e-6, [0, 0.02], [1, 0.14]))
+    model = RadoClassifier(loss="square").fit_holders([release])
+    assert model.coef_[0, 1] == pytest.approx(RidgeClassifier().fit(rows, y).coef_[1], abs=0.02)
+
+
+def test_a_very_noisy_release_does_not_spoil_a_good_one():
+    good, model = (
+        rj.Holder(X[:2000], Y[:2000]).release(privacy=budget(10)),
+        RadoClassifier(loss="square"),
+    )
+    alone = model.fit_holders([good]).coef_
+    for _ in range(10):
+        noisy = rj.Holder(X[2000:], Y[2000:]).release(privacy=budget(0.01))
+        np.testing.assert_allclose(model.fit_holders([good, noisy]).coef_, alone, atol=0.03)
+
+
+def test_releases_from_several_threads_all_succeed_and_are_all_charged():
+    holder = rj.Holder(X, Y)
+    with ThreadPoolExecutor(8) as pool:
+        made = list(pool.map(lambda k: holder.release(privacy=budget(1 + k % 4)), range(48)))
+    assert len(made) == 48 and holder.spent.epsilon == 120
+
+
+def test_publishing_to_a_folder_fails_before_it_spends(tmp_path):
+    holder = rj.Holder(X, Y)
+    with pytest.raises(IsADirectoryError):
+        holder.publish(tmp_path, privacy=budget())
+    assert holder.spent == (0, 0)
