@@ -1,72 +1,106 @@
-"""Figures 1 and 2 of Balcan and Berlind (2014) as tables, with fewer trials and values of p.
+"""Draws Figures 1 to 3 of Balcan and Berlind (2014) from our own runs, into docs/figures.
 
-The paper does not give C or any scaling. This uses C = 1, the raw features and no intercept.
+The paper gives no C or scaling. This uses the raw features and no intercept, and sweeps C. Figures
+2 and 3 need RADOJAX_DATA.
 """
 
 import functools
 
 import harness
 import jax
+import matplotlib.pyplot as plt
 import numpy as np
 
 import radojax as rj
 
-EXPONENTS, TRIALS = (1.0625, 1.25, 2.0, 5.0, 17.0), 20
+EXPONENTS, TRIALS = (1.0625, 1.125, 1.25, 1.5, 2.0, 3.0, 5.0, 9.0, 17.0), 20
+SHOWN = (1.0625, 2.0, 17.0)
+COSTS = (0.5, 1.0, 2.0, 4.0, 16.0, 100.0)
+FOLDER = harness.ROOT / "docs/figures"
+
+unconverged = []
 
 
-def synthetic(generate, sizes):
-    """A function from a size and p to each trial's hard-margin fit and its test error."""
-    keys, most = jax.random.split(jax.random.key(0), TRIALS), max(sizes)
-    X, y, _ = map(np.asarray, jax.vmap(lambda key: generate(key, most + 2000))(keys))
-
-    def errors(size, p):
-        # Repeating rows changes no hard margin, and lets all the sizes share one compilation.
-        rows = np.arange(most) % size
-        fits = [rj.margins.hard_margin(X[i, rows], y[i, rows], p) for i in range(TRIALS)]
-        return fits, [
-            np.mean(y[i, most:] * (X[i, most:] @ fits[i].theta) <= 0) for i in range(TRIALS)
-        ]
-
-    return errors
+def mean_error(program, trials, size, p):
+    """The test error in percent. A trial is (X, y), whose first rows train and whose last test."""
+    errors = []
+    for X, y in trials:
+        fit, test = program(X[:size], y[:size], p), slice(max(size, len(y) - 2000), None)
+        unconverged.extend([fit] * (not fit.converged))
+        errors.append(np.mean(y[test] * (X[test] @ np.asarray(fit.theta)) <= 0))
+    return 100 * np.mean(errors)
 
 
-def real(X, y):
-    """The same by the soft margin, testing on all the examples that a trial does not train on."""
-    ranks = np.random.default_rng(0).permuted(np.tile(np.arange(len(X)), (TRIALS, 1)), axis=1)
+def curves(ax, values, errors, **labels):
+    """One line for each p that is shown, of `errors(value, p)`."""
+    for p in SHOWN:
+        ax.plot(
+            values, [errors(value, p) for value in values], "o-", label=f"p = {p:g}", markersize=4
+        )
+    ax.set(ylabel="test error, %", **labels)
 
-    def errors(size, p):
-        fits = [rj.margins.soft_margin(X, y, p, mask=rank < size) for rank in ranks]
-        wrong = [y * (X @ fit.theta) <= 0 for fit in fits]
-        return fits, [np.mean(row[rank >= size]) for row, rank in zip(wrong, ranks, strict=True)]
 
-    return errors
+def synthetic():
+    """Figure 1: the hard margin on two distributions whose margin is large at p = 1."""
+    figure, axes = plt.subplots(2, 2, figsize=(8, 5.4), layout="constrained")
+    settings = (
+        ("blocks", rj.datasets.blocks, (50, 100, 200, 350, 500)),
+        ("Gaussian", rj.datasets.gaussian_with_margin, (50, 100, 150, 200, 250)),
+    )
+    for (name, generate, sizes), (top, bottom) in zip(settings, axes.T, strict=True):
+        keys = jax.random.split(jax.random.key(0), TRIALS)
+        trials = [jax.device_get(generate(key, max(sizes) + 2000))[:2] for key in keys]
+        errors = functools.cache(functools.partial(mean_error, rj.margins.hard_margin, trials))
+        curves(top, sizes, errors, title=name, xlabel="training examples")
+        bottom.semilogx(EXPONENTS, [errors(100, p) for p in EXPONENTS], "ko-", markersize=4)
+        bottom.set(xlabel="p, with 100 training examples", ylabel="test error, %")
+        bottom.set_xticks((1, 2, 3, 5, 9, 17), (1, 2, 3, 5, 9, 17))
+        bottom.minorticks_off()
+    axes[0, 0].legend()
+    return figure
+
+
+def real():
+    """Figure 2: the soft margin at the C where p matters most, and how that depends on C."""
+    figure, axes = plt.subplots(2, 2, figsize=(8, 5.4), layout="constrained")
+    settings = (("fertility", 2.0, (10, 20, 30, 45, 60)), ("spectf", 4.0, (26, 53, 80, 120, 160)))
+    for (name, C, sizes), (top, bottom) in zip(settings, axes.T, strict=True):
+        (X, y), rng = harness.paper_data(name), np.random.default_rng(0)
+        trials = [(X[order], y[order]) for order in map(rng.permutation, [len(y)] * TRIALS)]
+
+        def errors(C, size, p, trials=trials):
+            return mean_error(functools.partial(rj.margins.soft_margin, C=C), trials, size, p)
+
+        by_size, title = functools.partial(errors, C), f"{name}, C = {C:g}"
+        curves(top, sizes, by_size, title=title, xlabel="training examples")
+        label = f"C, with {sizes[0]} training examples"
+        curves(bottom, COSTS, lambda C, p, m=sizes[0]: errors(C, m, p), xlabel=label, xscale="log")
+        for ax in (top, bottom):
+            share = 100 * min(np.mean(y > 0), np.mean(y < 0))
+            ax.axhline(share, color="gray", linestyle="--", label="always the common class")
+    axes[0, 0].legend()
+    return figure
+
+
+def growth():
+    """Figure 3: how fast ‖X‖_{2,p} grows with the number of rows, over the data sets."""
+    figure, axes = plt.subplots(1, 3, figsize=(8, 2.4), layout="constrained", sharey=True)
+    tables = [harness.paper_data(name)[0][:5000] for name in harness.DATA_SETS]
+    for ax, p in zip(axes, (1, 2, np.inf), strict=True):
+        alphas = [float(rj.margins.alpha_min(jax.random.key(0), X, p)) for X in tables]
+        print(f"p = {p}: α_min is from {min(alphas):.2f} to {max(alphas):.2f}")
+        ax.hist(alphas, np.linspace(0, 1, 21))
+        ax.set(title=f"p = {p:g}", xlabel="α_min")
+    axes[0].set(ylabel="data sets")
+    return figure
 
 
 def main():
     jax.config.update("jax_enable_x64", True)
-    settings = {"blocks": (rj.datasets.blocks, (50, 150, 300))}
-    settings["Gaussian"] = (rj.datasets.gaussian_with_margin, (50, 150, 250))
-    cases = {name: (synthetic(*setting), setting[1]) for name, setting in settings.items()}
-    for name, sizes in {"fertility": (10, 30, 60), "spectf": (26, 80, 160)}.items():
-        if table := harness.paper_data(name):
-            cases[name] = (real(*table), sizes)
-    rows, unconverged = [], 0
-    for name, (errors, sizes) in cases.items():
-        for size in sizes:
-            fits, results = zip(*map(functools.partial(errors, size), EXPONENTS), strict=True)
-            unconverged += sum(not fit.converged for trial in fits for fit in trial)
-            lead = 100 * (np.array(results[-1]) - results[0])
-            cells = [f"{100 * np.mean(result):.1f}" for result in results]
-            rows.append(
-                [
-                    name,
-                    str(size),
-                    *cells,
-                    f"{lead.mean():.1f} ± {lead.std(ddof=1) / TRIALS**0.5:.1f}",
-                ]
-            )
-    harness.print_table(["data", "m", *(f"p = {p:g}" for p in EXPONENTS), "last less first"], rows)
-    print(f"Test errors in percent, over {TRIALS} trials. {unconverged} fits did not converge.")
+    has_data = all(map(harness.paper_data, harness.DATA_SETS))
+    for draw in (synthetic, real, growth) if has_data else (synthetic,):
+        draw().savefig(FOLDER / f"margins-{draw.__name__}.png", dpi=110)
+    print(f"{len(unconverged)} fits did not converge.")
 
 
 if __name__ == "__main__":

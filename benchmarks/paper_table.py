@@ -13,6 +13,7 @@ import warnings
 
 import jax
 import jax.numpy as jnp
+import matplotlib.pyplot as plt
 import numpy as np
 from harness import print_table
 from sklearn.datasets import load_breast_cancer
@@ -128,7 +129,27 @@ def over_data_sets(protocol, data):
         return dict(zip(data, tqdm(results, total=len(data), unit="set", leave=False), strict=True))
 
 
-def paper_table(data, published):
+def draw(results, published, path):
+    """Each method's error against its support, for each data set. The paper's are hollow."""
+    rows = -(-(len(results) + 1) // 6)
+    figure, axes = plt.subplots(rows, 6, figsize=(12, 1.9 * rows), layout="constrained")
+    for ax, (name, cells) in zip(axes.flat, results.items(), strict=False):
+        for k, (column, (error, support)) in enumerate(zip(COLUMNS, cells, strict=True)):
+            ax.plot(support, error, "o", color=f"C{k}", label=column, markersize=5)
+            if row := published.get((name, column)):
+                ax.plot(
+                    float(row["support"]), float(row["error"]), "o", color=f"C{k}", fillstyle="none"
+                )
+        ax.set_title(name, fontsize=10)
+    for ax in axes.flat[len(results) :]:
+        ax.axis("off")
+    axes.flat[-1].legend(*axes.flat[0].get_legend_handles_labels(), loc="center", fontsize=8)
+    figure.supxlabel("non-zero weights, %")
+    figure.supylabel("test error, %")
+    figure.savefig(path, dpi=90)
+
+
+def paper_table(data, published, figure):
     start = time.perf_counter()
     results = over_data_sets(paper_protocol, data)
     for position, measure in enumerate(("error", "support")):
@@ -141,6 +162,8 @@ def paper_table(data, published):
                 [name] + [f"{c[position]:.1f}{q}" for c, q in zip(cells, quoted, strict=True)]
             )
         print_table(["data set", *COLUMNS], rows)
+    if figure:
+        draw(results, published, figure)
     compared = [
         (f"{name} {column}", abs(error - float(row["error"])), float(row["error_std"]))
         for name, cells in results.items()
@@ -189,6 +212,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=pathlib.Path, metavar="DIR", help="a folder of NAME.csv.gz")
     parser.add_argument("--table", choices=("paper", "fair", "both"), default="both")
+    parser.add_argument("--figure", type=pathlib.Path, help="where to draw error against sparsity")
     options = parser.parse_args()
     if options.data is None:
         print("With no --data folder, this runs on scikit-learn's bundled breast-cancer data.\n")
@@ -199,7 +223,7 @@ def main():
         if not data:
             parser.error(f"{options.data} holds no NAME.csv.gz files")
     if options.table != "fair":
-        paper_table(data, published)
+        paper_table(data, published, options.figure)
     if options.table != "paper":
         fair_table(data)
 

@@ -155,7 +155,7 @@ def main():
         )
         for epsilon in (1.0, 0.1)
     }
-    peers = [("diffprivlib", python, C) for C in (0.1, 1.0, 10.0, 100.0)] if python else []
+    peers = [("diffprivlib", python, C) for C in (0.01, 0.1, 1.0, 10.0)] if python else []
     cases = [*columns.values(), *sites.values(), *sweep, *square.values(), *peers]
     found = results(TUNED_ON, list(dict.fromkeys(cases)))
     best = sorted(peers, key=lambda case: found[case][:, 0].mean())[:1]
@@ -165,7 +165,7 @@ def main():
     )
     show(TUNED_ON, found, columns | sites | peer)
     others = [name for name in harness.DATA_SETS if name not in TUNED_ON]
-    show(others, results(others, [*columns.values(), *best]), columns | peer)
+    show(others, results(others, list(columns.values())), columns)
     rows = [[label, f"{found[case][:, 0].mean():.1f}"] for label, case in square.items()]
     harness.print_table(["square loss", "mean error, %"], rows)
     draw(found, harness.ROOT / "docs/figures/privacy.png")

@@ -20,22 +20,12 @@ marketing qsar sonar spectf statlog transfusion winered winewhite""".split()  # 
 PENALTIES = list(oracles.penalties(3))
 each_pair = pytest.mark.parametrize("pair", rj.PAIRS, ids=lambda pair: pair.name)
 each_penalty = pytest.mark.parametrize("name", PENALTIES)
+each_data_set = pytest.mark.parametrize("name", DATA_SETS)
 each_method = pytest.mark.parametrize("method", ["iid", "hadamard"])
 # Clarabel often stops just short of the very tight tolerances that the oracle asks for.
 uses_cvxpy = pytest.mark.filterwarnings(
     "ignore:Solution may be inaccurate", "ignore:pnorm with p", "ignore::UserWarning:cvxpy"
 )
-
-
-def sweep(name, values, in_ci, **options):
-    """Parametrizes over all the values. CI, for time, takes only those that `in_ci` lists."""
-    cases = [v if v in in_ci else pytest.param(v, marks=pytest.mark.exhaustive) for v in values]
-    return pytest.mark.parametrize(name, cases, **options)
-
-
-data_set_sweep = sweep("name", DATA_SETS, ["fertility", "hill-noise", "sonar", "winered"])
-penalty_sweep = sweep("name", PENALTIES, ["ridge-full", "free-lasso", "linf", "slope", "lq"])
-float32_in_ci = sweep("dtype", [np.float32, np.float64], [np.float32], indirect=True)
 
 
 def regularizer(name, omega, d):

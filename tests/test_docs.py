@@ -34,7 +34,19 @@ def test_links_resolve(page):
 
 
 @pytest.mark.parametrize(
-    "name", ["", ".verify", ".margins", ".datasets", ".estimators", ".plot", ".privacy"]
+    "name",
+    [
+        "",
+        ".verify",
+        ".margins",
+        ".datasets",
+        ".estimators",
+        ".plot",
+        ".privacy",
+        ".secure",
+        ".site",
+        ".flower",
+    ],
 )
 def test_every_public_name_is_documented(name):
     module, reference = importlib.import_module(f"radojax{name}"), text(ROOT / "docs/interface.md")
@@ -47,17 +59,26 @@ def test_every_public_name_is_documented(name):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebooks_hold_figures_and_run(path):
-    def figures(notebook):
+def test_notebooks_still_give_what_they_show(path):
+    def shown(notebook):
+        """The number of figures, the words that are printed, and the numbers among them."""
         outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-        return sum("image/png" in output.get("data", {}) for output in outputs)
+        assert all(output.get("name") != "stderr" for output in outputs)
+        figures = [output for output in outputs if "image/png" in output.get("data", {})]
+        texts = (o.get("text") or o.data["text/plain"] + "\n" for o in outputs if o not in figures)
+        parts = re.split(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)", "".join(texts))
+        return len(figures), " ".join(parts[::2]).split(), parts[1::2]
 
     notebook = nbformat.read(path, 4)
-    committed = figures(notebook)
-    assert figures(nbclient.NotebookClient(notebook, timeout=600).execute()) == committed > 0
+    figures, words, numbers = shown(notebook)
+    now = shown(nbclient.NotebookClient(notebook, timeout=600).execute())
+    assert now[:2] == (figures, words) and figures > 0
+    for new, old in zip(now[2], numbers, strict=True):
+        # Another machine rounds otherwise, which can move a last digit or a count of steps.
+        last_digit = 1e-3 if "e" in old else 10.0 ** -len(old.partition(".")[2])
+        assert float(new) == pytest.approx(float(old), rel=0.05, abs=1.5 * last_digit)
 
 
-@pytest.mark.exhaustive
 def test_the_paper_table_falls_back_on_bundled_data():
     output = run_python(ROOT / "benchmarks/paper_table.py", "--table", "paper")
     errors = re.search(r"\| breast cancer \| (.*) \|", output)[1].split(" | ")

@@ -53,10 +53,11 @@ import sys, jax
 before = dict(jax.config.values)
 import radojax
 from jax._src import xla_bridge
-print("sklearn" in sys.modules, "matplotlib" in sys.modules, xla_bridge.backends_are_initialized())
+heavy = {"sklearn", "matplotlib", "pandas", "opendp", "cryptography", "flwr"}
+print(bool(heavy & set(sys.modules)), xla_bridge.backends_are_initialized())
 print([name for name in before if before[name] != jax.config.values[name]])
 """
-    assert run_python("-c", code).split() == ["False", "False", "False", "[]"]
+    assert run_python("-c", code).split() == ["False", "False", "[]"]
 
 
 def test_the_demo_runs_from_the_built_wheel(tmp_path):

@@ -11,7 +11,7 @@ import scipy.sparse
 
 import radojax as rj
 from radojax._ground import _compilation
-from tests.helpers import KEY, compilations, examples, float32_in_ci, run_python
+from tests.helpers import KEY, compilations, examples, run_python
 
 X, Y = examples(40, 3)
 RIDGE = rj.Ridge(1.0)
@@ -103,7 +103,6 @@ def test_valid_data_passes_debug_nans_and_history_still_reads_as_nan():
 
 
 @pytest.mark.parametrize("d", [3, 300])
-@float32_in_ci
 def test_strict_dtype_promotion(d, dtype):
     sparse = scipy.sparse.eye_array(40, d, dtype=dtype)
 

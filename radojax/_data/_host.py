@@ -46,7 +46,7 @@ def over_blocks(function: Callable[[slice], T], X: Any) -> list[T]:
     context = contextvars.copy_context()  # It holds NumPy's settings on warnings.
     with ThreadPoolExecutor(cores) as pool:
         parts = pool.map(lambda run: context.copy().run(list, map(function, run)), runs)
-        return [result for part in parts for result in part]  # type: ignore[var-annotated]
+        return [result for part in parts for result in part]
 
 
 def _late(factors: Any) -> Any:

@@ -118,9 +118,10 @@ class LocalRows(Source):
                 self._pair,
                 solver="newton" if isinstance(task, SampledRounds) else "auto",
                 has_margin=self._margin is not None,
+                standardized=True,
                 **given,
             )
-            plan = plan._replace(has_minimiser=has_minimiser, standardized=True)
+            plan = plan._replace(has_minimiser=has_minimiser)
             if self._sampler is None:
                 examples = self._examples(self._design, positive, fold)
                 solution = solve_examples(task, examples, options, plan, None)

@@ -81,6 +81,7 @@ def read_options(
     has_margin: bool = False,
     names: frames.Names = None,
     coarseness: np.ndarray | None = None,
+    standardized: bool = False,
 ) -> tuple[Options, Plan]:
     """Checks the options that every fit takes.
 
@@ -88,6 +89,7 @@ def read_options(
         data: has the shape (rows, d) and the dtype of the problem.
         names: those of the columns, for arguments that are given by name.
         coarseness: as in `Problem`.
+        standardized: as in `Plan`.
     """
     (rows, d), dtype = data.shape, data.dtype
     is_svm = has_margin and check_pair(pair).facts.softened is not None
@@ -97,6 +99,8 @@ def read_options(
     if max_steps is None:
         is_newton = solver == "newton" or (solver == "auto" and suits_newton(pair, rows, d))
         max_steps = 200 if is_newton or is_svm else 10_000
+        if standardized:  # A gradient method may then take d/2 steps before Newton's.
+            max_steps = max(max_steps, min(d, 10_000))
     max_steps = checks.count("max_steps", max_steps, most=2**30)
     init = frames.by_name("init", init, names)
     start: Any = np.zeros(d) if init is None else checks.floats_in_place("init", init)
@@ -109,7 +113,7 @@ def read_options(
         None if coarseness is None else checks.cast(coarseness, dtype),
     )
     log_size = LogSize.for_steps(max_steps, keep_path, data, not checks.is_tracing())
-    return options, Plan(solver, log_size, grows_everywhere(options.regularizer))
+    return options, Plan(solver, log_size, grows_everywhere(options.regularizer), standardized)
 
 
 def read_margin(margin: Scalar, dtype: Any) -> Any:

@@ -20,7 +20,7 @@ from tests.helpers import (
     KEY,
     ROOT,
     Spy,
-    data_set_sweep,
+    each_data_set,
     examples,
     holders_of,
     paper_data,
@@ -41,7 +41,7 @@ def by_class(name):
 
 
 @uses_cvxpy
-@data_set_sweep
+@each_data_set
 def test_ridge_and_the_svm_on_the_papers_data(name):
     X, y = by_class(name)
     holders, ridge = holders_of(X, y, (0.1, 0.9)), np.append(np.full(X.shape[1] - 1, 0.5), 0)
@@ -58,7 +58,7 @@ def test_ridge_and_the_svm_on_the_papers_data(name):
 
 
 @pytest.mark.filterwarnings("ignore:::statsmodels")
-@data_set_sweep
+@each_data_set
 def test_standard_errors_match_statsmodels_or_there_is_no_unique_optimum(name):
     X, y = by_class(name)
     X[:, :-1] = 3 * X[:, :-1] + 1

@@ -6,7 +6,7 @@ import pytest
 import radojax as rj
 from radojax import margins
 from tests import oracles
-from tests.helpers import examples, paper_data, sweep, tolerance, uses_cvxpy
+from tests.helpers import examples, paper_data, tolerance, uses_cvxpy
 
 pytestmark = uses_cvxpy
 EXPONENTS = [1, 1.2, 1.5, 2, 3, np.inf]
@@ -32,7 +32,7 @@ def check(fit, X, y, p, C, free=0):
     assert 1 - alpha.sum() / cost.value == pytest.approx(float(fit.residual), abs=rounding)
 
 
-@sweep("p", EXPONENTS, [1, 1.5, np.inf])
+@pytest.mark.parametrize("p", EXPONENTS)
 @pytest.mark.parametrize("shape", [(120, 8), (20, 50)], ids=["tall", "wide"])
 def test_soft_margin_matches_cvxpy(p, shape):
     X, y = examples(*shape)
@@ -42,7 +42,7 @@ def test_soft_margin_matches_cvxpy(p, shape):
         check(jax.tree.map(lambda leaf, i=i: leaf[i], batch), X, y, p, C)
 
 
-@sweep("p", EXPONENTS, [1, 1.5, np.inf])
+@pytest.mark.parametrize("p", EXPONENTS)
 @pytest.mark.parametrize("shape", [(120, 8), (20, 50)], ids=["tall", "wide"])
 def test_hard_margin_matches_cvxpy_or_is_infeasible(p, shape):
     X, y = examples(*shape, noise=0)

@@ -8,7 +8,7 @@ import pytest
 
 import radojax as rj
 from tests import oracles
-from tests.helpers import KEY, each_penalty, examples, penalty_sweep, regularizer
+from tests.helpers import KEY, each_penalty, examples, regularizer
 
 X, Y = examples(60, 5, float)
 WEIGHTS = np.random.default_rng(1).uniform(0.5, 2, 60)
@@ -36,7 +36,7 @@ def readout(fit):
     return fit.theta @ PROBE + fit.objective / 10
 
 
-@penalty_sweep
+@each_penalty
 def test_each_regularizer_in_omega_mu_x_and_the_weights(name, x64):
     def f(omega, mu, X, weights):
         options = {"mu": mu, "sample_weight": weights, "tol": 1e-11}

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 import radojax as rj
 from tests import oracles, tables
-from tests.helpers import KEY, float32_in_ci, holders_of, tolerance
+from tests.helpers import KEY, holders_of, tolerance
 
 FREE_RIDGE = rj.FreeIntercept(rj.Ridge(0.5))
 SOLVERS = ["newton", "fista", "lbfgs", "tilted", "holders"]
@@ -38,7 +38,6 @@ def test_verdicts_of_newton_on_hostile_tables(omega, backend, dtype):
 
 
 @pytest.mark.parametrize("solver", SOLVERS[1:])
-@float32_in_ci
 def test_verdicts_of_the_other_solvers_on_hostile_tables(solver, dtype):
     check_verdicts(
         solver, 0.0, dtype, range(40, 56), max_steps=1000 if solver in SOLVERS[1:3] else 60
@@ -106,7 +105,6 @@ def test_extreme_scales_of_a_column_and_of_mu(solver):
 
 
 @each_solver
-@float32_in_ci
 def test_a_flag_in_one_class_has_no_minimiser_and_its_ray_is_returned(solver, dtype):
     X, y = tables.flag()
     X = np.column_stack([(X - X.mean(0)) / X.std(0), np.ones(400)]).astype(dtype)

@@ -14,8 +14,8 @@ from tests import oracles
 from tests.helpers import (
     KEY,
     PENALTIES,
+    each_penalty,
     examples,
-    penalty_sweep,
     regularizer,
     tolerance,
     uses_cvxpy,
@@ -54,12 +54,12 @@ def check(name, solver, precision):
         assert value == pytest.approx(optimum(name), rel=tolerance(precision, 1e-5, 1e-8))
 
 
-@penalty_sweep
+@each_penalty
 def test_newton(name, dtype):
     check(name, "newton", dtype)
 
 
-@penalty_sweep
+@each_penalty
 def test_fista(name):
     check(name, "fista", np.float32 if PENALTIES.index(name) % 2 else np.float64)
 

@@ -8,7 +8,7 @@ from sklearn.datasets import load_breast_cancer
 
 import radojax as rj
 from tests import oracles
-from tests.helpers import KEY, examples, float32_in_ci, paper_data, tolerance
+from tests.helpers import KEY, examples, paper_data, tolerance
 
 X, Y = examples(60, 4)
 SEPARABLE = examples(60, 4, noise=0)
@@ -66,7 +66,6 @@ def test_separable_examples_have_no_minimiser(solver):
     assert fit.status == rj.Status.UNBOUNDED and "Add Ridge" in fit.message
 
 
-@float32_in_ci
 def test_infima_that_are_not_attained(dtype):
     X, y = (array.astype(dtype) for array in SEPARABLE)
     assert rj.fit_rados(rj.all_rados(X[:8], y[:8]), rj.LOG_EXP).status == rj.Status.UNBOUNDED
@@ -110,7 +109,6 @@ def test_one_example_one_rado_and_more_features_than_examples(dtype):
 
 @each_solver
 @pytest.mark.parametrize("source", ["scales", "breast cancer", "eeg"])
-@float32_in_ci
 def test_bad_scaling_gives_the_optimum_or_says_so(source, solver, dtype):
     X, y = {
         "scales": lambda: (examples(60, 4)[0] * np.logspace(-6, 6, 4), Y),

@@ -7,9 +7,9 @@ import radojax as rj
 from tests import oracles, tables
 from tests.helpers import (
     KEY,
+    each_penalty,
     examples,
     holders_of,
-    penalty_sweep,
     regularizer,
     uses_cvxpy,
 )
@@ -28,7 +28,7 @@ def hinge(X, y, theta):
     return np.maximum(0, 1 - y * (X @ np.asarray(theta, float))).sum()
 
 
-@penalty_sweep
+@each_penalty
 def test_every_regularizer(name, x64):
     reg, penalty = regularizer(name, 2.0, 6)
     best = oracles.svm(X, Y, lambda x: 2 * penalty.expression(x))

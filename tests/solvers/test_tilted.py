@@ -9,7 +9,7 @@ import radojax as rj
 from tests import oracles
 from tests.helpers import (
     KEY,
-    data_set_sweep,
+    each_data_set,
     examples,
     paper_data,
     regularizer,
@@ -101,7 +101,7 @@ def test_statuses_batch_over_omega():
     assert batch.path().shape == (4, 12, 4)
 
 
-@data_set_sweep
+@each_data_set
 def test_twenty_rounds_reach_the_logistic_optimum(name):
     X, y = paper_data(name)
     fit = rj.fit_tilted(KEY, X, y, regularizer=rj.FreeIntercept(rj.Ridge(0.5)), max_steps=20)
