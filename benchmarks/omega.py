@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from radojax.estimators import RadoClassifier
 
-SPLITS = 5
+SPLITS = 3
 
 
 def peer(solver):

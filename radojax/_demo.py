@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -25,16 +26,16 @@ _BOOSTED = {
 
 def run(seed: int) -> bool:
     """Whether every check passed and every solver converged."""
-    verified = _equivalences(jax.random.key(seed))
-    return _classifiers(seed) and verified
+    with ThreadPoolExecutor(2) as pool:  # Most of the time is compilation, which one core does.
+        verified = _equivalences(jax.random.key(seed), pool)
+        return _classifiers(seed, pool) and verified
 
 
-def _equivalences(key: Array) -> bool:
+def _equivalences(key: Array, pool: Executor) -> bool:
     print("Each loss on 12 examples against its loss on all 4,096 rados (float64)\n")
     print(f"{'pair':<24}{'value gap':>12}{'gradient gap':>14}  result")
-    reports = []
-    for pair in rj.PAIRS:
-        reports.append(report := rj.verify.equivalence(key, pair))
+    reports = list(pool.map(functools.partial(rj.verify.equivalence, key), rj.PAIRS))
+    for pair, report in zip(rj.PAIRS, reports, strict=True):
         gaps, result = report.gaps, "equal" if report.ok else "FAILED"
         print(
             f"{pair.name:<24}{gaps['value']:>12.1e}{gaps['gradient']:>14.1e}  {result}", flush=True
@@ -52,7 +53,7 @@ def _timed(work: Callable[[], Any]) -> tuple[Any, str]:
     return result, f"{1e3 * seconds[1]:>9.1f} ms{seconds[0]:>10.2f} s"
 
 
-def _classifiers(seed: int) -> bool:
+def _classifiers(seed: int, pool: Executor) -> bool:
     # Imported here so that the first table appears at once.
     from sklearn.datasets import load_breast_cancer
     from sklearn.linear_model import LogisticRegression
@@ -74,9 +75,12 @@ def _classifiers(seed: int) -> bool:
     print(f"{'':<34}{'test error':>10}{'support':>9}{'warm time':>12}{'first call':>12}")
     rados, times = _timed(lambda: rj.sample_rados(key, X, y, _NUM_RADOS))
     print(f"{f'sampling {_NUM_RADOS} rados':<53}{times}")
-    for name, regularizer in _BOOSTED.items():
+
+    def boost(regularizer: rj.Regularizer | None) -> tuple[Any, str]:
         free = None if regularizer is None else rj.FreeIntercept(regularizer)
-        result, times = _timed(functools.partial(rj.boost, rados, regularizer=free))
+        return _timed(functools.partial(rj.boost, rados, regularizer=free))
+
+    for name, (result, times) in zip(_BOOSTED, pool.map(boost, _BOOSTED.values()), strict=True):
         show(f"boosting, {name}", result.theta, times)
 
     ridge, square = rj.FreeIntercept(rj.Ridge(0.5)), rj.SQUARE_MEAN_VARIANCE

@@ -82,7 +82,7 @@ class Holder:
             if not (value is None or isinstance(value, kind)):
                 raise TypeError(f"{role} must be a {kind.__name__}, got {type(value).__name__}.")
         self.min_examples, self.name = checks.count("min_examples", min_examples), name
-        self._backend = "jax" if choose_backend(backend, X, y, sample_weight) is JAX else backend
+        self.backend = "jax" if choose_backend(backend, X, y, sample_weight) is JAX else backend
         self._rows = Rows.read(X, y, sample_weight, schema)
         self._policy, self._group = policy, secure
         self._ledger = private.Ledger(policy.cap if policy else None, ledger)
@@ -117,7 +117,7 @@ class Holder:
         # Version 0.2 kept the parts of the rows apart.
         labels, parts = (state["_signs"] > 0).astype(int), ("_weights", "_names", "_classes")
         self._rows = Rows(state["_X"], labels, *(state[name] for name in parts))
-        self._policy, self._group, self._backend = None, None, "auto"
+        self._policy, self._group, self.backend = None, None, "auto"
         self._ledger, self._responders = private.Ledger(), {}
         self.min_examples, self.name, self.spent = (
             state[k] for k in ("min_examples", "name", "spent")
@@ -154,7 +154,7 @@ class Holder:
         if (responder := self._responders.get(key)) is None:
             # Masked sums are added as they come, so every site must put them in one order.
             rows = self._rows.with_columns(listed, in_sorted_order=self._group is not None)
-            responder = Responder(rows, self._backend, self._policy)
+            responder = Responder(rows, self.backend, self._policy)
             self._responders = {key: responder}
         return responder
 
@@ -252,7 +252,7 @@ class Holder:
         if privacy is None:
             self._require_two_classes()
             self._ledger.note(kind="release")
-            own = Responder(rows, self._backend, self._policy)
+            own = Responder(rows, self.backend, self._policy)
             reply = self._exact(own, "summary", {}) | self._public(rows, None)
             return stamped(
                 {name: reply[name] for name in SUMMARY_FILE.fields}, SUMMARY_FILE.version

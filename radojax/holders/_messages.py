@@ -29,7 +29,7 @@ Fields = Mapping[str, str]
 
 _NAMES_BY_DTYPE_KINDS = {
     "U": "kind pair precision feature_names table_order nonce columns schema joint roster site",
-    "b": "sparse intercept follows boolean moments with_labels",
+    "b": "sparse intercept follows boolean with_labels",
     "iu": "n newest positive fold shape smallest_cell",
     "u": "key masked",
     "biu": "classes",
@@ -88,7 +88,7 @@ EXCHANGES = {
     "private_center": Exchange({**_NOISY, "theta": "w", "whitening": "wk"}, {"center": "k"}),
 }
 
-# A request that holds the key gets these sums too.
+# A request that holds the key gets these sums too. `moments` says at which length of its step.
 _ON_REQUEST = {"moments": _MOMENTS, "edges": {"bins": "ktb"}, "with_labels": {"first": "w"}}
 
 GREETINGS = ("describe", "summary", "announce")

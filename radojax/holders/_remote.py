@@ -102,15 +102,16 @@ class RemoteFit(DataFit):
         return self._point(theta, loss=self.loss_at_zero(), hard_loss=hard.loss_at_zero())
 
     def loss_only(self, theta: Array) -> Any:
-        return self._step(theta, theta, moments=False)["hard_loss"]
+        return self._step(theta, theta)["hard_loss"]
 
-    def toward(self, point: Point, theta: Array, is_last: Any = False) -> Point:
-        moments = self._looks_ahead and not is_last
-        return self._point(theta, **self._step(point.theta, theta, moments=moments))
+    def toward(self, point: Point, theta: Array, likely_length: Any = 1) -> Point:
+        ahead = float(likely_length) * self._looks_ahead
+        return self._point(theta, **self._step(point.theta, theta, ahead=ahead))
 
     def trusted_length(self, start: Point, end: Point, slope: Array, length: Array) -> Any:
-        # A double step would cost the exchange that it hopes to save.
-        return np.minimum(length, 1) if self._looks_ahead else length
+        # A double step whose moments are not at hand would cost the exchange that it hopes to save.
+        is_known = self._place(2 * end.theta - start.theta) in self.channel.moments
+        return np.minimum(length, 1) if self._looks_ahead and not is_known else length
 
     def _step(
         self,
@@ -118,17 +119,21 @@ class RemoteFit(DataFit):
         end: Any,
         length: float = 1,
         overestimate: Any = 1.0,
-        moments: bool = False,
+        ahead: float = 0,
     ) -> Message:
-        """The sums about a step, with its losses at one length. Those at the others are kept."""
+        """The sums about a step, with its losses at one length. Those at the others are kept.
+
+        So are the moments at the length `ahead`, unless that is 0.
+        """
         lengths, line = length * _LENGTHS, _line(start, end)
         step = {"start": start, "end": end, "overweight": overestimate, "lengths": lengths}
-        reply = self.ask("step", **step, moments=moments or None)
+        reply = self.ask("step", **step, moments=ahead or None)
         losses = zip(reply["loss"], reply["hard_loss"], strict=True)
         self.channel.losses.update(zip(((line, t) for t in lengths), losses, strict=True))
         reply |= {name: reply[name][0] for name in ("loss", "hard_loss")}
-        if moments:
-            self._keep_moments(end, reply)
+        if ahead:
+            loss = {"loss": self.channel.losses[line, ahead][0]}
+            self._keep_moments((1 - ahead) * start + ahead * end, reply | loss)
         return reply
 
     def _place(self, theta: Any) -> Any:

@@ -218,7 +218,11 @@ class Responder:
         sums = _answers.step(
             fit, temperature, start, end, numbers("overweight"), numbers("lengths")
         )
-        return (_answers.moments(fit, temperature, end) if request.get("moments") else {}) | sums
+        if not request.get("moments"):
+            return sums
+        return (
+            _answers.moments(fit, temperature, fit.between(start, end, numbers("moments"))) | sums
+        )
 
 
 def _require_room(width: int, dtype: Any) -> None:

@@ -98,7 +98,7 @@ class Sites:
             key = {} if keys is None else {"key": keys[0 if self._is_masked else number]}
             return self._sites[number].ask(request | key)
 
-        if all(site.is_here for site in self._sites):  # Each one's BLAS already uses every core.
+        if all(site.is_on_host for site in self._sites):  # Each one's BLAS already uses every core.
             replies = list(map(ask, range(len(self))))
         else:
             with ThreadPoolExecutor(len(self)) as pool:

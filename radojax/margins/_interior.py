@@ -181,7 +181,7 @@ class _System:
             )
         else:
             self.factor = _gram_factor(
-                rows / xp.sqrt(self.w_curvatures)[None], 1 / self.row_curvatures
+                rows * (self.w_curvatures**-0.5)[None], 1 / self.row_curvatures
             )
 
         du = (-self.inv_q if self.hard else self.inv_p) * self.lam / self.u_pivot

@@ -79,10 +79,10 @@ class DataFit(Node, abc.ABC):
     @abc.abstractmethod
     def at(self, theta: Array) -> Point: ...
 
-    def toward(self, point: Point, theta: Array, is_last: Any = False) -> Point:
+    def toward(self, point: Point, theta: Array, likely_length: Any = 1) -> Point:
         """`at`, for the end of a step from `point`. Holders answer all about a step at once.
 
-        A step that `is_last` will probably only be tested, and not taken.
+        `likely_length` is how much of it will probably be taken: 0 if it will only be tested.
         """
         return self.at(theta)
 

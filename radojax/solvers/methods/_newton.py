@@ -15,6 +15,7 @@ from radojax.solvers.stopping import (
     check_optimality,
     dense_model,
     matrix_free_model,
+    residual_of,
 )
 
 # A sampled Hessian that is right to within half leaves at most half the residual after a step, and
@@ -90,15 +91,18 @@ class Newton(Method):
         sample_share = xp.where(check.estimate > _SLOW * state.estimate, 2, 1) * state.sample_share
         waits = (check.estimate <= tol) & ~xp.asarray(newton_step.conclusive)
         sample_share = xp.where(doubtful & state.doubted | waits, 1, sample_share)
-        # Past the target, a prox's zeros and constraints would be lost. A step that conjugate
-        # gradients only roughly solved for overshoots in some rows, and costs more than it gains.
-        if self.dense and problem.penalty.rest is None and not problem.fit.pair.facts.quadratic:
+        if self._doubles(problem):
             state = state._replace(
                 length=xp.where((check.estimate > _FAR) | doubtful, 2, state.length)
             )
         return check, state._replace(
             estimate=check.estimate, sample_share=sample_share, doubted=doubtful
         )
+
+    def _doubles(self, problem: Problem) -> bool:
+        # Past the target, a prox's zeros and constraints would be lost. A step that conjugate
+        # gradients only roughly solved for overshoots in some rows, and costs more than it gains.
+        return self.dense and problem.penalty.rest is None and not problem.fit.pair.facts.quadratic
 
     def examine(
         self, problem: Problem, state: NewtonState, tol: Array, damping: Array | None = None
@@ -122,7 +126,11 @@ class Newton(Method):
             model, factor = dense_model(
                 point.theta, gradient, problem.pinned(hessian), problem.penalty, scale, tol, damping
             )
-            target = fit.toward(point, model.target, model.gain <= tol**2 * scale)
+            estimate = residual_of(model.gain, scale)
+            likely_length = xp.where((estimate > _FAR) & self._doubles(problem), 2, 1) * xp.int32(
+                estimate > tol
+            )
+            target = fit.toward(point, model.target, likely_length)
             newton_step = NewtonStep(point, objective, model, target, factor.solve, *trust)
             newton_step = newton_step._replace(best=state.sample_share >= 1)
         return newton_step, state._replace(

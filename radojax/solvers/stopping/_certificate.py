@@ -136,7 +136,7 @@ def _measure_flat_directions(
         return hidden, xp.zeros_like(flat)
 
     # Damping also hides an exponential tail, so the step is tested again at its undamped length.
-    undamped = fit.toward(point, probe.theta - ratio(slope, energy) * flat, is_last=True)
+    undamped = fit.toward(point, probe.theta - ratio(slope, energy) * flat, likely_length=0)
     follows = fit.is_dual_feasible(point, undamped, xp.ones_like(energy))
     hidden = xp.where(follows, hidden, xp.inf)
 
