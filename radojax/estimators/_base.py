@@ -91,6 +91,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         if np.count_nonzero(totals) < 2:
             present = self.classes_[totals > 0].tolist()
             raise ValueError(f"y must hold at least two classes, got one class: {present}.")
+        if self.class_weight is None:  # scikit-learn's function would import for longer than a fit.
+            return np.ones(len(totals))
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             return totals.mean() / totals
         factors = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)

@@ -54,8 +54,8 @@ def choose_omega(
     if regularizer(1.0).is_norm or regularizer(1.0).split(xp.ones(width))[1] is not None:
         # From about the largest gradient that a column can have, to well under that of noise.
         top, least, ratio = total * variance**0.5 / 8, (total * variance) ** 0.5 / 16, 2.0
-    else:  # From a quarter of the logistic loss's curvature, to under scikit-learn's default.
-        top, least, ratio = total * variance / 16, variance / 4, 4.0
+    else:  # The best ridge does not grow with the rows. This range holds scikit-learn's default.
+        top, least, ratio = min(total / 16, 16) * variance, variance / 4, 4.0
     folds = [None] if leaves_one_out else [Fold(number, False) for number in range(NUM_FOLDS)]
     tried: dict[int, tuple[float, dict[Any, Any]]] = {}
 
