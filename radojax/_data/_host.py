@@ -39,7 +39,7 @@ def row_blocks(X: Any, least: int = 64) -> list[slice]:
 def over_blocks(function: Callable[[slice], T], X: Any) -> list[T]:
     """A function of each block of rows. NumPy's elementwise loops use one core, and this a few."""
     blocks, cores = row_blocks(X), min(os.cpu_count() or 1, _MOST_THREADS)
-    if len(blocks) < 32 * cores:
+    if len(blocks) < 8 * cores:
         return list(map(function, blocks))
     size = -(-len(blocks) // cores)
     runs = (blocks[start : start + size] for start in range(0, len(blocks), size))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from radojax._data import canonical, is_sparse, read_examples, read_weights
+from radojax._data import canonical, is_sparse, over_blocks, read_examples, read_weights
 from radojax._ground import NUMPY, Data, checks, frames
 from radojax.holders._schema import Schema
 
@@ -42,7 +42,7 @@ class Rows(NamedTuple):
         names = frames.column_names(X, strict=True)
         rows = canonical(X) if is_sparse(X) else np.asarray(checks.numeric("X", X))
         dtype = np.float32 if rows.dtype == np.float32 else np.float64
-        rows = rows.astype(dtype) if is_sparse(rows) else np.array(rows, dtype, order="C")
+        rows = rows.astype(dtype) if is_sparse(rows) else _copied(rows, dtype)
         _require_two_classes(y)
         with jax.enable_x64(True), NUMPY.activated():
             examples = read_examples(rows, y, None, sample_weight, sparse=True)
@@ -93,6 +93,14 @@ class Rows(NamedTuple):
             return self
         X = np.take(self.X, list(map(self.names.index, names)), axis=1)
         return self._replace(X=X, names=tuple(names))
+
+
+def _copied(rows: np.ndarray, dtype: Any) -> np.ndarray:
+    if rows.ndim != 2 or not rows.size:  # The reader of examples says what is wrong.
+        return rows.astype(dtype)
+    copy = np.empty(rows.shape, dtype)
+    over_blocks(lambda block: np.copyto(copy[block], rows[block]), rows)
+    return copy
 
 
 def _require_two_classes(y: Data) -> None:
