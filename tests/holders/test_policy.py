@@ -78,7 +78,7 @@ def requests_of(use):
 
 def test_class_weights_and_folds_cannot_single_rows_out():
     request, holder = requests_of(RadoClassifier().fit_holders)["step"], guarded(y=ROWS < 5)
-    assert "covariance" in holder.answer(request)
+    assert "loss" in holder.answer(request)
     for field in ({"class_weights": [1e-9, 1.0]}, {"fold": [0, 1]}, {"fold": [0, 0]}):
         with pytest.raises(ValueError, match="refuses"):
             holder.answer(request | {name: np.array(value) for name, value in field.items()})
