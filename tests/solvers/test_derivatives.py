@@ -11,6 +11,8 @@ from tests import oracles
 from tests.helpers import KEY, each_penalty, examples, regularizer
 
 X, Y = examples(60, 5, float)
+# JAX remembers the dtype that it gave an array, so tests without x64 need an array of their own.
+X32 = X.astype(np.float32)
 WEIGHTS = np.random.default_rng(1).uniform(0.5, 2, 60)
 PROBE = np.array([1.0, -2.0, 0.5, 3.0, -1.0])
 
@@ -116,7 +118,7 @@ def test_a_path_and_second_derivatives_in_float32():
         return oracles.logistic_optimum(X, Y, np.full(5, omega))[1] @ PROBE
 
     def f(omegas):
-        return rj.fit_path(X, Y, rj.LOG_EXP, rj.Ridge(1.0), omegas).theta @ PROBE
+        return rj.fit_path(X32, Y, rj.LOG_EXP, rj.Ridge(1.0), omegas).theta @ PROBE
 
     omegas, h = np.array([4.0, 1.0]), 1e-2
     values = np.array([[least(omega + k * h) for k in (-1, 0, 1)] for omega in omegas])
@@ -169,6 +171,8 @@ def test_without_a_minimiser_or_short_of_it_derivatives_are_nan():
 
 
 def test_fits_that_are_not_smooth_refuse():
+    X = X32
+
     def hinge(omega, margin):
         return rj.fit_examples(X, Y, rj.HINGE_MAX, regularizer=rj.Ridge(omega), margin=margin).theta
 
@@ -255,6 +259,7 @@ def test_an_array_that_a_regularizer_closes_over(x64):
 
 
 def test_a_fit_under_compile_time_evaluation():
+    X = X32
     expected = rj.fit_examples(X, Y, rj.LOG_EXP).theta
 
     @jax.jit
