@@ -279,3 +279,21 @@ def test_multinomial_fits_in_omega_the_weights_x_and_soft_labels(kind, x64):
         return fit.theta[0] @ PROBE + fit.objective / 10
 
     assert_matches_differences(f, 1.5, WEIGHTS, X, X[:, :3] + np.outer(Y, [1, 0, -1]))
+
+
+@pytest.mark.parametrize("build", [rj.Slope, lambda omega: rj.Lq(omega, 1.5)], ids=["slope", "lq"])
+def test_one_wide_column_leaves_the_derivative_of_the_others_alone(build, x64):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 4))
+    y = X @ [1, -1, 0.5, 2] + rng.logistic(size=200) > 0
+
+    @jax.jit
+    @jax.value_and_grad
+    def weight(omega, X):
+        return rj.fit_examples(X, y, rj.LOG_EXP, regularizer=build(omega)).theta[1]
+
+    for scale in (1e3, 1e4, 1e5, 1e6, 1e7):
+        rows = X * [scale, 1, 1, 1]
+        (up, _), (down, _), (_, slope) = (weight(omega, rows) for omega in (2.02, 1.98, 2.0))
+        assert slope == pytest.approx(float(up - down) / 0.04, rel=1e-3), scale
+        assert build is not rj.Slope or slope == pytest.approx(0.137, abs=1e-3)
