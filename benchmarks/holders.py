@@ -16,9 +16,12 @@ TABLE = "200,000 × 100"
 SHARES = (0.1, 0.3, 0.6)
 
 
-def holders_of(X, y, shares=SHARES):
+def holders_of(X, y, shares=SHARES, **options):
     cuts = np.rint(len(X) * np.array(shares)).astype(int)
-    return [rj.Holder(*part) for part in zip(np.split(X, cuts), np.split(y, cuts), strict=True)]
+    return [
+        rj.Holder(*part, **options)
+        for part in zip(np.split(X, cuts), np.split(y, cuts), strict=True)
+    ]
 
 
 def building_and_fitting(model):

@@ -37,9 +37,7 @@ def function(name, kind, shape, correlation=0.9):
     problem = solvers.Problem(kind, shape, correlation)
     data, options = (problem.X, problem.y), {"regularizer": problem.regularizer, "tol": 3e-3}
     if name == "fit_holders":
-        cuts = (len(problem.y) * np.array(holders.SHARES)).astype(int)
-        parts = zip(*(np.split(part, cuts) for part in data), strict=True)
-        sites = [rj.Holder(*part, **ON_JAX) for part in parts]
+        sites = holders.holders_of(*data, **ON_JAX)
         return lambda: rj.fit_holders(sites, rj.LOG_EXP, **options, **ON_JAX)
     if name == "fit_tilted":
         return lambda: rj.fit_tilted(jax.random.key(1), *data, **options)

@@ -19,7 +19,7 @@ from radojax._data._examples import (
     read_labels,
     read_weights,
 )
-from radojax._data._host import over_blocks
+from radojax._data._host import over_blocks, row_blocks
 from radojax._data._sparse import canonical, is_sparse
 
 __all__ = [
@@ -42,5 +42,6 @@ __all__ = [
     "read_examples",
     "read_labels",
     "read_weights",
+    "row_blocks",
     "summarize_columns",
 ]

@@ -14,6 +14,7 @@ from radojax._data import (
     fold_numbers,
     is_sparse,
     padded_length,
+    row_blocks,
     summarize_columns,
 )
 from radojax._ground import JAX, NUMPY, Backend, checks
@@ -139,7 +140,7 @@ class Responder:
         scaling = Scaling.of(columns.mean - rest, np.ones(d), False)
         products, scatter, rest = np.zeros(d), np.zeros((d, d)), np.zeros(d)
         size = len(weights) if is_sparse(rows.X) else max(_PART // d, 4 * d)
-        for part in (slice(start, start + size) for start in range(0, len(weights), size)):
+        for part in row_blocks(rows.X, size):
             design = design_of(scaling.apply(rows.X[part].astype(np.float64, copy=False)))
             own: Any = weights[part]
             first, second = tilted_moments(design, -own * signs[part], own)

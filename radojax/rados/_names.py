@@ -30,12 +30,14 @@ def align_columns(names: Sequence[Names], owners: Sequence[str]) -> tuple[Names,
         names = [None if own and own == numbered(len(own)) else own for own in names]
     first = next((i for i, own in enumerate(names) if own is not None), 0)
     common = names[first]
-    if first and common is not None and set(common) == set(numbered(len(common))):
-        common = numbered(len(common))  # The first part has these too, in their plain order.
+    plain = numbered(len(common or ()))
+    is_numbered = common is not None and set(common) == set(plain)
+    if first and is_numbered:
+        common = plain  # The first part has these too, in their plain order.
     orders: list[Any] = []
     for own, owner in zip(names, owners, strict=True):
-        if own is None and common is not None and set(common) == set(numbered(len(common))):
-            own = numbered(len(common))
+        if own is None and is_numbered:
+            own = plain
         if own is None or common is None or own == common:
             orders.append(slice(None))
             continue

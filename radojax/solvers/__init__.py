@@ -14,7 +14,7 @@ from radojax.solvers._examples import solve_examples as solve_examples
 from radojax.solvers._minimise import minimise as minimise
 from radojax.solvers._multinomial import by_class as by_class
 from radojax.solvers._multinomial import fit_multinomial
-from radojax.solvers._options import Options
+from radojax.solvers._options import Options as Options
 from radojax.solvers._options import backend_for as backend_for
 from radojax.solvers._options import default_tol as default_tol
 from radojax.solvers._options import read_margin as read_margin
@@ -36,7 +36,6 @@ from radojax.solvers.stopping import dense_model as dense_model
 from radojax.solvers.stopping import residual_of as residual_of
 
 __all__ = [
-    "Options",
     "Solution",
     "Status",
     "fit_examples",
