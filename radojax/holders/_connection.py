@@ -49,7 +49,8 @@ class Connection:
 
     Attributes:
         owner: what errors call it.
-        is_on_host: whether it answers with NumPy in this process, so that nothing is waited for.
+        local_shape: that of the rows that NumPy sums for it in this process, of which a message has
+            none; None if its answer is waited for.
         version: that of its messages, once it has been greeted.
         public: what its greeting said beside its sums.
         columns: where the learner's columns are among its own.
@@ -64,7 +65,9 @@ class Connection:
                 f"{self.owner} must have an answer method, as a Holder has, or be a path or a "
                 f"release; got {type(holder).__name__}."
             )
-        self.is_on_host = not self.is_live or (type(holder) is Holder and holder.backend != "jax")
+        self.local_shape: tuple[int, int] | None = None if self.is_live else (0, 0)
+        if type(holder) is Holder and holder.backend != "jax":
+            self.local_shape = holder._rows.X.shape
         self.identity = os.path.realpath(holder) if is_path(holder) else id(holder)
         self.version, self.num_bytes = 1, 0
         self.public: Message = {}

@@ -55,7 +55,7 @@ def fit_holders(
     """The fit that `fit_examples` would give on the holders' pooled rows, without pooling them.
 
     The square loss takes one message. The logistic loss and the support vector machine take rounds,
-    each a Newton step from the moments of tilted rados. All the holders are asked at the same time,
+    each a Newton step from the moments of tilted rados. Remote holders are asked at the same time,
     from threads. It runs outside `jit`, in float64 unless a holder has float32.
 
     The arguments not listed here are those of `fit_examples`.

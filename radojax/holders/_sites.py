@@ -4,7 +4,6 @@ import functools
 import os
 import secrets
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from radojax._ground import frames
 from radojax.holders._connection import Connection, HolderError
 from radojax.holders._masks import unmasked
 from radojax.holders._messages import PRIVATE, Columns, Message, reply_fields, stamped
+from radojax.holders._scheduling import replies_of
 from radojax.holders._schema import Schema
 from radojax.holders._totals import added
 from radojax.rados import align_columns, read_names
@@ -98,11 +98,7 @@ class Sites:
             key = {} if keys is None else {"key": keys[0 if self._is_masked else number]}
             return self._sites[number].ask(request | key)
 
-        if all(site.is_on_host for site in self._sites):  # Each one's BLAS already uses every core.
-            replies = list(map(ask, range(len(self))))
-        else:
-            with ThreadPoolExecutor(len(self)) as pool:
-                replies = list(pool.map(ask, range(len(self))))
+        replies = replies_of(ask, [site.local_shape for site in self._sites])
         self.num_exchanges += 1
         first, wanted = self._sites[0], reply_fields(request)
         if first.columns is None:
