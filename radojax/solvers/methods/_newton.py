@@ -91,18 +91,19 @@ class Newton(Method):
         sample_share = xp.where(check.estimate > _SLOW * state.estimate, 2, 1) * state.sample_share
         waits = (check.estimate <= tol) & ~xp.asarray(newton_step.conclusive)
         sample_share = xp.where(doubtful & state.doubted | waits, 1, sample_share)
-        if self._doubles(problem):
-            state = state._replace(
-                length=xp.where((check.estimate > _FAR) | doubtful, 2, state.length)
-            )
+        length = self._first_length(problem, check.estimate, doubtful) * state.length
         return check, state._replace(
-            estimate=check.estimate, sample_share=sample_share, doubted=doubtful
+            estimate=check.estimate, sample_share=sample_share, doubted=doubtful, length=length
         )
 
-    def _doubles(self, problem: Problem) -> bool:
+    def _first_length(self, problem: Problem, estimate: Array, doubtful: Array = FALSE) -> Array:
+        """The multiple of the model's step to try first."""
         # Past the target, a prox's zeros and constraints would be lost. A step that conjugate
         # gradients only roughly solved for overshoots in some rows, and costs more than it gains.
-        return self.dense and problem.penalty.rest is None and not problem.fit.pair.facts.quadratic
+        may_double = (
+            self.dense and problem.penalty.rest is None and not problem.fit.pair.facts.quadratic
+        )
+        return xp.where(may_double & ((estimate > _FAR) | doubtful), 2, 1)
 
     def examine(
         self, problem: Problem, state: NewtonState, tol: Array, damping: Array | None = None
@@ -127,9 +128,7 @@ class Newton(Method):
                 point.theta, gradient, problem.pinned(hessian), problem.penalty, scale, tol, damping
             )
             estimate = residual_of(model.gain, scale)
-            likely_length = xp.where((estimate > _FAR) & self._doubles(problem), 2, 1) * xp.int32(
-                estimate > tol
-            )
+            likely_length = xp.where(estimate > tol, self._first_length(problem, estimate), 0)
             target = fit.toward(point, model.target, likely_length)
             newton_step = NewtonStep(point, objective, model, target, factor.solve, *trust)
             newton_step = newton_step._replace(best=state.sample_share >= 1)
