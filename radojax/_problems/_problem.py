@@ -2,14 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from jax import Array
 
 from radojax._ground import eps, ops, xp
 from radojax._problems._penalty import Penalty
 from radojax._problems._scaling import Scaling
 from radojax._problems.fits import DataFit, Point
-from radojax.regularizers import Regularizer
+from radojax.regularizers import Regularizer, unpenalized_columns
 
 
 class Problem(NamedTuple):
@@ -49,11 +48,9 @@ class Problem(NamedTuple):
 
         Where no penalty applies that changes nothing, so a multinomial Hessian is singular without.
         """
-        count, whole = self.fit.num_scores, self.penalty.whole
-        is_free = np.full(len(diagonal), whole is None)
-        if whole is not None:
-            is_free[whole.unpenalized_indices(len(diagonal))] = True
-        return xp.where(is_free.reshape(-1, count).all(1), diagonal.reshape(-1, count).mean(1), 0)
+        count = self.fit.num_scores
+        is_free = unpenalized_columns(self.penalty.whole, len(diagonal), count)
+        return xp.where(is_free, diagonal.reshape(-1, count).mean(1), 0)
 
     def pinned(self, hessian: Array) -> Array:
         """The Hessian with the `shift_curvatures` in it."""

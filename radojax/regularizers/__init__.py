@@ -6,6 +6,7 @@ from radojax.regularizers._base import face as face
 from radojax.regularizers._base import for_classes as for_classes
 from radojax.regularizers._base import grows_everywhere as grows_everywhere
 from radojax.regularizers._base import is_built_in as is_built_in
+from radojax.regularizers._base import unpenalized_columns as unpenalized_columns
 from radojax.regularizers._base import widened as widened
 from radojax.regularizers._closed import with_closure_as_leaves as with_closure_as_leaves
 from radojax.regularizers._lq import Lq

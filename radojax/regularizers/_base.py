@@ -154,6 +154,14 @@ def for_classes(
     )
 
 
+def unpenalized_columns(regularizer: Regularizer | None, size: int, num_scores: int) -> np.ndarray:
+    """For each row of a flattened (features, scores) matrix of this size, whether Ω ignores it."""
+    is_free = np.full(size, regularizer is None)
+    if regularizer is not None:
+        is_free[regularizer.unpenalized_indices(size)] = True
+    return np.asarray(is_free.reshape(-1, num_scores).all(axis=1))
+
+
 def face(regularizer: Regularizer | None, theta: Array) -> Callable[[Array], Array] | None:
     """The projection on the directions in which a built-in norm is smooth at θ, or None."""
     return regularizer._face(theta) if regularizer and is_built_in(regularizer) else None

@@ -12,7 +12,7 @@ from jax import Array
 from radojax._data import DenseDesign, Design, Examples, check_labels, design_of
 from radojax._ground import Data, Layout, Node, bucket, checks, compiled, ops, over_rows, xp
 from radojax._problems import DataFit, Scaling
-from radojax.regularizers import Regularizer, widened
+from radojax.regularizers import Regularizer, unpenalized_columns, widened
 from radojax.solvers._minimise import minimise
 from radojax.solvers._options import Options, Plan
 from radojax.solvers._solution import Solution
@@ -89,16 +89,11 @@ def _spare_columns(task: Task, design: Design, options: Options) -> tuple[int, O
 
 def _unpenalized(task: Task, design: Design, regularizer: Regularizer | None) -> tuple[int, ...]:
     """The columns that could anchor a centring. A sparse X is never centred."""
-    d = design.shape[1]
     if not isinstance(design, DenseDesign):
         return ()
-    if regularizer is None:
-        return tuple(range(d))
     count = task.num_scores()
-    columns, coordinates = np.unique(
-        regularizer.unpenalized_indices(d * count) // count, return_counts=True
-    )
-    return tuple(columns[coordinates == count].tolist())
+    is_free = unpenalized_columns(regularizer, design.shape[1] * count, count)
+    return tuple(np.flatnonzero(is_free).tolist())
 
 
 @compiled(1, 2, work=lambda *_: 0)

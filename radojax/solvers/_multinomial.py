@@ -3,13 +3,12 @@
 from typing import Any
 
 import jax
-import numpy as np
 from jax import Array
 
 from radojax._data import read_examples
 from radojax._ground import Data, Scalar, as_jax_arrays, checks, compiled, frames, replace
 from radojax.pairs import LOG_EXP
-from radojax.regularizers import Regularizer, for_classes
+from radojax.regularizers import Regularizer, for_classes, unpenalized_columns
 from radojax.solvers._examples import solve_examples
 from radojax.solvers._options import Solver, backend_for, read_options
 from radojax.solvers._solution import Solution
@@ -79,11 +78,8 @@ def fit_multinomial(
 @compiled(2)
 def by_class(solution: Solution, regularizer: Regularizer | None, count: int) -> Solution:
     """A multinomial solution with weights of shape (K, d), which sum to 0 in each free column."""
-    size = len(solution.theta)
-    is_free = np.full(size, regularizer is None)
-    if regularizer is not None:
-        is_free[regularizer.unpenalized_indices(size)] = True
-    shares = (is_free.reshape(-1, count).all(1) / count).astype(solution.theta.dtype)
+    is_free = unpenalized_columns(regularizer, len(solution.theta), count)
+    shares = (is_free / count).astype(solution.theta.dtype)
 
     def reshaped(flat: Array) -> Array:
         matrix = flat.reshape(*flat.shape[:-1], -1, count).swapaxes(-1, -2)
