@@ -35,25 +35,29 @@ def numpy_loop(values):
     return theta
 
 
+def run(regularizer, values):
+    return rj.boost(values, regularizer=regularizer).theta
+
+
+def sweep(values):
+    batch = jax.jit(jax.vmap(lambda omega, values: run(rj.Lasso(omega), values), (0, None)))
+    return functools.partial(batch, jnp.geomspace(1e-5, 1, 240), values)
+
+
 def boosting():
     values = np.array(rados().values)
-
-    def run(regularizer, values=values):
-        return rj.boost(values, regularizer=regularizer).theta
 
     def log_risk(theta):
         return logsumexp(-values @ np.asarray(theta, float))
 
-    lasso, slope = (functools.partial(run, kind(OMEGA)) for kind in (rj.Lasso, rj.Slope))
+    lasso, slope = (functools.partial(run, kind(OMEGA), values) for kind in (rj.Lasso, rj.Slope))
     loop = harness.Rival("NumPy loop", lambda: numpy_loop(values))
     rows = harness.compare(f"boosting, lasso, n {N:,}, d {D}, T {ROUNDS}", lasso, loop)
     # Rounding makes the two pick other features after a while, so their risks are compared.
     assert abs(log_risk(lasso()) / log_risk(loop.work()) - 1) < 0.02
     rows += harness.compare("the same with SLOPE", slope, harness.Rival("the lasso", lasso))
-    batch = jax.jit(jax.vmap(lambda omega, values: run(rj.Lasso(omega), values), (0, None)))
-    sweep = functools.partial(batch, jnp.geomspace(1e-5, 1, 240), values)
     singles = harness.Rival("240 × one run", lasso, times=240)
-    return rows + harness.compare("240 such runs under `vmap`", sweep, singles, least=3)
+    return rows + harness.compare("240 such runs under `vmap`", sweep(values), singles, least=3)
 
 
 CASES = [(boosting,)]

@@ -21,6 +21,8 @@ import margins
 import numpy as np
 import sampling
 import solvers
+import streaming
+import training
 
 import radojax as rj
 from radojax.estimators import RadoClassifier
@@ -44,6 +46,10 @@ def function(name, kind, shape, correlation=0.9):
     if name == "fit_path":
         omegas = problem.top * np.geomspace(1, 1e-3, 50)
         return lambda: rj.fit_path(*data, rj.LOG_EXP, rj.Lasso(1), omegas, tol=3e-3, **ON_JAX)
+    if name == "ten copies":
+        X, y = jax.device_put((np.tile(problem.X, (10, 1)), np.tile(problem.y, 10)))
+        lasso = rj.Lasso(10 * problem.omega)
+        return lambda: rj.fit_examples(X, y, rj.LOG_EXP, regularizer=lasso, tol=3e-3)
     if name == "gradient":
 
         def size(omega, X, y):
@@ -58,8 +64,13 @@ def soft_margin(p):
     return functools.partial(margins.work(p), **ON_JAX)
 
 
-def sampler(method):
-    return functools.partial(rj.sample_rados, *sampling.data(65_536, 64), 2048, method=method)
+def sampler(method, m, d, n):
+    return functools.partial(rj.sample_rados, *sampling.data(m, d), n, method=method)
+
+
+def stream():
+    batches = list(streaming.Source(4 * 10**6))
+    return lambda: rj.stream_rados(jax.random.key(0), batches, 1024, method="hadamard")
 
 
 def booster(kind):
@@ -67,9 +78,18 @@ def booster(kind):
     return functools.partial(rj.boost, np.array(boosting.rados().values), regularizer=regularizer)
 
 
-def batch_loss():
-    key, scores, _ = sampling.data(128, 10)
-    return functools.partial(jax.jit(jax.grad(rj.batch_loss, 1)), key, scores, scores.argmax(1))
+def boosters_under_vmap():
+    return boosting.sweep(np.array(boosting.rados().values))
+
+
+def training_steps():
+    step = training.step_with(rj.batch_loss)
+    return lambda: [step() for _ in range(100)]
+
+
+def verification(name):
+    pair = next(pair for pair in rj.PAIRS if pair.name == name)
+    return lambda: rj.verify.equivalence(jax.random.key(0), pair, num_examples=26)
 
 
 def demo():
@@ -116,11 +136,16 @@ CASES = [
         (function, name, "ridge", solvers.TALL)
         for name in ("fit_holders", "fit_tilted", "gradient")
     ],
-    *[(function, name, "lasso", solvers.TALL) for name in ("fit_path", "gradient")],
+    *[(function, name, "lasso", solvers.TALL) for name in ("fit_path", "gradient", "ten copies")],
     *[(soft_margin, p) for p in (1, 1.5, 2, np.inf)],
-    *[(sampler, method) for method in ("iid", "hadamard")],
+    *[(sampler, "iid", 65_536, d, 2048) for d in (64, 10)],
+    *[(sampler, "hadamard", m, 64, 2048) for m in (65_536, 655_360)],
+    (sampler, "iid", 10**6, 64, 10_000),
+    (stream,),
     *[(booster, kind) for kind in ("Lasso", "Slope")],
-    (batch_loss,),
+    (boosters_under_vmap,),
+    (training_steps,),
+    *[(verification, pair.name) for pair in rj.PAIRS],
     (demo,),
 ]
 

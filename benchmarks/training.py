@@ -15,7 +15,7 @@ def softmax(key, scores, labels):
     return optax.softmax_cross_entropy_with_integer_labels(scores, labels).mean()
 
 
-def step():
+def step_with(loss):
     keys, adam = jax.random.split(jax.random.key(0), 6), optax.adam(1e-3)
     layers = [jax.random.normal(keys[i], SIZES[i : i + 2]) / SIZES[i] ** 0.5 for i in range(3)]
     X, y = (
@@ -23,8 +23,8 @@ def step():
         jax.random.randint(keys[4], (BATCH,), 0, 10),
     )
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def update(loss, layers, state, key, X, y):
+    @jax.jit
+    def update(layers, state, key, X, y):
         def objective(layers):
             hidden = functools.reduce(lambda x, layer: jax.nn.relu(x @ layer), layers[:-1], X)
             return loss(key, hidden @ layers[-1], y)
@@ -32,10 +32,13 @@ def step():
         changes, state = adam.update(jax.grad(objective)(layers), state)
         return optax.apply_updates(layers, changes), state
 
-    arguments = layers, adam.init(layers), keys[5], X, y
-    rival = harness.Rival("optax's softmax loss", lambda: update(softmax, *arguments))
+    return functools.partial(update, layers, adam.init(layers), keys[5], X, y)
+
+
+def step():
+    rival = harness.Rival("optax's softmax loss", step_with(softmax))
     name = f"training step with `batch_loss`, batch {BATCH}"
-    return harness.compare(name, lambda: update(rj.batch_loss, *arguments), rival)
+    return harness.compare(name, step_with(rj.batch_loss), rival)
 
 
 CASES = [(step,)]
