@@ -1,6 +1,7 @@
 """With no command, verifies the loss equivalences and trains from rados on a small table."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -35,4 +36,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    status = main()
+    gc.freeze()  # Otherwise Python spends half a second at exit, sweeping the imported libraries.
+    raise SystemExit(status)
