@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import radojax as rj
@@ -30,6 +31,13 @@ def excess(solution, X, y, omega):
     return value / oracles.logistic_optimum(X, y, ridge)[0] - 1
 
 
+def hidden_by_rounding(X, y, omega):
+    """The share of the optimum by which rounding the terms of its scores can move the loss."""
+    best, theta = oracles.logistic_optimum(X, y, np.append(np.full(X.shape[1] - 1, omega), 0))
+    roundings = np.finfo(X.dtype).eps / 2 * (np.abs(X) @ np.abs(theta))
+    return expit(-y * (X @ theta)) @ roundings / best
+
+
 @pytest.mark.optimised
 @pytest.mark.parametrize("backend", ["numpy", "jax"])
 @pytest.mark.parametrize("omega", [0.0, 0.5], ids=["plain", "ridge"])
@@ -45,7 +53,7 @@ def test_verdicts_of_the_other_solvers_on_hostile_tables(solver, dtype):
 
 
 def check_verdicts(solver, omega, dtype, seeds, **options):
-    """Every run is judged: one with no verdict must be at the optimum, or have none to reach."""
+    """Every run is judged: one with no verdict is at the optimum up to rounding, or has none."""
     undecided = []
     for seed in seeds:
         X, y = tables.hostile(seed, dtype)
@@ -58,7 +66,10 @@ def check_verdicts(solver, omega, dtype, seeds, **options):
             assert separable, seed
         else:
             assert solution.status == rj.Status.MAX_STEPS, seed
-            assert separable or excess(solution, X, y, omega) < 1e-5, seed
+            if not separable and not (gap := excess(solution, X, y, omega)) < 1e-5:
+                # With no intercept to centre on, large offsets cancel in the scores.
+                assert np.ptp(X[:, -1]) > 0 and gap < hidden_by_rounding(X, y, omega), seed
+                assert f"more digits than {X.dtype} has" in solution.message, seed
             undecided.append(seed)
     assert len(undecided) <= len(seeds) / 12, undecided
 
