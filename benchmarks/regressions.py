@@ -47,9 +47,7 @@ def function(name, kind, shape, correlation=0.9):
         omegas = problem.top * np.geomspace(1, 1e-3, 50)
         return lambda: rj.fit_path(*data, rj.LOG_EXP, rj.Lasso(1), omegas, tol=3e-3, **ON_JAX)
     if name == "ten copies":
-        X, y = jax.device_put((np.tile(problem.X, (10, 1)), np.tile(problem.y, 10)))
-        lasso = rj.Lasso(10 * problem.omega)
-        return lambda: rj.fit_examples(X, y, rj.LOG_EXP, regularizer=lasso, tol=3e-3)
+        return solvers.fit_of_ten_copies(problem)
     if name == "gradient":
 
         def size(omega, X, y):

@@ -150,18 +150,18 @@ def against_peers(kind, shape, correlation):
     return rows
 
 
+def fit_of_ten_copies(problem):
+    """Ten copies of each row, and ten times the lasso's ω, have the same solution."""
+    X, y = jax.device_put((np.tile(problem.X, (10, 1)), np.tile(problem.y, 10)))
+    lasso = rj.Lasso(10 * problem.omega)
+    return lambda: rj.fit_examples(X, y, rj.LOG_EXP, regularizer=lasso, tol=3e-3)
+
+
 def growth():
     small = Problem("lasso", TALL)
-    # Ten copies of each row, and ten times ω, have the same solution.
-    X, y = jax.device_put((np.tile(small.X, (10, 1)), np.tile(small.y, 10)))
-    lasso = rj.Lasso(10 * small.omega)
     rival = harness.Rival("10 × its time at m/10", lambda: on_device(small, 3e-3), times=10)
-    return harness.compare(
-        "lasso, 2,000,000 × 100, from JAX arrays",
-        lambda: rj.fit_examples(X, y, rj.LOG_EXP, regularizer=lasso, tol=3e-3),
-        rival,
-        least=3,
-    )
+    name = "lasso, 2,000,000 × 100, from JAX arrays"
+    return harness.compare(name, fit_of_ten_copies(small), rival, least=3)
 
 
 def tilted():

@@ -24,16 +24,20 @@ def fit(solver, X, y, regularizer=None, **options):
     return rj.fit_examples(X, y, rj.LOG_EXP, regularizer=regularizer, solver=solver, **options)
 
 
+def ridge_but_last(X, omega):
+    return np.append(np.full(X.shape[1] - 1, omega), 0)
+
+
 def excess(solution, X, y, omega):
     """How far the θ that came back is above the optimum, for ridge with a free last column."""
-    ridge, theta = np.append(np.full(X.shape[1] - 1, omega), 0), np.asarray(solution.theta, float)
+    ridge, theta = ridge_but_last(X, omega), np.asarray(solution.theta, float)
     value = oracles.logistic_loss(X, y, theta) + (ridge * theta) @ theta
     return value / oracles.logistic_optimum(X, y, ridge)[0] - 1
 
 
 def hidden_by_rounding(X, y, omega):
     """The share of the optimum by which rounding the terms of its scores can move the loss."""
-    best, theta = oracles.logistic_optimum(X, y, np.append(np.full(X.shape[1] - 1, omega), 0))
+    best, theta = oracles.logistic_optimum(X, y, ridge_but_last(X, omega))
     roundings = np.finfo(X.dtype).eps / 2 * (np.abs(X) @ np.abs(theta))
     return expit(-y * (X @ theta)) @ roundings / best
 
