@@ -4,6 +4,7 @@ from radojax._data._classes import (
     NUM_FOLDS,
     Fold,
     check_class_labels,
+    class_labels,
     class_probabilities,
     fold_numbers,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "canonical",
     "check_class_labels",
     "check_labels",
+    "class_labels",
     "class_probabilities",
     "design_of",
     "fold_numbers",

@@ -12,15 +12,23 @@ NUM_FOLDS = 5
 _SUM_TOLERANCE = 1e-2  # Wide enough for probabilities that were computed in bfloat16.
 
 
-def class_probabilities(labels: Array, count: int, counted: Array) -> Array:
-    """(m, K) from float labels; all NaN if a row that is `counted` is bad. Others are uniform."""
+def class_labels(labels: Array, count: int, counted: Array) -> Array:
+    """Float labels, (m,) or (m, K); all NaN if a row that is `counted` is bad. Others are reset."""
     if labels.ndim == 1:
-        labels = (
-            (labels[None] == xp.arange(count, dtype=labels.dtype)[:, None]).astype(labels.dtype).T
-        )
-    labels = xp.where(counted[None], labels.T, 1 / count).T
-    valid = (labels >= 0).all() & (xp.abs(labels.sum(1) - 1) <= _SUM_TOLERANCE).all()
+        labels = xp.where(counted, labels, 0)
+        valid = ((labels >= 0) & (labels < count) & (labels == xp.round(labels))).all()
+    else:
+        labels = xp.where(counted[None], labels.T, 1 / count).T
+        valid = (labels >= 0).all() & (xp.abs(labels.sum(1) - 1) <= _SUM_TOLERANCE).all()
     return xp.where(valid, labels, xp.nan)
+
+
+def class_probabilities(labels: Array, count: int, counted: Array) -> Array:
+    """`class_labels` as (m, K) probabilities."""
+    labels = class_labels(labels, count, counted)
+    if labels.ndim == 2:
+        return labels
+    return (labels[:, None] == xp.arange(count, dtype=labels.dtype)[None]) + 0 * labels[:, None]
 
 
 def check_class_labels(labels: np.ndarray, count: int) -> None:

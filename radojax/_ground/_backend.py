@@ -84,6 +84,10 @@ class Backend(abc.ABC):
         """`attach(value)`, which is `value` with a derivative; if there are none, `value`."""
         return value
 
+    def remembering(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
+        """A function of one array, which need not be computed again for the array last given."""
+        return function
+
     @abc.abstractmethod
     def place(self, array: np.ndarray) -> Any:
         """A host array as this back end's."""
@@ -101,7 +105,19 @@ class Backend(abc.ABC):
         """A copy with values added at some entries, which may repeat."""
 
     @abc.abstractmethod
+    def pick(self, matrix: Any, columns: Any) -> Any:
+        """(m,): each row's entry in its own column."""
+
+    @abc.abstractmethod
+    def put(self, buffer: Any, columns: Any, values: Any) -> Any:
+        """Replaces the entries that `pick` reads, in a buffer that the caller has no use for."""
+
+    @abc.abstractmethod
     def dot(self, a: Any, b: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def row_dots(self, a: Any, b: Any) -> Any:
+        """`(a * b).sum(1)`, in one pass."""
 
     @abc.abstractmethod
     def diagonal(self, matrix: Any) -> Any: ...
@@ -119,6 +135,10 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def invert_triangular(self, lower: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def eigh(self, matrix: Any) -> tuple[Any, Any]:
+        """A symmetric matrix's eigenvalues and eigenvectors; NaN if it is not finite."""
 
     @abc.abstractmethod
     def solve(self, matrix: Any, b: Any) -> Any:

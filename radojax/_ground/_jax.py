@@ -87,6 +87,17 @@ class Jax(Backend):
     def add_at(self, array: Any, index: Any, values: Any) -> Array:
         return jnp.asarray(array).at[index].add(values)
 
+    # A comparison fuses with its neighbours, where a gather or a scatter would not.
+    def pick(self, matrix: Any, columns: Any) -> Array:
+        return jnp.where(_in_columns(matrix, columns), matrix, 0).sum(1)
+
+    def put(self, buffer: Any, columns: Any, values: Any) -> Array:
+        values = values[:, None] if jnp.ndim(values) else values
+        return jnp.where(_in_columns(buffer, columns), values, buffer)
+
+    def row_dots(self, a: Any, b: Any) -> Array:
+        return (a * b).sum(1)
+
     def dot(self, a: Any, b: Any) -> Array:
         # A GPU's default for float32 is TF32, whose ten mantissa bits swamp the offsets of a rado.
         # Products of int8 accumulate in int32, where they are exact.
@@ -111,6 +122,9 @@ class Jax(Backend):
         identity = jnp.eye(len(lower), dtype=lower.dtype)
         return jax.scipy.linalg.solve_triangular(lower, identity, lower=True)
 
+    def eigh(self, matrix: Any) -> tuple[Array, Array]:
+        return jnp.linalg.eigh(matrix, symmetrize_input=False)
+
     def solve(self, matrix: Any, b: Any) -> Array:
         return jnp.linalg.solve(matrix, b)
 
@@ -128,6 +142,10 @@ class Jax(Backend):
 
     def decreasing_fit(self, y: Any) -> Array:
         return decreasing_fit(y)
+
+
+def _in_columns(matrix: Array, columns: Array) -> Array:
+    return jax.lax.broadcasted_iota(columns.dtype, matrix.shape, 1) == columns[:, None]
 
 
 @jax.custom_jvp

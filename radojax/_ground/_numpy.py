@@ -1,6 +1,7 @@
 """The host's back end: Python loops around NumPy, BLAS and LAPACK. It compiles nothing."""
 
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,11 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
 
 def _clip(x: Any, low: Any, high: Any) -> Any:
     return np.minimum(np.maximum(x, low), high)  # A third of `np.clip`'s overhead.
+
+
+def _flat_indices(columns: np.ndarray) -> np.ndarray:
+    """Of one entry in each row of a matrix that is stored by columns, as the scores are."""
+    return np.arange(len(columns)) + len(columns) * columns.astype(np.intp)
 
 
 class NumPy(Backend):
@@ -42,6 +48,17 @@ class NumPy(Backend):
     def select(self, condition: Any, a: T, b: T) -> T:
         return a if condition else b
 
+    def remembering(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
+        last: list[Any] = []
+
+        def call(array: Any) -> T:
+            if not last or last[0]() is not array:
+                last.clear()  # This frees the old result before the new one is made.
+                last.extend((weakref.ref(array), function(array)))
+            return last[1]
+
+        return call
+
     def place(self, array: np.ndarray) -> np.ndarray:
         return array
 
@@ -56,6 +73,17 @@ class NumPy(Backend):
         result = np.array(array)
         np.add.at(result, index, values)
         return result
+
+    def pick(self, matrix: Any, columns: Any) -> np.ndarray:
+        return matrix.ravel("F").take(_flat_indices(columns))
+
+    def put(self, buffer: Any, columns: Any, values: Any) -> np.ndarray:
+        buffer = np.asfortranarray(buffer)
+        buffer.ravel("F")[_flat_indices(columns)] = values
+        return buffer
+
+    def row_dots(self, a: Any, b: Any) -> np.ndarray:
+        return np.einsum("ij,ij->i", a, b)
 
     def dot(self, a: Any, b: Any) -> Any:
         return a @ b
@@ -85,6 +113,12 @@ class NumPy(Backend):
     def invert_triangular(self, lower: Any) -> np.ndarray:
         invert = lapack.strtri if lower.dtype == np.float32 else lapack.dtrtri
         return invert(lower.T)[0].T
+
+    def eigh(self, matrix: Any) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            return np.linalg.eigh(matrix)
+        except np.linalg.LinAlgError:
+            return np.full_like(matrix[0], np.nan), np.full_like(matrix, np.nan)
 
     def solve(self, matrix: Any, b: Any) -> np.ndarray:
         try:

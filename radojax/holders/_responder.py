@@ -176,8 +176,8 @@ class Responder:
         if request["pair"] == MULTINOMIAL:
             if kind in ("rados", "leave_one_out"):
                 raise ValueError(f"the multinomial loss takes no request of kind {kind!r}.")
-            labels = (padded(rows.labels) == np.arange(rows.num_classes)[:, None]).astype(dtype).T
-            fit = MultinomialFit.of(design, labels, padded(weights), **more)
+            labels = padded(rows.labels)
+            fit = MultinomialFit.of(design, labels, rows.num_classes, padded(weights), **more)
         else:
             signs = padded(rows.signs(int(request.get("positive", 1))), 1)
             fit = ExampleFit(

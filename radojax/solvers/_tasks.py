@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from radojax._data import Design, Examples, check_class_labels, class_probabilities
+from radojax._data import Design, Examples, check_class_labels, class_labels
 from radojax._ground import STATIC, Layout, xp
 from radojax._problems import ExampleFit, MultinomialFit, TiltedFit
 from radojax.pairs import LossPair
@@ -59,7 +59,7 @@ class Multinomial(Task):
         if examples.mask is not None or examples.sample_weight is not None:
             counted = examples.weights() != 0
         labels = examples.labels.astype(examples.design.dtype)
-        return class_probabilities(labels, self.num_classes, counted)
+        return class_labels(labels, self.num_classes, counted)
 
     def check_labels(self, labels: np.ndarray) -> None:
         check_class_labels(labels, self.num_classes)
@@ -67,4 +67,4 @@ class Multinomial(Task):
     def data_fit(
         self, design: Design, targets: Array, weights: Array, layout: Layout
     ) -> MultinomialFit:
-        return MultinomialFit.of(design, targets, weights)
+        return MultinomialFit.of(design, targets, self.num_classes, weights, layout=layout)

@@ -94,7 +94,7 @@ def multinomial(
         rados, gaps = np.einsum("id,jik->jdk", X, labels - given).reshape(len(given), -1), []
         for theta in thetas:
             with jax.enable_x64(True):
-                fit = MultinomialFit.of(Dense(X), labels, np.ones(m))  # type: ignore[arg-type]
+                fit = MultinomialFit.of(Dense(X), labels, count, np.ones(m))  # type: ignore[arg-type]
                 value, gradient = jax.device_get(_value_and_gradient(fit, theta))
             scores = -rados @ theta
             gaps.append(

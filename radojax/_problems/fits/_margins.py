@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from radojax._data import Design
-from radojax._ground import STATIC, TRUE, Layout, dot, ops, replace, xp
+from radojax._ground import STATIC, TRUE, Layout, checks, dot, ops, replace, xp
 from radojax._problems.fits._base import DataFit, Derivatives, Point
 
 Product = Callable[[Array], Array]
@@ -60,6 +60,10 @@ class MarginFit(DataFit):
         curvature = self.curvature(point.cache)
         return lambda v: self.transpose_times(curvature(self.margins(v)))
 
+    def curvature_along(self, z: Array, change: Array) -> Array:
+        """The loss's second derivative along a change in the margins."""
+        return self.layout.total(dot(change, self.curvature(z)(change)))
+
     def variance_shares(self) -> Array | float:
         """For each column, roughly its variance over its mean square; 1 if it is constant."""
         return 1.0
@@ -74,6 +78,8 @@ class MarginFit(DataFit):
         return Point(theta, self.margins(theta))
 
     def between(self, start: Point, end: Point, length: Array) -> Point:
+        if not checks.is_traced(length) and length == 1:
+            return end
         return Point(*((1 - length) * a + length * b for a, b in zip(start, end, strict=True)))
 
     def loss(self, point: Point) -> Array:

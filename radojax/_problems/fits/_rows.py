@@ -63,7 +63,7 @@ class RowFit(MarginFit):
         mean = ratio(gaps.sum(0), used.sum(dtype=rows.dtype))
         scatter = xp.where(used, xp.square(gaps - mean[None]), 0).sum(0)
         shares = xp.where(scatter > 0, ratio(scatter, (rows * rows).sum(0)), 1)
-        return xp.repeat(shares, self.num_scores)
+        return xp.repeat(-self.layout.largest(-shares), self.num_scores)
 
     def _one_copy(self) -> Any:
         """The weight of one copy of each row."""

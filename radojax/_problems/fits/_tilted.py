@@ -70,8 +70,7 @@ class TiltedFit(ExampleFit):
     def trusted_length(self, start: Point, end: Point, slope: Array, length: Array) -> Array:
         # A sample that misses a few rare rows sends the step far down their flat tail, where a line
         # search sees no harm. The true curvature along the step shows it.
-        change = end.cache - start.cache
-        curvature = self.layout.total(dot(change, self.curvatures(start.cache) * change))
+        curvature = self.curvature_along(start.cache, end.cache - start.cache)
         return xp.where((slope < 0) & (curvature > -2 * slope), -slope / curvature, length)
 
     def derivatives(self, point: Point, sample_share: Array, count: Array) -> Derivatives:

@@ -27,8 +27,8 @@ def line_search(
     """The share of a step that Armijo's rule accepts, or 0, and the point and objective there."""
     shortest = float(xp.finfo(noise.dtype).eps) ** 3
 
-    def rejected(trial: tuple[Array, Array]) -> Array:
-        length, value = trial
+    def rejected(trial: tuple[Array, Point, Array]) -> Array:
+        length, _, value = trial
         # A double step mirrors the error where the model is right, so rounding must not let it in.
         fall = xp.minimum(slope, 0)
         allowed = objective + xp.where(
@@ -36,13 +36,12 @@ def line_search(
         )
         return ~(value <= allowed) & (length > shortest)
 
-    def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
+    def shorten(trial: tuple[Array, Point, Array]) -> tuple[Array, Point, Array]:
         # A step that fails at a hundredth of its length is far too long, so it shrinks faster.
         length = xp.where(trial[0] > 1e-2, trial[0] / 2, trial[0] / 4)
-        return length, problem.objective(problem.fit.between(start, end, length))
+        point = problem.fit.between(start, end, length)
+        return length, point, problem.objective(point)
 
-    first = (xp.full_like(noise, 2 * longest), xp.full_like(noise, xp.inf))
-    length, value = ops.while_loop(rejected, shorten, first)
-    accepted = length > shortest
-    moved = (length, problem.fit.between(start, end, length), value)
-    return ops.select(accepted, moved, (xp.zeros_like(length), start, objective))
+    first = (xp.full_like(noise, 2 * longest), start, xp.full_like(noise, xp.inf))
+    moved = ops.while_loop(rejected, shorten, first)
+    return ops.select(moved[0] > shortest, moved, (xp.zeros_like(noise), start, objective))
