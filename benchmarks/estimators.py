@@ -18,10 +18,10 @@ from sklearn.preprocessing import StandardScaler
 from radojax.estimators import RadoClassifier
 
 
-def sparse():
+def sparse(m, d):
     rng = np.random.default_rng(0)
-    X = scipy.sparse.random_array((100_000, 50_000), density=1e-3, format="csr", rng=rng)
-    return X, rng.random(100_000) < expit(X @ rng.normal(size=50_000))
+    X = scipy.sparse.random_array((m, d), density=1e-3, format="csr", rng=rng)
+    return X, rng.random(m) < expit(X @ rng.normal(size=d))
 
 
 TABLES = {
@@ -30,7 +30,8 @@ TABLES = {
     "marketing": lambda: harness.paper_data("marketing"),
     "1,500 × 1,000": lambda: harness.gaussian(1500, 1000),
     "digits, multinomial": lambda: load_digits(return_X_y=True),
-    "sparse, 100,000 × 50,000": sparse,
+    "sparse, 100,000 × 50,000": lambda: sparse(100_000, 50_000),
+    "sparse, 80,000 × 30,000": lambda: sparse(80_000, 30_000),
 }
 
 

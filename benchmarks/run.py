@@ -3,6 +3,7 @@
 import pathlib
 
 import boosting
+import classes
 import estimators
 import harness
 import holders
@@ -17,6 +18,7 @@ if __name__ == "__main__":
     modules = (
         estimators,
         solvers,
+        classes,
         holders,
         training,
         sampling,

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -27,6 +28,8 @@ _MODERATE = 2.0**20
 
 # A sparse Gram product costs this many times a dense one, for each multiplication.
 _SPARSE_COST = 100
+
+_LEAST_BAND = 2**18  # The entries of a sparse matrix that repay starting a thread.
 
 
 def row_blocks(X: Any, least: int = 64) -> list[slice]:
@@ -181,10 +184,32 @@ class HostSparse(Design):
         return entries if self.factors is None else entries * self.factors[self.matrix.indices]
 
     def _times(self, v: Any) -> Any:
-        return self.matrix @ v.astype(self.dtype, copy=False)
+        v = v.astype(self.dtype, copy=False)
+        return np.concatenate(self._over_bands(lambda _, band: band @ v))
 
     def _transpose_times(self, u: Any) -> Any:
-        return self.matrix.T @ u.astype(self.dtype, copy=False)
+        u = u.astype(self.dtype, copy=False)
+        return sum(self._over_bands(lambda rows, band: band.T @ u[rows]))
+
+    @functools.cached_property
+    def _bands(self) -> list[tuple[slice, Any]]:
+        """A view of some rows for each core, since SciPy's products use one."""
+        matrix, (m, d) = self.matrix, self.shape
+        count = max(min(os.cpu_count() or 1, _MOST_THREADS, matrix.nnz // _LEAST_BAND), 1)
+        bands = []
+        for start, stop in itertools.pairwise(np.linspace(0, m, count + 1, dtype=int)):
+            band, starts = type(matrix)((stop - start, d)), matrix.indptr[start : stop + 1]
+            entries = np.s_[starts[0] : starts[-1]]  # The constructor would copy these.
+            band.data, band.indices = matrix.data[entries], matrix.indices[entries]
+            band.indptr = starts - starts[0]
+            bands.append((np.s_[start:stop], band))
+        return bands
+
+    def _over_bands(self, function: Callable[[slice, Any], T]) -> list[T]:
+        first, *others = self._bands
+        with ThreadPoolExecutor(len(self._bands)) as pool:
+            running = [pool.submit(function, *band) for band in others]
+            return [function(*first), *(task.result() for task in running)]
 
     def _magnitudes_times(self, v: Any) -> Any:
         return self._with(np.abs(self.matrix.data)) @ v

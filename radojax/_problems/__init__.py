@@ -1,6 +1,12 @@
 """What the solvers minimise: a data fit plus a penalty, in well-scaled coordinates."""
 
 from radojax._problems._penalty import Penalty
+from radojax._problems._preconditioner import (
+    Diagonal,
+    Preconditioner,
+    affords_kronecker,
+    preconditioner,
+)
 from radojax._problems._problem import Problem
 from radojax._problems._scaling import FULL_COLUMN, Scaling
 from radojax._problems.fits import (
@@ -23,6 +29,7 @@ __all__ = [
     "FULL_COLUMN",
     "DataFit",
     "Derivatives",
+    "Diagonal",
     "ExampleFit",
     "HingeBounds",
     "MarginFit",
@@ -30,11 +37,14 @@ __all__ = [
     "MultinomialFit",
     "Penalty",
     "Point",
+    "Preconditioner",
     "Problem",
     "RadoFit",
     "RowFit",
     "Scaling",
     "TiltedFit",
     "TiltedSample",
+    "affords_kronecker",
     "falls",
+    "preconditioner",
 ]

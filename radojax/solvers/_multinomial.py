@@ -69,6 +69,7 @@ def fit_multinomial(
             LOG_EXP,
             regularizer=for_classes(regularizer, count, d, names),
             keep_path=keep_path,
+            has_classes=True,
             **given,
         )
         solution = solve_examples(Multinomial(count), examples, options, plan, X)

@@ -82,6 +82,7 @@ def read_options(
     names: frames.Names = None,
     coarseness: np.ndarray | None = None,
     standardized: bool = False,
+    has_classes: bool = False,
 ) -> tuple[Options, Plan]:
     """Checks the options that every fit takes.
 
@@ -90,6 +91,7 @@ def read_options(
         names: those of the columns, for arguments that are given by name.
         coarseness: as in `Problem`.
         standardized: as in `Plan`.
+        has_classes: whether each column has a weight for each of K classes.
     """
     (rows, d), dtype = data.shape, data.dtype
     is_svm = has_margin and check_pair(pair).facts.softened is not None
@@ -99,7 +101,7 @@ def read_options(
     if max_steps is None:
         is_newton = solver == "newton" or (solver == "auto" and suits_newton(pair, rows, d))
         max_steps = 200 if is_newton or is_svm else 10_000
-        if standardized:  # A gradient method may then take d/2 steps before Newton's.
+        if standardized or has_classes:  # A gradient method may take d/2 steps before Newton's.
             max_steps = max(max_steps, min(d, 10_000))
     max_steps = checks.count("max_steps", max_steps, most=2**30)
     init = frames.by_name("init", init, names)

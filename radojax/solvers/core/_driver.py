@@ -95,6 +95,11 @@ class Log(NamedTuple):
         history = ops.overwrite(self.history, self.steps, objective)
         return Log(self.steps + 1, self.max_steps, history, iterates)
 
+    def amended(self, theta: Array, objective: Array) -> "Log":
+        """The log with these in the place of its last step."""
+        earlier = self._replace(steps=xp.maximum(self.steps - 1, 0))
+        return earlier.append(theta, objective)._replace(steps=self.steps)
+
 
 class Outcome(NamedTuple):
     """Where a run stands. `residual` and `ray` are those of the last check."""

@@ -18,7 +18,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from radojax._ground import Factor, conjugate_gradients, dot, eps, in_one_piece, ops, ratio
-from radojax._problems import Point, Problem
+from radojax._problems import Point, Problem, preconditioner
 from radojax.regularizers import face
 from radojax.solvers.stopping import SMALL_MATRIX, positive_curvature
 
@@ -54,7 +54,14 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     if hessian is not None:
         hessian = problem.pinned(hessian)
     rest = problem.penalty.rest
-    if rest is None or face(rest, theta) is not None:
+    if rest is None:
+        b = -_jvp(lambda moved: _smooth_gradient(moved, theta), problem, tangents[0])
+        if hessian is None:
+            precondition = preconditioner(*frozen[:2], curvature).solve
+        else:
+            precondition = _preconditioner(hessian, curvature, None)
+        change = _solve(curved, b, precondition)
+    elif face(rest, theta) is not None:
         change = _on_face(problem, tangents[0], theta, curved, hessian, curvature)
     else:
         change = _through_prox(problem, tangents[0], theta, curved, hessian, curvature)
@@ -86,9 +93,6 @@ def _on_face(
     problem: Problem, tangent: Any, theta: Array, curved: Linear, hessian: Any, curvature: Array
 ) -> Array:
     """dθ, from the projection P on the directions in which the whole objective is smooth."""
-    if problem.penalty.rest is None:
-        b = -_jvp(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
-        return _solve(curved, b, _preconditioner(hessian, curvature, None))
     corner = _corner(*jax.lax.stop_gradient((problem, theta)), curvature)
     project: Any = face(jax.lax.stop_gradient(problem.penalty.rest), corner)
     at = corner + (theta - jax.lax.stop_gradient(theta))

@@ -18,8 +18,6 @@ from radojax.solvers.stopping import SMALL_MATRIX
 
 _LARGEST_MATRIX = 2048  # The widest Hessian that "auto" forms.
 
-_NEWTON_STEPS = 25  # With conjugate gradients, a fit that is well conditioned takes about ten.
-
 
 def suits_newton(pair: LossPair, rows: int, d: int) -> bool:
     """Newton's d³ pays while it is no larger than the cost of forming the Hessian."""
@@ -45,12 +43,7 @@ def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardiz
 
     def matrix_free() -> Method:
         if fit.pair.smooth and not needs_prox:
-            # Conjugate gradients take more products than L-BFGS, but evaluate the loss far less
-            # often. That pays when a product is cheap beside a softmax or a gather.
-            is_dear = fit.num_scores > 1 or not isinstance(
-                getattr(fit, "design", None), DenseDesign
-            )
-            return newton(dense=False) if is_dear else Lbfgs(seeks_rays=seeks_rays)
+            return Lbfgs(seeks_rays=seeks_rays)
         fista = Fista(seeks_rays=seeks_rays, working_size=_working_size(problem))
         return WarmStarted(WorkingSet(fista.working_size), fista) if fista.working_size else fista
 
@@ -69,13 +62,12 @@ def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardiz
         methods = {"fista": Fista, "lbfgs": Lbfgs}
         return methods[solver](seeks_rays=seeks_rays) if solver in methods else newton()
     assert isinstance(fit, MarginFit)
-    if not suits_newton(fit.pair, fit.design.shape[0], d):
+    if not suits_newton(fit.pair, fit.design.shape[0] * fit.layout.size, d):
         return matrix_free()
-    if standardized and d > SMALL_MATRIX:
-        # On such columns a matrix-free method mostly ends before Newton's first Hessian would. It
-        # gets the time of a few Hessians.
-        first = matrix_free()
-        return WithFallback(first, newton(), _NEWTON_STEPS if isinstance(first, Newton) else d // 2)
+    if d > SMALL_MATRIX and (standardized or (fit.num_scores > 1 and not needs_prox)):
+        # On such columns, or when a Hessian has a block for each two classes, a matrix-free method
+        # mostly ends before Newton's first Hessian would. It gets the time of a few Hessians.
+        return WithFallback(matrix_free(), newton(), d // 2, confirms=not standardized)
     return newton()
 
 

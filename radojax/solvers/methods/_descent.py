@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from radojax._ground import ops, xp
-from radojax._problems import Point, Problem
+from radojax._problems import Point, Preconditioner, Problem
 from radojax.solvers.core import Method
 from radojax.solvers.stopping import (
     SMALL_MATRIX,
@@ -74,7 +74,14 @@ class Descent(Method):
         # The guess must fall by the factor that the gain still has to, and a little more.
         shortfall = xp.minimum(xp.square(tol / check.estimate), 0.5) / 2
         state = state._replace(point=newton_step.point, goal=state.guess * shortfall)
-        return check, self.rescaled(problem, state, newton_step.model.curvature, tol**2 * scale / 4)
+        state = self.rescaled(problem, state, newton_step.model.curvature, tol**2 * scale / 4)
+        return check, self.judged(problem, state, check, newton_step)
+
+    def judged(
+        self, problem: Problem, state: DescentState, check: Optimality, step: NewtonStep
+    ) -> DescentState:
+        """The state after a check, which may make use of the step that the check solved for."""
+        return state
 
     def rescaled(self, problem: Problem, state: DescentState, curvature: Array, goal: Array) -> Any:
         """The state, or a fresh one with this curvature and goal if its own is out of date."""
@@ -98,9 +105,19 @@ class Descent(Method):
             return NewtonStep(point, objective, model, fit.at(model.target), factor.solve)
         # Where the loss has no lower bound, only the whole step shows a ray.
         model, probe, solve = matrix_free_model(
-            problem, point, scale, tol, eager=not fit.non_negative, working_size=self.working_size
+            problem,
+            point,
+            scale,
+            tol,
+            eager=not fit.non_negative,
+            working_size=self.working_size,
+            known=self.known_preconditioner(problem, state),
         )
         return NewtonStep(point, objective, model, fit.at(probe), solve)
+
+    def known_preconditioner(self, problem: Problem, state: DescentState) -> Preconditioner | None:
+        """The method's own, if a new one would cost a check too much."""
+        return None
 
     def exact_point(self, problem: Problem, state: DescentState) -> Point:
         """The iterate with margins that have not drifted."""

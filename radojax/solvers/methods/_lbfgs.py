@@ -7,79 +7,144 @@ import numpy as np
 from jax import Array
 
 from radojax._ground import dot, ops, ratio, xp
-from radojax._problems import Point, Problem
+from radojax._problems import Point, Preconditioner, Problem, affords_kronecker, preconditioner
+from radojax.solvers.core import Log, Outcome
 from radojax.solvers.methods._descent import Descent, DescentState
 from radojax.solvers.methods._line_search import line_search
+from radojax.solvers.stopping import NewtonStep, Optimality, positive_curvature
 
 _PAIRS = 10  # Nocedal and Wright (2006), section 7.2, advise 3 to 20.
 
 # Where the loss is all but flat, a Newton step along the line would leap past all that is known.
 _LONGEST_STEP = 1e3
 
+# The curvature changes fastest in the first steps, so the preconditioner is made again after these.
+_RENEWALS = np.array([3, 12, 48, 192], np.int32)
 
-class _Memory(NamedTuple):
-    """The last few steps s and changes y in the gradient, in a ring, with 1/(s·y) or 0."""
+
+class _Pairs(NamedTuple):
+    """The last few steps s and changes y in the gradient, in a ring.
+
+    Attributes:
+        inverse: that of the triangular matrix of s_i·y_j, for i no later than j. It turns the
+            two-loop recursion into four products (Byrd, Nocedal and Schnabel, 1994).
+        curvatures: each s·y, or 0 for a pair that is left out.
+    """
 
     steps: Array
     changes: Array
-    inverses: Array
+    inverse: Array
+    curvatures: Array
     seen: Array
-    theta: Array
-    gradient: Array
 
-    def updated(self, theta: Array, gradient: Array) -> "_Memory":
-        s, y, row = theta - self.theta, gradient - self.gradient, self.seen % _PAIRS
-        inverse = ratio(xp.ones((), s.dtype), xp.maximum(dot(s, y), 0))
-        new = zip(self[:3], (s, y, xp.where(inverse < np.inf, inverse, 0)), strict=True)
-        steps, changes, inverses = (ops.overwrite(ring, row, value) for ring, value in new)
-        return _Memory(steps, changes, inverses, self.seen + 1, theta, gradient)
+    @classmethod
+    def empty(cls, theta: Array) -> "_Pairs":
+        shapes = [(_PAIRS, len(theta))] * 2 + [(_PAIRS, _PAIRS), (_PAIRS,)]
+        steps, changes, inverse, curvatures = (xp.zeros(shape, theta.dtype) for shape in shapes)
+        return cls(steps, changes, inverse, curvatures, xp.int32(0))
 
-    def direction(self, diagonal: Array) -> Array:
-        """Minus the gradient, times the estimate of the inverse Hessian: the two-loop recursion."""
+    def updated(self, s: Array, y: Array) -> "_Pairs":
+        row, curvature = self.seen % _PAIRS, dot(s, y)
+        curvature = xp.where(curvature > np.finfo(s.dtype).tiny, curvature, 0)
+        is_new = xp.arange(_PAIRS, dtype=np.int32) == row
+        kept = xp.where(is_new[:, None] | is_new[None], 0, self.inverse)
+        column = ratio(xp.where(is_new, 1, -dot(kept, dot(self.steps, y))), curvature)
+        new = zip((self.steps, self.changes, self.curvatures), (s, y, curvature), strict=True)
+        steps, changes, curvatures = (ops.overwrite(ring, row, value) for ring, value in new)
+        inverse = xp.where(is_new[None], column[:, None], kept)
+        return _Pairs(steps, changes, inverse, curvatures, self.seen + 1)
 
-        def backward(age: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            row = (self.seen - 1 - xp.int32(age)) % _PAIRS
-            alpha = self.inverses[row] * dot(self.steps[row], state[0])
-            return state[0] - alpha * self.changes[row], ops.overwrite(state[1], row, alpha)
-
-        def forward(turn: Array, r: Array) -> Array:
-            row = (self.seen + xp.int32(turn)) % _PAIRS
-            beta = self.inverses[row] * dot(self.changes[row], r)
-            return r + (alphas[row] - beta) * self.steps[row]
-
-        start = (-self.gradient, xp.zeros_like(self.inverses))
-        q, alphas = ops.fori_loop(0, _PAIRS, backward, start)
+    def solve(self, b: Array, first: Preconditioner) -> Array:
+        """b times the estimate of the inverse Hessian, which starts from a multiple of `first`."""
         newest = (self.seen - 1) % _PAIRS
         y = self.changes[newest]
-        size = self.inverses[newest] * dot(y, y / diagonal)
-        return ops.fori_loop(0, _PAIRS, forward, q / (diagonal * xp.where(size > 0, size, 1)))
+        size = ratio(self.curvatures[newest], dot(y, first.solve(y)))
+        alphas = dot(self.inverse, dot(self.steps, b))
+        r = xp.where(size > 0, size, 1) * first.solve(b - dot(alphas, self.changes))
+        return r + dot(
+            dot(self.curvatures * alphas - dot(self.changes, r), self.inverse), self.steps
+        )
+
+
+class _Memory(NamedTuple):
+    """The pairs, the last iterate and its gradient, and the preconditioner."""
+
+    pairs: _Pairs
+    theta: Array
+    gradient: Array
+    preconditioner: Preconditioner
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Lbfgs(Descent):
-    """It starts from the Hessian's diagonal. A step costs two passes over the data."""
+    """It starts from the problem's preconditioner. A step costs two passes over the data."""
 
     def fresh_memory(self, problem: Problem, point: Point) -> _Memory:
         theta = point.theta
-        steps, changes = (xp.zeros((_PAIRS, len(theta)), theta.dtype) for _ in range(2))
-        return _Memory(steps, changes, xp.zeros(_PAIRS, theta.dtype), xp.int32(0), theta, theta)
+        first = _preconditioner(problem, point, xp.zeros_like(theta), problem.loss_at_zero)
+        return _Memory(_Pairs.empty(theta), theta, theta, first)
+
+    def run(self, problem: Problem, state: Any, tol: Array, log: Log) -> Outcome:
+        outcome = super().run(problem, state, tol, log)
+        state = outcome.state  # `judged` may have carried the last step further.
+        return outcome._replace(log=outcome.log.amended(state.theta, state.objective))
+
+    def judged(
+        self, problem: Problem, state: DescentState, check: Optimality, step: NewtonStep
+    ) -> DescentState:
+        # The proof of convergence has solved for a Newton step, which is worth a dozen of these.
+        # A lower objective keeps what was proved. A start that is good enough stays as it is.
+        def finished(state: DescentState) -> DescentState:
+            objective = problem.objective(step.probe)
+            moved = state._replace(point=step.probe, objective=objective)
+            return ops.select(objective < state.objective, moved, state)
+
+        return ops.only_if(check.converged & (state.guess < xp.inf), finished, state, state)
+
+    def rescaled(self, problem: Problem, state: DescentState, curvature: Array, goal: Array) -> Any:
+        first = state.memory.preconditioner
+        if not affords_kronecker(problem):
+            first = preconditioner(problem, state.point, curvature)
+        goal = xp.where(state.guess < xp.inf, state.goal, goal)
+        memory = state.memory._replace(preconditioner=first)
+        return state._replace(curvature=curvature, goal=goal, memory=memory)
+
+    def known_preconditioner(self, problem: Problem, state: DescentState) -> Preconditioner | None:
+        return state.memory.preconditioner if affords_kronecker(problem) else None
 
     def exact_point(self, problem: Problem, state: DescentState) -> Point:
         return problem.fit.at(state.theta)
 
     def step(self, problem: Any, state: DescentState) -> DescentState:
         fit, penalty, point = problem.fit, problem.penalty, state.point
+        pairs, before, last_gradient, first = state.memory
         gradient = fit.gradient(point) + penalty.apply(point.theta)
-        memory = state.memory.updated(point.theta, gradient)
-        line = fit.at(memory.direction(state.curvature))
+        due = (pairs.seen == _RENEWALS).any()
+
+        def renewed(point: Point) -> Preconditioner:
+            return _preconditioner(problem, point, gradient, state.objective)
+
+        first = ops.only_if(due, renewed, point, first)
+        pairs = pairs.updated(point.theta - before, gradient - last_gradient)
+        line = fit.at(pairs.solve(-gradient, first))
         slope = dot(gradient, line.theta)
-        curvature = (line.cache * fit.curvature(point.cache)(line.cache)).sum()
+        curvature = fit.curvature_along(point.cache, line.cache)
         curvature += dot(line.theta, penalty.apply(line.theta))
         length = ratio(-slope, xp.maximum(curvature, xp.abs(slope) / _LONGEST_STEP))
         end = Point(point.theta + length * line.theta, point.cache + length * line.cache)
         noise = problem.noise(point.theta, state.objective, state.curvature)
-        _, point, objective = line_search(
+        _, moved, objective = line_search(
             problem, point, state.objective, end, length * slope, noise
         )
-        guess = dot(gradient, gradient / state.curvature)
-        return state._replace(point=point, objective=objective, guess=guess, memory=memory)
+        memory = _Memory(pairs, point.theta, gradient, first)
+        return state._replace(
+            point=moved, objective=objective, guess=-length * slope, memory=memory
+        )
+
+
+def _preconditioner(
+    problem: Any, point: Point, gradient: Array, objective: Array
+) -> Preconditioner:
+    diagonal = problem.fit.diagonal(point.cache) + problem.penalty.diagonal()
+    curvature = positive_curvature(diagonal, gradient, problem.scale(objective))
+    return preconditioner(problem, point, curvature)

@@ -9,7 +9,7 @@ from radojax._ground import ops, xp
 from radojax._problems import Problem
 from radojax.solvers._solution import Status
 from radojax.solvers.core import Log, Method, Outcome
-from radojax.solvers.stopping import Optimality
+from radojax.solvers.stopping import Optimality, assumes_curvature
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +51,14 @@ class WarmStarted(_Staged):
 
 @dataclasses.dataclass(frozen=True)
 class WithFallback(_Staged):
-    """The second method runs only if the first has no verdict within so many steps."""
+    """The second method runs only if the first has no verdict within so many steps.
+
+    Attributes:
+        confirms: whether the second also judges a success that rests on `assumes_curvature`.
+    """
 
     first_steps: int
+    confirms: bool
 
     def run(self, problem: Problem, state: Any, tol: Array, log: Log) -> Outcome:
         limited = log._replace(max_steps=xp.minimum(log.max_steps // 2, self.first_steps))
@@ -63,4 +68,8 @@ class WithFallback(_Staged):
         def second(early: Outcome) -> Outcome:
             return self.second.run(problem, early.state, tol, early.log)
 
-        return ops.only_if(early.status == int(Status.MAX_STEPS), second, early, early)
+        undecided = early.status == int(Status.MAX_STEPS)
+        if self.confirms:
+            assumed = assumes_curvature(problem, early.state.point)
+            undecided |= (early.status == int(Status.CONVERGED)) & assumed
+        return ops.only_if(undecided, second, early, early)

@@ -2,7 +2,11 @@
 
 from radojax.solvers.stopping._certificate import NewtonStep, check_optimality
 from radojax.solvers.stopping._dense import dense_model
-from radojax.solvers.stopping._matrix_free import matrix_free_model, proximal_gradient
+from radojax.solvers.stopping._matrix_free import (
+    assumes_curvature,
+    matrix_free_model,
+    proximal_gradient,
+)
 from radojax.solvers.stopping._model import SMALL_MATRIX, positive_curvature, residual_of
 from radojax.solvers.stopping._optimality import Optimality
 
@@ -10,6 +14,7 @@ __all__ = [
     "SMALL_MATRIX",
     "NewtonStep",
     "Optimality",
+    "assumes_curvature",
     "check_optimality",
     "dense_model",
     "matrix_free_model",

@@ -11,7 +11,15 @@ from radojax._ground import (
     ops,
     xp,
 )
-from radojax._problems import MarginFit, Penalty, Point, Problem
+from radojax._problems import (
+    Diagonal,
+    MarginFit,
+    Penalty,
+    Point,
+    Preconditioner,
+    Problem,
+    preconditioner,
+)
 from radojax.solvers.stopping._model import (
     Model,
     least_curvature,
@@ -27,13 +35,21 @@ _MOST_PRODUCTS = 250
 
 
 def matrix_free_model(
-    problem: Problem, point: Point, scale: Array, tol: Array, *, eager: bool, working_size: int = 0
+    problem: Problem,
+    point: Point,
+    scale: Array,
+    tol: Array,
+    *,
+    eager: bool,
+    working_size: int = 0,
+    known: Preconditioner | None = None,
 ) -> tuple[Model, Array, Callable[[Array], Array]]:
     """The model at a point, a probe, and a rough solver for the Hessian.
 
     A proximal gradient step gives a subgradient. Conjugate gradients then weigh it by the inverse
     Hessian of the features in use: always if `eager`, else only near the tolerance. The probe is
-    the target, moved on by what they left unsolved.
+    the target, moved on by what they left unsolved. `known` is a preconditioner that a method
+    already has; the verdict does not rest on it.
     """
     fit, penalty, theta = problem.fit, problem.penalty, point.theta
     assert isinstance(fit, MarginFit)
@@ -41,10 +57,17 @@ def matrix_free_model(
     diagonal = fit.diagonal(point.cache) + penalty.diagonal()
     curvature = positive_curvature(diagonal, gradient, scale)
     proxed, error = proximal_gradient(theta, gradient, curvature, penalty)
-    rough = xp.maximum(
-        dot(error, error / curvature), slope_toward(theta, proxed, gradient, penalty)[1]
-    )
-    in_use = (theta != 0) | (proxed != 0)
+    if penalty.rest is None:
+        precondition = (known or preconditioner(problem, point, curvature)).solve
+        proxed = theta - precondition(gradient)
+        rough, in_use = dot(gradient, precondition(gradient)), xp.ones(len(theta), bool)
+    else:
+        precondition = Diagonal(curvature).solve
+        sure = slope_toward(theta, proxed, gradient, penalty)[1]
+        rough, in_use = (
+            xp.maximum(dot(error, error / curvature), sure),
+            (theta != 0) | (proxed != 0),
+        )
 
     ridge = penalty.quadratic if penalty.quadratic.ndim == 1 else 0
     damping = xp.maximum(_FLATTEST * fit.variance_shares() * curvature - ridge, 0)
@@ -62,7 +85,7 @@ def matrix_free_model(
                 return xp.where(in_use, total + hessian(v), 0)
             return xp.where(in_use, ops.add_at(total, columns, hessian(v[columns])), 0)
 
-        return conjugate_gradients(product, b, lambda v: v / curvature, solved, _MOST_PRODUCTS)
+        return conjugate_gradients(product, b, precondition, solved, _MOST_PRODUCTS)
 
     def shrunk(b: Array, remainder: Array, factor: Array | float) -> Array:
         return dot(remainder, remainder / curvature) <= factor * dot(b, b / curvature)
@@ -107,6 +130,17 @@ def matrix_free_model(
         return search(b, lambda _, remainder: shrunk(b, remainder, 1e-5), fit, slice(None))[0]
 
     return model, target - remainder / curvature, solve_roughly
+
+
+def assumes_curvature(problem: Problem, point: Point) -> Array:
+    """Whether the ridge is too weak to vouch for the least curvature that the model assumes.
+
+    One free column, such as an intercept, cannot cancel against another.
+    """
+    fit, ridge = problem.fit, problem.penalty.quadratic
+    assert isinstance(fit, MarginFit)
+    weak = _FLATTEST * fit.diagonal(point.cache) > (ridge if ridge.ndim == 1 else 0)
+    return weak.sum() > fit.num_scores
 
 
 def proximal_gradient(
