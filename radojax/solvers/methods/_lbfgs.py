@@ -21,6 +21,9 @@ _LONGEST_STEP = 1e3
 # The curvature changes fastest in the first steps, so the preconditioner is made again after these.
 _RENEWALS = np.array([3, 12, 48, 192], np.int32)
 
+# A ray is best seen before its rows saturate, so a check comes when this share is left to gain.
+_RAY_GAIN = 1e-5
+
 
 class _Pairs(NamedTuple):
     """The last few steps s and changes y in the gradient, in a ring.
@@ -105,6 +108,8 @@ class Lbfgs(Descent):
         first = state.memory.preconditioner
         if not affords_kronecker(problem):
             first = preconditioner(problem, state.point, curvature)
+        if self.seeks_rays:
+            goal = xp.maximum(goal, _RAY_GAIN * problem.scale(state.objective))
         goal = xp.where(state.guess < xp.inf, state.goal, goal)
         memory = state.memory._replace(preconditioner=first)
         return state._replace(curvature=curvature, goal=goal, memory=memory)
