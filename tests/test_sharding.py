@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
+import optax
 import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
@@ -70,6 +71,53 @@ def test_sharded_rados_feed_the_learners_and_differentiate(kind):
     np.testing.assert_allclose(np.asarray(gradient)[:402], expected, atol=1e-4)
 
 
+def thirds(X):
+    return (X[:, 0] + X[:, 1] > 0.5) * 1 + (X[:, 0] - X[:, 2] > 0)
+
+
+def two_classes(regularizer, pair=rj.LOG_EXP, **options):
+    return lambda X, y, mask, omega: rj.fit_examples(
+        X, y > 0, pair, regularizer=regularizer(omega), mask=mask, **options
+    )
+
+
+def classes(X, y, mask, omega):
+    return rj.fit_multinomial(X, y, 3, regularizer=rj.Ridge(omega), mask=mask)
+
+
+FITS = {
+    "newton": (4, two_classes(lambda omega: rj.FreeIntercept(rj.Ridge(omega)))),
+    "lbfgs": (4, two_classes(rj.Ridge, solver="lbfgs")),
+    "fista": (4, two_classes(rj.Lasso, solver="fista")),
+    "optax": (4, two_classes(rj.Ridge, solver=optax.lbfgs())),
+    "svm": (4, two_classes(rj.Ridge, rj.HINGE_MAX, margin=1.0, tol=1e-5)),
+    "classes": (4, classes),
+    "kronecker": (90, classes),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_sharded_fit_is_that_on_one_device_and_exchanges_only_sums(name):
+    (d, fit), kind = FITS[name], AxisType.Explicit if name == "classes" else AxisType.Auto
+    X = np.asarray(examples(1001, d)[0])
+    sharded = rj.shard_examples(X, thirds(X), mesh_of((4,), kind))
+    program = jax.jit(fit).lower(*sharded, 2.0).compile()
+    found, expected = program(*sharded, 2.0), fit(X, thirds(X), None, 2.0)
+    assert found.converged
+    np.testing.assert_allclose(found.theta, expected.theta, atol=5e-3)
+    assert not re.search(r"all-gather|all-to-all|collective-permute|\[1004", program.as_text())
+
+
+@pytest.mark.parametrize("name", ["newton", "classes"])
+def test_a_sharded_fit_has_the_gradient_of_that_on_one_device(name):
+    X, fit = np.asarray(examples(402, 4)[0]), FITS[name][1]
+    gradient = jax.jit(jax.grad(lambda *data: (fit(*data).theta ** 2).sum(), (0, 3)))
+    found = gradient(*rj.shard_examples(X, thirds(X), mesh_of((4,), AxisType.Auto)), 2.0)
+    expected = gradient(X, thirds(X), None, 2.0)
+    np.testing.assert_allclose(np.asarray(found[0])[:402], expected[0], atol=2e-3)
+    np.testing.assert_allclose(found[1], expected[1], rtol=2e-3)
+
+
 PROCESS = """
 import sys, jax, numpy as np
 address, rank, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
@@ -84,6 +132,7 @@ np.savez(
     iid=rj.sample_rados(key, X, y, 24, mask=mask).values,
     hadamard=rj.sample_rados(key, X, y, 24, method="hadamard", mask=mask).values,
     tilted=rj.fit_tilted(key, X, y, n=24, regularizer=rj.Ridge(1.0), mask=mask).theta,
+    classes=rj.fit_multinomial(X, y > 0, 2, regularizer=rj.Ridge(1.0), mask=mask).theta,
 )
 """
 
@@ -101,3 +150,5 @@ def test_two_processes_with_unequal_shares(tmp_path):
         with np.load(tmp_path / f"out{rank}.npz") as results:
             for name, work in WORK.items():
                 np.testing.assert_allclose(results[name], work(X, y, None), atol=1e-3)
+            expected = rj.fit_multinomial(X, y > 0, 2, regularizer=RIDGE).theta
+            np.testing.assert_allclose(results["classes"], expected, atol=1e-3)

@@ -110,11 +110,11 @@ def shard_examples(X: Data, y: Data, mesh: Mesh) -> tuple[Array, Array, Array]:
 
     Args:
         X: (m, d) features on the host.
-        y: (m,) labels.
+        y: (m,) labels of two classes or of K, or (m, K) probabilities.
         mesh: a `jax.sharding.Mesh`.
 
     Returns:
-        X, y and mask, sharded by rows, for `sample_rados` or `fit_tilted`.
+        X, y and mask, sharded by rows, for the samplers and the fits to examples.
 
     Example:
         >>> mesh = jax.make_mesh((jax.device_count(),), ("rows",))
@@ -122,8 +122,8 @@ def shard_examples(X: Data, y: Data, mesh: Mesh) -> tuple[Array, Array, Array]:
         >>> print(rj.sample_rados(jax.random.key(0), X, y, 4, mask=mask).num_examples)
         3
     """
-    examples = read_examples(X, y)
-    examples.explain(np.nan, X)
+    examples = read_examples(X, y, num_classes=np.shape(y)[1] if np.ndim(y) == 2 else 2)
+    checks.require_finite("X", examples.X, source=X)  # The labels are for each fit to judge.
     m, here = len(examples.X), len(mesh.local_devices)
     per_device = -(-m // here)
     if mesh.is_multi_process:

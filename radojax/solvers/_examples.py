@@ -27,9 +27,6 @@ class Task(Node, abc.ABC):
 
     omegas: Any = dataclasses.field(default=None, kw_only=True)
 
-    is_sharded: ClassVar[bool] = False
-    """Whether it runs where the rows are, when they are spread over devices."""
-
     def repeats(self) -> int:
         """Roughly how many plain fits' work it is."""
         return 1 if self.omegas is None else len(self.omegas)
@@ -55,7 +52,7 @@ def solve_examples(
     task: Task, examples: Examples, options: Options, plan: Plan, source: Data
 ) -> Solution:
     """Runs a task. `source` is X as the user gave it."""
-    layout, padded, extra = examples.layout if task.is_sharded else Layout(), examples, 0
+    layout, padded, extra = examples.layout, examples, 0
     if ops.compiles and not checks.is_tracing() and examples.on_host:
         extra, options = _spare_columns(task, examples.design, options)
         padded = examples.padded(extra)

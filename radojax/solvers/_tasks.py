@@ -24,7 +24,7 @@ class TwoClasses(Task):
     def data_fit(
         self, design: Design, targets: Array, weights: Array, layout: Layout
     ) -> ExampleFit:
-        return ExampleFit(self.pair, self.mu, design, weights, targets, self.margin)
+        return ExampleFit(self.pair, self.mu, design, weights, targets, self.margin, layout=layout)
 
 
 class SampledRounds(TwoClasses):
@@ -32,8 +32,6 @@ class SampledRounds(TwoClasses):
 
     key: Array
     sampling: TiltedPlan = dataclasses.field(metadata=STATIC)
-
-    is_sharded = True
 
     def repeats(self) -> int:
         return max(self.sampling.n // 256, 1)

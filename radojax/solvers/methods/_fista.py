@@ -38,10 +38,10 @@ class Fista(Descent):
         return _Memory(point, one, one)
 
     def step(self, problem: Any, state: DescentState) -> DescentState:
-        fit, penalty = problem.fit, problem.penalty
+        fit, penalty, total = problem.fit, problem.penalty, problem.fit.layout.total
         ahead, momentum, lipschitz = state.memory
         metric = penalty.metric(state.curvature)
-        value, slopes = fit.value(ahead.cache), fit.slopes(ahead.cache)
+        value, slopes = fit.loss(ahead), fit.slopes(ahead.cache)
         gradient = fit.transpose_times(slopes) + penalty.apply(ahead.theta)
         noise = problem.noise(ahead.theta, value, state.curvature)
 
@@ -49,10 +49,12 @@ class Fista(Descent):
             weights = 2 * trial.lipschitz * metric
             point = fit.at(penalty.prox(ahead.theta - gradient / weights, weights))
             step, change = point.theta - ahead.theta, point.cache - ahead.cache
-            room, loss = dot(step, weights * step - penalty.apply(step)), fit.value(point.cache)
-            bent = ((fit.slopes(point.cache) - slopes) * change).sum()
+            room, loss = dot(step, weights * step - penalty.apply(step)), fit.loss(point)
+            rise, bent = total(
+                ((slopes * change).sum(), ((fit.slopes(point.cache) - slopes) * change).sum())
+            )
             # Near the optimum the values differ only by rounding, but the slopes still tell.
-            accepted = (loss <= value + (slopes * change).sum() + room / 2 + noise) & (
+            accepted = (loss <= value + rise + room / 2 + noise) & (
                 bent <= room + xp.square(noise) / xp.abs(value)
             )
             return _Trial(2 * trial.lipschitz, point, loss, accepted | (step == 0).all())

@@ -53,7 +53,9 @@ class Optimizer(Descent):
         )
 
 
-def _objective(problem: Problem, theta: Array) -> Array:
+def _objective(problem: Any, theta: Array) -> Array:
+    # Every device has the same θ. The gradient of their mean gathers each one's part of the loss.
+    theta = problem.fit.layout.total(theta) / problem.fit.layout.size
     return problem.objective(problem.fit.at(problem.scaling.inward(theta)))
 
 
