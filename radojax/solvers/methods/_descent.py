@@ -75,11 +75,9 @@ class Descent(Method):
         shortfall = xp.minimum(xp.square(tol / check.estimate), 0.5) / 2
         state = state._replace(point=newton_step.point, goal=state.guess * shortfall)
         state = self.rescaled(problem, state, newton_step.model.curvature, tol**2 * scale / 4)
-        return check, self.judged(problem, state, check, newton_step)
+        return check, self.judged(problem, state, newton_step)
 
-    def judged(
-        self, problem: Problem, state: DescentState, check: Optimality, step: NewtonStep
-    ) -> DescentState:
+    def judged(self, problem: Problem, state: DescentState, step: NewtonStep) -> DescentState:
         """The state after a check, which may make use of the step that the check solved for."""
         return state
 

@@ -11,7 +11,7 @@ from radojax._problems import Point, Preconditioner, Problem, affords_kronecker,
 from radojax.solvers.core import Log, Outcome
 from radojax.solvers.methods._descent import Descent, DescentState
 from radojax.solvers.methods._line_search import line_search
-from radojax.solvers.stopping import NewtonStep, Optimality, positive_curvature
+from radojax.solvers.stopping import NewtonStep, positive_curvature
 
 _PAIRS = 10  # Nocedal and Wright (2006), section 7.2, advise 3 to 20.
 
@@ -92,17 +92,15 @@ class Lbfgs(Descent):
         state = outcome.state  # `judged` may have carried the last step further.
         return outcome._replace(log=outcome.log.amended(state.theta, state.objective))
 
-    def judged(
-        self, problem: Problem, state: DescentState, check: Optimality, step: NewtonStep
-    ) -> DescentState:
-        # The proof of convergence has solved for a Newton step, which is worth a dozen of these.
+    def judged(self, problem: Problem, state: DescentState, step: NewtonStep) -> DescentState:
+        # A check near the optimum has solved for a Newton step, which is worth a dozen of these.
         # A lower objective keeps what was proved. A start that is good enough stays as it is.
         def finished(state: DescentState) -> DescentState:
             objective = problem.objective(step.probe)
             moved = state._replace(point=step.probe, objective=objective)
             return ops.select(objective < state.objective, moved, state)
 
-        return ops.only_if(check.converged & (state.guess < xp.inf), finished, state, state)
+        return ops.only_if(state.guess < xp.inf, finished, state, state)
 
     def rescaled(self, problem: Problem, state: DescentState, curvature: Array, goal: Array) -> Any:
         first = state.memory.preconditioner
