@@ -88,12 +88,12 @@ def fit(name, omega, caller):
         return model.coef_, model.intercept_
 
     first = harness.first_call(lambda: ours(None))
-    optimum = objective(X, y, omega, *theirs("newton-cg", 1e-7))
+    optimum = objective(X, y, omega, *theirs("newton-cg", 1e-6))
 
     def gap(model):
         return objective(X, y, omega, *model) / optimum - 1
 
-    solvers = ["newton-cg", "lbfgs"] + ["newton-cholesky"] * (X.shape[1] * y.max() < 1000)
+    solvers = ["newton-cg", "lbfgs"] + ["newton-cholesky"] * bool(X.shape[1] * y.max() < 1000)
     fits = [(f"scikit-learn {solver}", functools.partial(theirs, solver)) for solver in solvers]
     peer = tuning.fastest(fits, gap, tuning.THEIRS[4:])
     label = f"`{caller}`, {name}, ω = {omega}"
@@ -140,7 +140,7 @@ def on_jax(name, omega):
 
     first = harness.first_call(lambda: ours(X, omega, 1e-4))
     reference = LogisticRegression(
-        C=0.5 / omega, solver="newton-cg", tol=1e-7, fit_intercept=False
+        C=0.5 / omega, solver="newton-cg", tol=1e-6, fit_intercept=False
     ).fit(*data)
 
     def gap(theta, optimum=objective(*data, omega, reference.coef_)):  # noqa: B008

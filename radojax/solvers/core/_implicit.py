@@ -57,10 +57,9 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     if rest is None:
         b = -_jvp(lambda moved: _smooth_gradient(moved, theta), problem, tangents[0])
         if hessian is None:
-            precondition = preconditioner(*frozen[:2], curvature).solve
+            change = _solve(curved, b, preconditioner(*frozen[:2], curvature).solve)
         else:
-            precondition = _preconditioner(hessian, curvature, None)
-        change = _solve(curved, b, precondition)
+            change = _solve(curved, b, _preconditioner(hessian, curvature, None))
     elif face(rest, theta) is not None:
         change = _on_face(problem, tangents[0], theta, curved, hessian, curvature)
     else:
