@@ -70,7 +70,11 @@ def matrix_free_model(
         )
 
     ridge = penalty.quadratic if penalty.quadratic.ndim == 1 else 0
-    damping = xp.maximum(_FLATTEST * fit.variance_shares() * curvature - ridge, 0)
+    flattest = _FLATTEST * curvature  # The shares cost a few products, and a ridge may suffice.
+    flattest = ops.only_if(
+        (flattest > ridge).any(), lambda most: most * fit.variance_shares(), flattest, flattest
+    )
+    damping = xp.maximum(flattest - ridge, 0)
     damping += curvature - diagonal
     if penalty.rest is not None:
         damping += xp.minimum(penalty_curvature(gradient, scale), eps(theta) ** 0.5 * curvature)
