@@ -10,10 +10,12 @@ import importlib
 import inspect
 import json
 import pickle
+import shutil
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 
@@ -21,7 +23,7 @@ import radojax as rj
 from tests.helpers import KEY, ROOT, examples
 
 FIXTURES = ROOT / "tests/fixtures"
-each_release = pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+each_release = pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
 
 
 def interface(release):
@@ -157,3 +159,24 @@ def test_pickles_predict_refit_and_answer(release):
         assert saved["holder"].spent == (1.0, 1e-6) and saved["holder"].name == "north"
         across = rj.estimators.RadoClassifier(regularizer=None).fit_holders([saved["holder"]])
         np.testing.assert_allclose(across.decision_function(X), saved["scores"]["plain"], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_pickled_study_goes_on():
+    study = pickle.loads((FIXTURES / "pickles-0.3.0.pkl").read_bytes())["study"]
+    frame, sites, model = pd.DataFrame(study["frame"]), study["sites"], study["model"]
+    again = rj.estimators.RadoClassifier(regularizer=None).fit_holders(sites)
+    np.testing.assert_allclose(model.predict_proba(frame), again.predict_proba(frame), atol=1e-6)
+    assert str(study["summary"]) == str(model.summary()) == str(again.summary())
+    assert model.score_holders(sites).loss == pytest.approx(study["scores"].loss)
+    assert sites[0].spent == pytest.approx((1.0, 1e-6)) and study["solution"].converged
+    assert all(map(repr, study["others"]))
+
+
+def test_a_released_sites_folder_opens_and_its_ledger_still_counts(tmp_path, capsys):
+    folder = shutil.copytree(FIXTURES / "site-0.3.0", tmp_path / "site")
+    rj.secure.SiteKey(bytes([1] * 32)).save(folder / "site.key")
+    rj.site.run(folder / "site.toml", check_only=True)
+    assert "30 rows, 0 dropped" in capsys.readouterr().out
+    holder = rj.Holder([[1.0]], [1], policy=rj.Policy(), ledger=folder / "ledger.jsonl")
+    assert 1.1 < holder.spent.epsilon < 1.7
