@@ -178,13 +178,21 @@ def checked(message: Mapping[str, Any], fields: Fields, lengths: Mapping[str, in
             raise ValueError(
                 f"the message is malformed: it has version {version}, but no {name!r}."
             )
-        value = result[name] = np.asarray(message[name])
+        value = np.asarray(message[name])
         if not field.admits(value) or not value.size or value.shape != _shape(axes, value, known):
             found = f"{value.dtype}{value.shape}"
             raise ValueError(f"the message is malformed: its {name!r} cannot be {found}.")
         if value.dtype.kind == "f" and not np.isfinite(value).all():
             raise ValueError(f"the message's {name!r} is not finite. Rescale the features.")
+        result[name] = _canonical(value, field.kinds)
     return result
+
+
+def _canonical(value: np.ndarray, kinds: str) -> np.ndarray:
+    """A copy in the field's one dtype and byte order, so that equal bytes mean equal values."""
+    if value.dtype.kind in "Ub":
+        return np.array(value.tolist())
+    return value.astype({"f": np.float64, "u": np.uint32}.get(kinds, np.int64), "C")
 
 
 def _shape(axes: str, value: np.ndarray, known: dict[str, int]) -> tuple[int, ...]:

@@ -40,13 +40,13 @@ class Responder:
 
     def __init__(self, rows: Rows, backend: str, policy: Policy | None) -> None:
         self.rows, self._backend, self._policy = rows, backend, policy
-        self._kept: dict[str, dict[bytes, Any]] = {}
+        self._kept: dict[str, dict[tuple[bytes | None, ...], Any]] = {}
 
     def _remembered(
         self, what: str, keys: list[Any], compute: Callable[[], Any], most: int = 1
     ) -> Any:
         """`compute()`, or what it gave for these arrays in one of the last few requests."""
-        key = b"|".join(b"" if part is None else np.asarray(part).tobytes() for part in keys)
+        key = tuple(None if part is None else np.asarray(part).tobytes() for part in keys)
         kept = dict(self._kept.get(what, {}))
         value = kept.pop(key) if key in kept else compute()
         self._kept[what] = dict([*kept.items(), (key, value)][-most:])

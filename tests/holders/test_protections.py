@@ -1,0 +1,63 @@
+"""Each protection of a site, attacked from the learner's side."""
+
+import contextlib
+import functools
+import pickle
+import re
+import resource
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import scipy.sparse
+
+import radojax as rj
+from radojax.estimators import RadoClassifier
+from radojax.privacy import Budget
+from radojax.secure import Group, SiteKey, unmask
+from tests.helpers import Spy, examples, groups
+
+X, Y = examples(240, 3, float)
+
+
+def message(**fields):
+    return {name: np.array(value) for name, value in fields.items()}
+
+
+def outcome(holder, request):
+    """The reply as plain values, or the refusal."""
+    try:
+        return {name: value.tolist() for name, value in holder.answer(request).items()}
+    except ValueError as error:
+        return str(error)
+
+
+@functools.cache
+def exact_requests():
+    """One of each kind that does not sample."""
+    spy = Spy(rj.Holder(X, Y))
+    robust = RadoClassifier(regularizer=None, class_weight={1: 2.0}).fit_holders([spy])
+    robust.score_holders([spy])
+    RadoClassifier(omega="auto").fit_holders([spy])
+    rj.fit_holders([spy], rj.LOG_EXP)
+    found = {str(request["kind"]): request for request in spy.requests}
+    for kind in ("products", "rays"):
+        found[kind] = found["step"] | message(kind=kind, directions=np.eye(3))
+        found[kind].pop("moments", None)
+    return [request | message(class_weights=[1.0, 2.0]) for request in found.values()]
+
+
+def test_a_reply_depends_on_the_rows_and_its_own_request_alone():
+    rng, used, requests = np.random.default_rng(0), rj.Holder(X, Y), exact_requests()
+    assert len(requests) == 9
+    for trial in range(180):
+        request = requests[trial % len(requests)]
+        name = rng.choice([name for name, value in request.items() if value.dtype.kind == "f"])
+        value = np.asarray(request[name] * rng.choice([1, 2]), rng.choice([">f8", "<f8", ">f4"]))
+        # The same bytes in the other order are other numbers, and the same numbers other bytes.
+        twins = [value, value.view(value.dtype.newbyteorder()), value.astype("<f8")]
+        for k in rng.permutation(3):
+            fresh = outcome(rj.Holder(X, Y), request | {name: twins[k].astype(float)})
+            assert outcome(used, request | {name: twins[k]}) == fresh
