@@ -159,8 +159,8 @@ class Holder:
         return responder
 
     def _read(self, kind: str, request: Mapping[str, Any], rows: Rows) -> Message:
-        given = checked(request, {"intercept?": "", "pair?": ""}, {})
         d, is_private = rows.X.shape[1], kind.startswith("private")
+        given = {} if is_private else checked(request, {"intercept?": "", "pair?": ""}, {})
         scores = rows.num_classes if given.get("pair") == MULTINOMIAL else 1
         width = (d + (is_private or bool(given.get("intercept", False)))) * scores
         lengths = {"d": d, "w": width, "c": rows.num_classes} | ({"k": width} if is_private else {})

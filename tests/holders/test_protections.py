@@ -61,3 +61,12 @@ def test_a_reply_depends_on_the_rows_and_its_own_request_alone():
         for k in rng.permutation(3):
             fresh = outcome(rj.Holder(X, Y), request | {name: twins[k].astype(float)})
             assert outcome(used, request | {name: twins[k]}) == fresh
+
+
+def test_a_stray_field_of_a_private_request_changes_nothing():
+    schema = rj.Schema(numbers=["x"], classes=[0, 1], bounds={"x": (0, 1)}, missing="drop")
+    request = message(version=2, kind="private_center", nonce="n", rho=0.1, delta=1e-6)
+    request |= message(center=[0.0], factors=[1.0], pair="multinomial")
+    request |= message(theta=np.zeros(4), whitening=np.eye(4))
+    none, one = (rj.Holder(pd.DataFrame({"x": [x]}), [1], schema=schema) for x in (np.nan, 0.5))
+    assert outcome(none, request) == outcome(one, request) and one.spent == (0, 0)
