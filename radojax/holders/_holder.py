@@ -129,17 +129,20 @@ class Holder:
             version, envelope = version_of(request), checked(request, ENVELOPE, {})
             kind = checks.choice("kind", str(envelope["kind"])[:40], EXCHANGES)
             self._ledger.note(kind=kind)
-            if version < VERSION and envelope.get("newest", version) < VERSION:
-                if (
-                    self._group is not None
-                    or self._rows.num_classes > 2
-                    or kind not in VERSION_1_REPLIES
-                ):
+            version = max(version, min(int(envelope.get("newest", 1)), VERSION))
+            if self._group is not None and version < VERSION:
+                raise ValueError(
+                    f"its secure sums need messages of version {VERSION}, since older masks could "
+                    "be taken off. Upgrade the learner's radojax."
+                )
+            if version == 1:
+                if self._rows.num_classes > 2 or kind not in VERSION_1_REPLIES:
                     raise ValueError(
                         "it needs messages of version 2. Upgrade the learner's radojax."
                     )
                 return self._answer_version_1(kind, request)
-            return self._answer(kind, envelope | checked(request, {"nonce": ""}, {}), request)
+            reply = self._answer(kind, envelope | checked(request, {"nonce": ""}, {}), request)
+            return stamped(reply, version)
         except ValueError as error:
             self.note_refusal(str(error))
             raise
@@ -208,7 +211,7 @@ class Holder:
         if self._group is not None:
             reply = masked(self._group, whole, reply, wanted, repr((rows.names, rows.X.shape[1])))
         public = self._public(rows, envelope.get("columns")) if kind in GREETINGS else {}
-        return stamped({**public, **reply, "nonce": envelope["nonce"]})
+        return {**public, **reply, "nonce": envelope["nonce"]}
 
     def _public(self, rows: Rows, columns: np.ndarray | None) -> dict[str, Any]:
         """What a greeting says that depends on no row."""

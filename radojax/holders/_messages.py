@@ -19,7 +19,7 @@ import numpy as np
 from radojax.pairs import PAIRS, LossPair, check_pair
 from radojax.rados import Archive, Field
 
-VERSION = 2
+VERSION = 3
 
 MULTINOMIAL = "multinomial"
 """What a request's `pair` says for the loss over all the classes at once."""

@@ -3,6 +3,7 @@
 import functools
 import os
 import secrets
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from radojax._ground import frames
 from radojax.holders._connection import Connection, HolderError
 from radojax.holders._masks import unmasked
-from radojax.holders._messages import PRIVATE, Columns, Message, reply_fields, stamped
+from radojax.holders._messages import PRIVATE, VERSION, Columns, Message, reply_fields, stamped
 from radojax.holders._scheduling import replies_of
 from radojax.holders._schema import Schema
 from radojax.holders._totals import added
@@ -104,6 +105,7 @@ class Sites:
         if first.columns is None:
             self._align()
             self._is_masked = "masked" in replies[0]
+            self._check_masks(replies)
         if any("sigma" in reply for reply in replies):
             self._keep_releases(replies)
             return {}
@@ -123,6 +125,25 @@ class Sites:
             for site, reply in zip(self._sites, replies, strict=True)
         )
         return functools.reduce(functools.partial(added, fields=wanted), parts)
+
+    def _check_masks(self, greetings: list[Message]) -> None:
+        old = [
+            s.owner
+            for s, reply in zip(self._sites, greetings, strict=True)
+            if "masked" in reply and s.version < VERSION
+        ]
+        if old and len(old) < len(self) and all("roster" in reply for reply in greetings):
+            raise HolderError(
+                f"{old[0]} has the masks of radojax 0.3, which do not cancel against newer ones. "
+                "The sites of a group must all upgrade together."
+            )
+        if old:
+            warnings.warn(
+                "These sites mask their sums as radojax 0.3 did, and a learner or another site "
+                "can take those masks off. Upgrade radojax at every site.",
+                UserWarning,
+                stacklevel=4,
+            )
 
     def _align(self) -> None:
         first = self._sites[0]

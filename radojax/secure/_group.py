@@ -65,7 +65,9 @@ class Group:
         digits = encode(np.pad(terms, ((0, 0), (0, 1))), limbs)
         salt, zeros = hashlib.sha256("".join(self.roster).encode()).digest(), bytes(4 * digits.size)
         for public, secret in self._secrets.items():
-            key = HKDF(SHA256(), 32, salt, b"radojax secure sums 2 " + context).derive(secret)
+            # X25519 gives one secret for a key and its inverse, so the keys count too (RFC 7748).
+            info = f"radojax secure sums 3 {' '.join(sorted((self.public, public)))} ".encode()
+            key = HKDF(SHA256(), 32, salt, info + context).derive(secret)
             # Each key makes one stream, so its nonce may be 0.
             stream = Cipher(algorithms.ChaCha20(key, bytes(16)), None).encryptor().update(zeros)
             combine = np.add if self.public < public else np.subtract

@@ -39,7 +39,7 @@ def changed(**fields):
         (rj.Holder(X[:, :2], Y), "has 2 columns"),
         (rj.Holder(X[:9], Y[:9]), "min_examples = 10"),
         (rj.Holder(X, Y, sample_weight=np.arange(60) < 3), "min_examples = 10"),
-        (Faulty("describe", changed(version=np.array(3))), "version 3"),
+        (Faulty("describe", changed(version=np.array(4))), "version 4"),
         (Faulty("describe", changed(total_weight=np.array([-1.0, 0]))), "not positive"),
         (Faulty("describe", lambda reply: None), "must be a dict"),
         (Faulty("moments", changed(center=None)), "no 'center'"),

@@ -70,3 +70,15 @@ def test_a_stray_field_of_a_private_request_changes_nothing():
     request |= message(theta=np.zeros(4), whitening=np.eye(4))
     none, one = (rj.Holder(pd.DataFrame({"x": [x]}), [1], schema=schema) for x in (np.nan, 0.5))
     assert outcome(none, request) == outcome(one, request) and one.spent == (0, 0)
+
+
+def test_listing_the_inverse_of_a_key_takes_no_mask_off():
+    tried = 0
+    for _ in range(40):
+        victim, other = SiteKey.generate(), SiteKey.generate()
+        u = int.from_bytes(bytes.fromhex(other.public), "little")
+        inverse = pow(u, -1, 2**255 - 19).to_bytes(32, "little").hex()
+        tried += min(other.public, inverse) < victim.public < max(other.public, inverse)
+        group = Group(victim, [victim.public, other.public, inverse])
+        assert unmask([group.mask(np.array([[7.0]]), 8, b"request")]) is None
+    assert tried  # Those are the rosters on which the two masks had opposite signs.

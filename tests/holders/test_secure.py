@@ -100,7 +100,7 @@ def test_what_would_give_a_wrong_total_is_an_error():
         with pytest.raises(rj.HolderError, match=message):
             fit(holders)
     assert fit([third, first, second]).converged
-    with pytest.raises(ValueError, match="version 2"):
+    with pytest.raises(ValueError, match="Upgrade the learner"):
         first.answer({"version": np.array(1), "kind": np.array("summary")})
 
 
