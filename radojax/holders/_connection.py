@@ -151,9 +151,15 @@ class Connection:
             if kind in GREETINGS:
                 self._introduce(checked(reply, PUBLIC, {}))
             wanted, lengths = reply_fields(request), self.lengths(request)
-            if "masked" in reply:
+            if "roster" in reply:
                 sizes = {"l": num_limbs(kind), "z": masked_length(wanted, lengths)}
-                return checked(reply, MASKED, sizes)
+                is_introduction = version == VERSION and "salts" not in request
+                return checked(
+                    reply,
+                    MASKED
+                    | {"salt" if is_introduction else "masked": "" if is_introduction else "lz"},
+                    sizes,
+                )
             sums = checked(reply, wanted, lengths)
         try:
             if kind in ("describe", "summary"):

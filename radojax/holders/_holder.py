@@ -9,7 +9,7 @@ import numpy as np
 from radojax import privacy as private
 from radojax._data import is_sparse
 from radojax._ground import JAX, Data, checks, choose_backend
-from radojax.holders._masks import masked
+from radojax.holders._masks import Masks
 from radojax.holders._messages import (
     ENVELOPE,
     EXCHANGES,
@@ -21,7 +21,6 @@ from radojax.holders._messages import (
     VERSION_1_REPLIES,
     Message,
     checked,
-    digest,
     reply_fields,
     stamped,
     version_of,
@@ -84,7 +83,7 @@ class Holder:
         self.min_examples, self.name = checks.count("min_examples", min_examples), name
         self.backend = "jax" if choose_backend(backend, X, y, sample_weight) is JAX else backend
         self._rows = Rows.read(X, y, sample_weight, schema)
-        self._policy, self._group = policy, secure
+        self._policy, self._masks = policy, None if secure is None else Masks(secure)
         self._ledger = private.Ledger(policy.cap if policy else None, ledger)
         self._responders: dict[Any, Responder] = {}
 
@@ -112,12 +111,13 @@ class Holder:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_rows" in state:
-            vars(self).update(state)
+            group = state.pop("_group", None)
+            vars(self).update({"_masks": group and Masks(group)} | state)
             return
         # Version 0.2 kept the parts of the rows apart.
         labels, parts = (state["_signs"] > 0).astype(int), ("_weights", "_names", "_classes")
         self._rows = Rows(state["_X"], labels, *(state[name] for name in parts))
-        self._policy, self._group, self.backend = None, None, "auto"
+        self._policy, self._masks, self.backend = None, None, "auto"
         self._ledger, self._responders = private.Ledger(), {}
         self.min_examples, self.name, self.spent = (
             state[k] for k in ("min_examples", "name", "spent")
@@ -130,7 +130,7 @@ class Holder:
             kind = checks.choice("kind", str(envelope["kind"])[:40], EXCHANGES)
             self._ledger.note(kind=kind)
             version = max(version, min(int(envelope.get("newest", 1)), VERSION))
-            if self._group is not None and version < VERSION:
+            if self._masks is not None and version < VERSION:
                 raise ValueError(
                     f"its secure sums need messages of version {VERSION}, since older masks could "
                     "be taken off. Upgrade the learner's radojax."
@@ -156,7 +156,7 @@ class Holder:
         key = None if listed is None else tuple(listed)
         if (responder := self._responders.get(key)) is None:
             # Masked sums are added as they come, so every site must put them in one order.
-            rows = self._rows.with_columns(listed, in_sorted_order=self._group is not None)
+            rows = self._rows.with_columns(listed, in_sorted_order=self._masks is not None)
             responder = Responder(rows, self.backend, self._policy)
             self._responders = {key: responder}
         return responder
@@ -190,33 +190,34 @@ class Holder:
         responder = self._responder(envelope.get("columns"))
         rows, fields = responder.rows, self._read(kind, request, responder.rows)
         whole, sums = envelope | fields, {}
-        if self._group is not None:
-            self._ledger.claim(digest(whole).hex())
-            if "key" in fields:  # The sites of a group get one request, but must not draw alike.
-                fields["key"] = fields["key"] ^ np.uint32(
-                    self._group.roster.index(self._group.public)
-                )
+        public = self._public(rows, envelope.get("columns")) if kind in GREETINGS else {}
         if kind == "announce":
             self._require_private()
             self._ledger.require_room(float(fields["rho"]))
-        elif kind.startswith("private"):
+        if self._masks is not None:
+            if kind in GREETINGS and "salts" not in envelope:
+                return {**public, **self._masks.introduction(), "nonce": envelope["nonce"]}
+            self._masks.claim(whole)
+            if "key" in fields:  # The sites of a group get one request, but must not draw alike.
+                group = self._masks.group
+                fields["key"] = fields["key"] ^ np.uint32(group.roster.index(group.public))
+        if kind.startswith("private"):
             self._require_private()
             self._ledger.charge(float(fields["rho"]), float(fields["delta"]))
             sums = responder.private(kind, fields)
-        else:
+        elif kind != "announce":
             sums = self._exact(responder, kind, fields)
             sums = as_sums(kind, sums) if kind in GREETINGS else sums
         wanted = reply_fields(whole)
         reply = {name: np.asarray(sums[name]) for name in wanted}
-        if self._group is not None:
-            reply = masked(self._group, whole, reply, wanted, repr((rows.names, rows.X.shape[1])))
-        public = self._public(rows, envelope.get("columns")) if kind in GREETINGS else {}
+        if self._masks is not None:
+            reply = self._masks.applied(whole, reply, wanted, repr((rows.names, rows.X.shape[1])))
         return {**public, **reply, "nonce": envelope["nonce"]}
 
     def _public(self, rows: Rows, columns: np.ndarray | None) -> dict[str, Any]:
         """What a greeting says that depends on no row."""
         table_order = None
-        if self._group is not None:
+        if self._masks is not None:
             table_order = self._rows.names_for(None if columns is None else columns.tolist())
         return {
             "shape": (rows.X.shape[1], rows.num_classes),

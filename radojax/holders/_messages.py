@@ -28,7 +28,7 @@ Message = dict[str, np.ndarray]
 Fields = Mapping[str, str]
 
 _NAMES_BY_DTYPE_KINDS = {
-    "U": "kind pair precision feature_names table_order nonce columns schema joint roster site",
+    "U": "kind pair precision feature_names table_order nonce columns schema joint roster site salt salts",
     "b": "sparse intercept follows boolean with_labels",
     "iu": "n newest positive fold shape smallest_cell",
     "u": "key masked",
@@ -44,7 +44,7 @@ class Exchange(NamedTuple):
     reply: Fields
 
 
-ENVELOPE = {"kind": "", "newest?": "", "nonce?": "", "columns?": "s"}
+ENVELOPE = {"kind": "", "newest?": "", "nonce?": "", "columns?": "s", "salts?": "r"}
 """What any request may hold."""
 
 _ROWS = {"class_weights?": "c", "fold?": "t"}
@@ -97,8 +97,8 @@ GREETINGS = ("describe", "summary", "announce")
 PUBLIC = {"shape": "t", "feature_names?": "d", "table_order?": "d", "schema?": ""}
 PUBLIC |= {"precision": "", "sparse": "", "boolean": "", "smallest_cell": ""}
 
-MASKED = {"masked": "lz", "roster": "r", "site": ""}
-"""What stands in place of the sums, from a site with secure sums."""
+MASKED = {"masked?": "lz", "roster": "r", "site": "", "salt?": ""}
+"""What stands in place of the sums, from a site with secure sums. A first greeting gets no sums."""
 
 _ABOUT = {"total_weight": "", "label_sum": "", "mean": "d", "classes": "t", "feature_names?": "d"}
 

@@ -50,6 +50,7 @@ class Sites:
         self.releases: list[Message] = []
         self.class_weights: np.ndarray | None = None
         self.num_exchanges, self._is_masked = 0, False
+        self._salts: list[str] | None = None
 
     def __len__(self) -> int:
         return len(self._sites)
@@ -92,7 +93,12 @@ class Sites:
 
         The first request must be a greeting, which also aligns the columns.
         """
-        common = {"kind": kind, "nonce": secrets.token_hex(16), "columns": self.columns}
+        common = {
+            "kind": kind,
+            "nonce": secrets.token_hex(16),
+            "columns": self.columns,
+            "salts": self._salts,
+        }
         request = stamped({**common, "class_weights": self.class_weights, **fields})
 
         def ask(number: int) -> Message:
@@ -104,12 +110,17 @@ class Sites:
         first, wanted = self._sites[0], reply_fields(request)
         if first.columns is None:
             self._align()
-            self._is_masked = "masked" in replies[0]
+            self._is_masked = "roster" in replies[0]
             self._check_masks(replies)
         if any("sigma" in reply for reply in replies):
             self._keep_releases(replies)
             return {}
         self._require_one_roster(replies)
+        if self._is_masked and self.version == VERSION and self._salts is None:
+            self._salts = [
+                str(reply["salt"]) for reply in sorted(replies, key=lambda r: str(r["site"]))
+            ]
+            return self.total(kind, fields) if wanted else {}
         if self._is_masked:
             total = unmasked(replies, wanted, first.lengths(request))
             if total is None:
@@ -194,7 +205,7 @@ class Sites:
     def _require_one_roster(self, replies: list[Message]) -> None:
         first = self._sites[0]
         for site, reply in zip(self._sites, replies, strict=True):
-            if ("masked" in reply) != self._is_masked:
+            if ("roster" in reply) != self._is_masked:
                 raise HolderError(f"Of {first.owner} and {site.owner}, only one masks its replies.")
             if self._is_masked and not np.array_equal(reply["roster"], replies[0]["roster"]):
                 raise HolderError(f"The roster of {site.owner} differs from that of {first.owner}.")

@@ -29,7 +29,7 @@ class Ledger:
         self, cap: Spent | None = None, path: str | os.PathLike[str] | None = None
     ) -> None:
         self.cap, self._path = cap, None if path is None else pathlib.Path(path).absolute()
-        self._lock, self._requests = threading.Lock(), set[str]()
+        self._lock = threading.Lock()
         self.rho = self._rounds_rho = 0.0
         self._rounds_delta, self.releases = 1.0, Spent()
         if self._path is not None:
@@ -57,8 +57,6 @@ class Ledger:
             file.truncate(file.tell() - len(torn))
 
     def _add(self, entry: dict[str, Any]) -> None:
-        if "digest" in entry:
-            self._requests.add(entry["digest"])
         if not 0 <= (rho := entry.get("rho", 0)) < math.inf:
             raise ValueError(rho)
         self.rho += rho
@@ -82,15 +80,6 @@ class Ledger:
         """Records something that costs no privacy."""
         with self._lock:
             self._write(entry)
-
-    def claim(self, digest: str) -> None:
-        """Records a request that may be answered only once."""
-        with self._lock:
-            if digest in self._requests:
-                raise ValueError(
-                    "it has answered this request before, and never uses a mask twice."
-                )
-            self._write({"digest": digest})
 
     def require_room(self, rho: float) -> None:
         """Refuses a cost that is out of range, or that would pass the cap."""

@@ -82,3 +82,34 @@ def test_listing_the_inverse_of_a_key_takes_no_mask_off():
         group = Group(victim, [victim.public, other.public, inverse])
         assert unmask([group.mask(np.array([[7.0]]), 8, b"request")]) is None
     assert tried  # Those are the rosters on which the two masks had opposite signs.
+
+
+def secure_sites(places, **options):
+    return [rj.Holder(X[k::3], Y[k::3], secure=group, **options) for k, group in enumerate(places)]
+
+
+def test_a_request_replayed_to_a_rebuilt_or_unpickled_holder_is_refused():
+    spies = list(map(Spy, secure_sites(places := groups(3))))
+    copy = pickle.loads(pickle.dumps(spies[0].holder))
+    rj.fit_holders(spies, rj.SQUARE_MEAN_VARIANCE)
+    rows = [*range(0, 240, 3), 1]
+    for again in (rj.Holder(X[rows], Y[rows], secure=places[0]), copy):
+        with pytest.raises(ValueError, match="restarted"):
+            again.answer(spies[0].requests[-1])
+
+
+def test_a_restart_ends_the_fit_by_name_and_masks_cost_one_exchange():
+    class Restarting(Spy):
+        name = "north"
+
+        def answer(self, request):
+            if len(self.requests) == 3:
+                self.holder = secure_sites(places)[0]
+            return super().answer(request)
+
+    first, *others = secure_sites(places := groups(3))
+    holders = [Restarting(first), *others]
+    with pytest.raises(rj.HolderError, match=r"\(north\).*restarted"):
+        rj.fit_holders(holders, rj.LOG_EXP)
+    masked, plain = (rj.fit_holders(h, rj.LOG_EXP) for h in (holders, secure_sites([None] * 3)))
+    assert masked.converged and masked.num_exchanges == plain.num_exchanges + 1

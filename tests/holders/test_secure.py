@@ -62,16 +62,19 @@ def test_no_count_or_sum_appears_in_a_reply_and_no_mask_is_used_twice():
     spies = [Spy(holder) for holder in sites(groups(3))]
     for _ in range(2):
         RadoClassifier(regularizer=None, cov_type="HC0").fit_holders(spies).score_holders(spies)
-    for reply in (spy := spies[0]).replies:
+    spy = spies[0]
+    masked = [reply for reply in spy.replies if "masked" in reply]
+    for reply in spy.replies:
         numbers = {name for name, value in reply.items() if value.dtype.kind in "fiu"}
         assert numbers <= {"masked", "version", "shape", "smallest_cell"}
         assert reply.get("shape", np.array([4, 2])).tolist() == [4, 2]
+    for reply in masked:
         # In the clear, the top limb of every sum would be all zeros or all ones.
         assert np.isin(reply["masked"][-1], (0, 2**32 - 1)).sum() <= 1
-    words = np.concatenate([reply["masked"].ravel() for reply in spy.replies])
+    words = np.concatenate([reply["masked"].ravel() for reply in masked])
     assert np.unpackbits(words.view(np.uint8)).mean() == pytest.approx(0.5, abs=0.002)
     # The second fit asked for the same sums as the first.
-    assert (spy.replies[0]["masked"] != spy.replies[len(spy.replies) // 2]["masked"]).all()
+    assert (masked[0]["masked"] != masked[len(masked) // 2]["masked"]).all()
     with pytest.raises(ValueError, match="never uses a mask twice"):
         spy.holder.answer(spy.requests[1])
 
@@ -94,7 +97,7 @@ def test_what_would_give_a_wrong_total_is_an_error():
         ([first, second], "Missing are the keys"),
         ([first, second, sites(groups(3))[2]], "roster of holder 2 differs"),
         ([first, second, sites([None] * 3)[2]], "only one masks"),
-        ([first, second, third, Spy(third)], "answered this request before"),
+        ([first, second, third, Spy(third)], "must answer, once"),
         ([first, second, Altered(third)], "masks did not cancel"),
     ):
         with pytest.raises(rj.HolderError, match=message):

@@ -103,7 +103,7 @@ def test_a_site_that_dies_or_hangs_is_named_and_a_restart_refunds_nothing(folder
         RadoClassifier().fit_holders([north, *rest], privacy=budget)
         with pytest.raises(rj.HolderError, match=r"\(north\).*too little budget"):
             RadoClassifier().fit_holders([north, *rest], privacy=budget)
-        with pytest.raises(ValueError, match="answered this request before"):
+        with pytest.raises(ValueError, match="restarted"):
             north.answer(dead.requests[1])
         with pytest.raises(ValueError, match="Another site process"):
             rj.site.run(folder / "site.toml")
