@@ -198,9 +198,8 @@ class Holder:
             if kind in GREETINGS and "salts" not in envelope:
                 return {**public, **self._masks.introduction(), "nonce": envelope["nonce"]}
             self._masks.claim(whole)
-            if "key" in fields:  # The sites of a group get one request, but must not draw alike.
-                group = self._masks.group
-                fields["key"] = fields["key"] ^ np.uint32(group.roster.index(group.public))
+        if self._masks or self._policy:  # With its own key, a learner could solve for the rows.
+            fields.pop("key", None)
         if kind.startswith("private"):
             self._require_private()
             self._ledger.charge(float(fields["rho"]), float(fields["delta"]))
@@ -226,6 +225,7 @@ class Holder:
             "schema": rows.schema and rows.schema.to_text(),
             "precision": rows.X.dtype.name,
             "sparse": is_sparse(rows.X),
+            "own_key": bool(self._masks or self._policy),
             "boolean": rows.coding.dtype == bool,
             "smallest_cell": self._policy.min_cell if self._policy else 1,
         }

@@ -1,6 +1,7 @@
 """The learner's side of an exact fit. Nothing here sees a row."""
 
 import importlib
+import warnings
 from typing import Any, cast
 
 import jax
@@ -60,6 +61,15 @@ class Learner:
         if self._starts_ahead and not (sites.version > 1 and sites.are_live):
             self._starts_ahead = False  # A summary of version 1 lacks what the rounds need.
             self.meet()
+        if n is not None and key is not None and sites.refuse_keys:
+            self._key = None
+            warnings.warn(
+                "A site with a policy or secure sums draws its own secret key, since the learner's "
+                "would disclose its rows. Your key was not used, so this fit cannot be repeated "
+                "exactly.",
+                UserWarning,
+                stacklevel=3,
+            )
         self.dtype = np.dtype(np.float32 if "float32" in sites.said("precision") else np.float64)
         if self._is_quadratic and n is None and sites.num_classes == 2:
             self.dtype = np.dtype(np.float64)  # One message is in float64.

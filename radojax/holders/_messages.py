@@ -29,7 +29,7 @@ Fields = Mapping[str, str]
 
 _NAMES_BY_DTYPE_KINDS = {
     "U": "kind pair precision feature_names table_order nonce columns schema joint roster site salt salts",
-    "b": "sparse intercept follows boolean with_labels",
+    "b": "sparse intercept follows boolean with_labels own_key",
     "iu": "n newest positive fold shape smallest_cell",
     "u": "key masked",
     "biu": "classes",
@@ -95,7 +95,7 @@ GREETINGS = ("describe", "summary", "announce")
 """The kinds that open a conversation. Their replies also hold the public fields."""
 
 PUBLIC = {"shape": "t", "feature_names?": "d", "table_order?": "d", "schema?": ""}
-PUBLIC |= {"precision": "", "sparse": "", "boolean": "", "smallest_cell": ""}
+PUBLIC |= {"precision": "", "sparse": "", "boolean": "", "smallest_cell": "", "own_key?": ""}
 
 MASKED = {"masked?": "lz", "roster": "r", "site": "", "salt?": ""}
 """What stands in place of the sums, from a site with secure sums. A first greeting gets no sums."""

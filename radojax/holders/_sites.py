@@ -84,6 +84,11 @@ class Sites:
         """Whether no holder sums over columns that the learner then leaves out."""
         return all(site.columns.width == self.width for site in self._sites)
 
+    @property
+    def refuse_keys(self) -> bool:
+        """Whether some holder samples with a secret key, whatever the learner sends."""
+        return self._is_masked or any(self.said("own_key"))
+
     def said(self, name: str) -> list[Any]:
         """A public field, from each holder that gave it."""
         return [site.public[name].item() for site in self._sites if name in site.public]
@@ -102,7 +107,7 @@ class Sites:
         request = stamped({**common, "class_weights": self.class_weights, **fields})
 
         def ask(number: int) -> Message:
-            key = {} if keys is None else {"key": keys[0 if self._is_masked else number]}
+            key = {} if keys is None else {"key": keys[number]}
             return self._sites[number].ask(request | key)
 
         replies = replies_of(ask, [site.local_shape for site in self._sites])

@@ -113,3 +113,16 @@ def test_a_restart_ends_the_fit_by_name_and_masks_cost_one_exchange():
         rj.fit_holders(holders, rj.LOG_EXP)
     masked, plain = (rj.fit_holders(h, rj.LOG_EXP) for h in (holders, secure_sites([None] * 3)))
     assert masked.converged and masked.num_exchanges == plain.num_exchanges + 1
+
+
+@pytest.mark.parametrize("protection", ["policy", "secure"])
+def test_a_protected_site_never_samples_with_the_learners_key(protection):
+    options = {"policy": rj.Policy()} if protection == "policy" else {}
+    spies = list(map(Spy, secure_sites([None] * 3 if options else groups(3), **options)))
+    model = RadoClassifier(loss="square", n_rados=256, random_state=0)
+    with pytest.warns(UserWarning, match="key was not used"):
+        first, second = (model.fit_holders(spies).coef_ for _ in range(2))
+    assert (first != second).all()
+    if options:  # A learner who sends a key all the same gets other subsets each time.
+        request = spies[0].requests[-1] | message(key=np.uint32([1, 2]))
+        assert outcome(spies[0], request) != outcome(spies[0], request)
