@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -73,15 +72,19 @@ class Policy:
         if self.epsilon is not None:
             raise PolicyError("epsilon", "it gives private answers only. Pass privacy=Budget(...)")
 
-    def check_rows(self, rows: Rows, weights: np.ndarray) -> float:
-        """Refuses sums over these rows with these weights, or returns how many they count as."""
+    def check_rows(self, rows: Rows, weights: np.ndarray, by_class: bool = False) -> float:
+        """Refuses sums over these rows with these weights, or returns how many they count as.
+
+        With `by_class`, the learner can tell each class's sums apart, so the cells are split too.
+        """
         weights = weights / (weights.max(initial=0) or 1)
-        size = float(_effective_sizes(np.ones((len(weights), 1)), weights)[0])
+        size = float(_effective_sizes(np.zeros(len(weights), int), weights).sum())
         if size < self.min_examples:
             raise PolicyError("min_examples", "too few rows carry the weight")
-        for what, members in _cells(rows, weights > 0):
-            sizes = _effective_sizes(members, weights)
-            if (((weights > 0) @ members > 0) & (sizes < self.min_cell)).any():
+        for what, cells in _partitions(rows, weights > 0):
+            cells = cells * rows.num_classes + rows.labels if by_class else cells
+            if (_effective_sizes(cells, weights) < self.min_cell).any():
+                what = f"one class in {what}" if by_class and what != "a class" else what
                 raise PolicyError("min_cell", f"{what} has too few rows that carry weight")
         return size
 
@@ -95,24 +98,24 @@ class Policy:
             raise PolicyError("min_cell", "a bin of scores has too few rows that carry weight")
 
 
-def _effective_sizes(members: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The effective number of rows, for each column of an (m, k) matrix of memberships."""
-    return _kish(weights @ members, (weights * weights) @ members)
+def _effective_sizes(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The effective number of rows in each cell that has any weight, from each row's cell."""
+    totals, squares = np.bincount(cells, weights), np.bincount(cells, weights * weights)
+    return _kish(totals, squares)[totals > 0]
 
 
 def _kish(totals: np.ndarray, squares: np.ndarray) -> np.ndarray:
     return np.divide(totals**2 * (1 + 1e-9), squares, out=np.zeros_like(totals), where=squares > 0)
 
 
-def _cells(rows: Rows, counted: np.ndarray) -> Iterator[tuple[str, Any]]:
-    """The kinds of cell, each with (m, k) memberships."""
-    yield "a class", rows.labels[:, None] == np.arange(rows.num_classes)
+def _partitions(rows: Rows, counted: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """The kinds of cell, each with the number of every row's cell."""
+    yield "a class", rows.labels
     for columns in rows.categories():
-        levels = rows.X[:, columns] != 0
-        yield "a level", np.column_stack([levels, ~levels.any(1)])
+        yield "a level", (rows.X[:, columns] != 0) @ np.arange(1, len(columns) + 1)
     for start in range(0, rows.X.shape[1], 64):
         block = rows.X[:, start : start + 64]
         block = block.toarray() if is_sparse(block) else block
         low, high = block == block[counted].min(0), block == block[counted].max(0)
-        is_binary = (low | high)[counted].all(0)
-        yield "one side of a two-valued column", np.hstack([low[:, is_binary], high[:, is_binary]])
+        for side in high.T[(low | high)[counted].all(0)]:
+            yield "one side of a two-valued column", side.astype(int)

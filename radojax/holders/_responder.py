@@ -99,18 +99,23 @@ class Responder:
         """Each row's weight in this request, and how many rows the policy counts those as."""
         rows = self.rows
         weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
-        if "class_weights" in request:
-            if (request["class_weights"] < 0).any():
-                raise ValueError("class_weights must not be negative.")
-            weights = weights * request["class_weights"][rows.labels]
+        factors = request.get("class_weights", np.ones(rows.num_classes))
+        if (factors < 0).any():
+            raise ValueError("class_weights must not be negative.")
         parts = [weights]
         if "fold" in request:
             number, held_out = request["fold"].tolist()
             fold = Fold(checks.count("fold", number, least=0, most=NUM_FOLDS - 1), bool(held_out))
             mask = fold.mask(fold_numbers(rows.labels))
-            parts = [weights * mask, weights * ~mask]  # The whole less one part gives the other.
-        sizes = [self._policy.check_rows(rows, part) if self._policy else 0.0 for part in parts]
-        return parts[0], sizes[0]
+            # The rows outside a fold must pass the policy too, since the learner can subtract.
+            parts = [weights * mask, weights * ~mask]
+        size = 0.0
+        if self._policy is not None:
+            for part in reversed(parts):
+                size = self._policy.check_rows(rows, part * factors[rows.labels])
+                if np.ptp(factors):  # Less the plain sums, such sums are those of one class.
+                    self._policy.check_rows(rows, part, by_class=True)
+        return parts[0] * factors[rows.labels], size
 
     def _num_parameters(self, request: Message) -> int:
         if "factors" not in request:

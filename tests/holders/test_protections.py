@@ -126,3 +126,15 @@ def test_a_protected_site_never_samples_with_the_learners_key(protection):
     if options:  # A learner who sends a key all the same gets other subsets each time.
         request = spies[0].requests[-1] | message(key=np.uint32([1, 2]))
         assert outcome(spies[0], request) != outcome(spies[0], request)
+
+
+def test_class_weights_do_not_single_out_a_levels_one_positive():
+    level = np.arange(240) < 25
+    y = np.where(level, np.arange(240) == 0, Y > 0)
+    holder = rj.Holder(np.column_stack([X, level]), y, policy=rj.Policy())
+    RadoClassifier().fit_holders([holder])
+    with pytest.raises(rj.HolderError, match="min_cell"):
+        RadoClassifier(class_weight="balanced").fit_holders([holder])
+    for weights in ([1.0, 0.0], [1.0, 1.001]):
+        request = message(version=2, kind="summary", nonce="n", class_weights=weights)
+        assert "min_cell" in outcome(holder, request)
