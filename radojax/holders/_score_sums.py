@@ -40,7 +40,7 @@ def score_sums(
         "false_negatives": (~chosen & members) @ weights,
     }
     if "edges" in request:
-        run = int(request.get("smallest_cell", 1))
+        run = max(int(request.get("smallest_cell", 1)), policy.min_cell if policy else 1)
         sums["bins"] = np.array(
             [
                 [_binned(z[side], weights[side], edges, run, policy) for side in (~own, own)]

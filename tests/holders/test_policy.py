@@ -90,8 +90,6 @@ def test_bins_of_scores_never_hold_a_small_cell():
     bins = spy.replies[-1]["bins"]
     assert bins[bins > 0].min() >= 3 and bins.sum() == 90
     assert scores.auc == pytest.approx(model.score_holders([rj.Holder(X, Y)]).auc, abs=0.01)
-    with pytest.raises(ValueError, match="min_cell"):
-        guarded().answer(spy.requests[-1] | {"smallest_cell": np.array(1)})
 
 
 def test_version_1_requests_are_held_to_the_policy_too():

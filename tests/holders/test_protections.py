@@ -138,3 +138,12 @@ def test_class_weights_do_not_single_out_a_levels_one_positive():
     for weights in ([1.0, 0.0], [1.0, 1.001]):
         request = message(version=2, kind="summary", nonce="n", class_weights=weights)
         assert "min_cell" in outcome(holder, request)
+
+
+def test_a_request_cannot_lower_the_smallest_cell():
+    holder = rj.Holder(X, Y, policy=rj.Policy(min_cell=5))
+    request = message(version=2, kind="scores", nonce="n", pair=rj.LOG_EXP.name, mu=1.0)
+    request |= message(models=[[1.0, 0, 0]], intercepts=[0.0], smallest_cell=1)
+    for edge in np.sort(X[:, 0])[-8:]:  # A refusal at some of these would give the top value.
+        bins = holder.answer(request | message(edges=[[edge - 1e-9, 1e9]]))["bins"]
+        assert bins[bins > 0].min() >= 5
