@@ -70,15 +70,23 @@ def is_clean(x: Any) -> bool:
     return bool(np.isfinite(on_host(x)).all())
 
 
+class RoomError(ValueError):
+    """A request past the size limit. `without_size` says so for a site, where sizes count rows."""
+
+    without_size = ""
+
+
 def require_room(what: str, shape: tuple[int, ...], dtype: Any, advice: str) -> None:
     """Refuses at once a request for an array past the size limit."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     limit = float(os.environ.get("RADOJAX_MAX_GIB", 4))
     if size > limit * 2**30:
-        raise ValueError(
+        error = RoomError(
             f"{what} would take {size / 2**30:,.1f} GiB, past the limit of {limit:g} GiB for one "
             f"array (the environment variable RADOJAX_MAX_GIB sets it). {advice}"
         )
+        error.without_size = f"{what} would take more memory than it allows. {advice}"
+        raise error
 
 
 def count(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:

@@ -64,8 +64,8 @@ def _number(cell: Any) -> float | None:
 
 def encode_numbers(what: str, column: Any) -> np.ndarray:
     """(m,) float64, with NaN at the gaps."""
-    if column.dtype.is_numeric():
-        values = column.cast(nw.Float64).to_numpy().astype(np.float64)
+    if column.dtype.is_integer() or column.dtype.is_float():
+        values = column.to_numpy().astype(np.float64)  # Arrow's own cast would quote a cell.
         if not np.isinf(values).any():
             return values
     cells = _cells(column)

@@ -145,6 +145,8 @@ class Holder:
             return stamped(reply, version)
         except ValueError as error:
             self.note_refusal(str(error))
+            if isinstance(error, checks.RoomError):
+                raise ValueError(error.without_size) from None
             raise
 
     def note_refusal(self, reason: str) -> None:

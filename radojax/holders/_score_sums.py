@@ -11,22 +11,30 @@ from radojax.holders._policy import Policy
 from radojax.holders._rows import Rows
 from radojax.pairs import LOG_EXP, LossPair
 
+_MODELS_AT_ONCE = 16
+
 
 def score_sums(
     rows: Rows, weights: np.ndarray, request: Message, pair: LossPair, policy: Policy | None
 ) -> dict[str, Any]:
     """Each model is one of two classes; with `joint`, each is one class's part of one model."""
     mu, k = request["mu"], len(request["models"])
-    checks.require_room(f"The scores of {k:,} models", (k, len(weights)), float, "Send fewer.")
+    if "joint" not in request and k > _MODELS_AT_ONCE:  # A limit on k·m would disclose m.
+        cuts = (np.s_[start : start + _MODELS_AT_ONCE] for start in range(0, k, _MODELS_AT_ONCE))
+        own = [name for name in ("models", "intercepts", "edges") if name in request]
+        some = (request | {name: request[name][cut] for name in own} for cut in cuts)
+        parts = [score_sums(rows, weights, part, pair, policy) for part in some]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    if "joint" in request and k != rows.num_classes:
+        raise ValueError(f"it has {rows.num_classes} classes, and the model has {k}.")
     scores = ((rows.X @ request["models"].T).T + request["intercepts"][:, None]) / mu
     joint = str(request["joint"]) if "joint" in request else None
     if joint is None:
         members = np.broadcast_to(rows.labels == request.get("positive", 1), scores.shape)
         chosen = scores > 0
-    elif checks.choice("joint", joint, ("ovr", MULTINOMIAL)) and k == rows.num_classes:
-        members, chosen = (v == np.arange(k)[:, None] for v in (rows.labels, scores.argmax(0)))
     else:
-        raise ValueError(f"it has {rows.num_classes} classes, and the model has {k}.")
+        checks.choice("joint", joint, ("ovr", MULTINOMIAL))
+        members, chosen = (v == np.arange(k)[:, None] for v in (rows.labels, scores.argmax(0)))
     if joint is not None and pair == LOG_EXP:
         logs = log_softmax(scores if joint == MULTINOMIAL else log_expit(scores), axis=0)
         losses = -logs * members

@@ -131,7 +131,8 @@ class Sites:
             if total is None:
                 raise HolderError(
                     "The masks did not cancel, so some holder answered another request, has other "
-                    "columns, or sent a damaged reply."
+                    "columns, sent a damaged reply, or has a sum too large for secure sums. For "
+                    "the last, rescale the features."
                 )
             return first.columns.gathered(total, wanted, first.num_scores(request))
         if self.version == 1:

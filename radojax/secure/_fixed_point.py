@@ -1,5 +1,6 @@
 """Numbers as integers modulo 2^(32·limbs), with the point in the middle. Limbs run along axis 0."""
 
+import os
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,9 +11,14 @@ _HEADROOM = 16  # Bits that are left free, so that the total of 2^15 sites canno
 
 
 def encode(terms: np.ndarray, limbs: int) -> np.ndarray:
-    """(limbs, n) signed digits of the sums of (k, n) float64 terms, before any carry."""
+    """(limbs, n) signed digits of the sums of (k, n) float64 terms, before any carry.
+
+    If one is out of range, all are random. That spoils the total, where a refusal would name the
+    site, and zeros would let the learner drop all sites but one from it.
+    """
     if not (np.abs(terms) < 2.0 ** (16 * limbs - _HEADROOM)).all():
-        raise ValueError("a sum is too large for secure sums. Rescale the features.")
+        noise = np.frombuffer(os.urandom(4 * limbs * terms.shape[1]), np.uint32)
+        return noise.astype(np.int64).reshape(limbs, -1)
     rest, digits = terms * 2.0 ** (16 * limbs), np.empty((limbs, terms.shape[1]), np.int64)
     for limb in reversed(range(limbs)):
         digit = np.trunc(rest * 2.0 ** (-32 * limb))

@@ -147,3 +147,29 @@ def test_a_request_cannot_lower_the_smallest_cell():
     for edge in np.sort(X[:, 0])[-8:]:  # A refusal at some of these would give the top value.
         bins = holder.answer(request | message(edges=[[edge - 1e-9, 1e9]]))["bins"]
         assert bins[bins > 0].min() >= 5
+
+
+def test_a_sum_past_the_fixed_points_range_spoils_the_total_and_names_no_site():
+    class Magnifying(Spy):
+        def answer(self, request):
+            return super().answer(request | message(inverse_units=np.full(3, 1e18)))
+
+    spies = list(map(Magnifying, secure_sites(groups(3))))
+    with pytest.raises(rj.HolderError, match=r"^The masks did not cancel.*too large"):
+        rj.fit_holders(spies, rj.LOG_EXP)
+    assert not np.isin(sum(spy.replies[-1]["masked"][-1] for spy in spies), (0, 2**32 - 1)).any()
+
+
+def test_the_size_limit_does_not_give_the_number_of_rows(monkeypatch):
+    scores = next(request for request in exact_requests() if request["kind"] == "scores")
+    step = next(request for request in exact_requests() if request["kind"] == "step")
+    monkeypatch.setenv("RADOJAX_MAX_GIB", "1e-6")
+    assert "loss" in rj.Holder(X, Y).answer(scores)
+    refusal = outcome(rj.Holder(scipy.sparse.csr_array(X), Y), step | message(center=np.ones(3)))
+    assert "sparse" in refusal and not re.search(r"\d", refusal)
+
+
+def test_an_integer_past_float64s_digits_is_read_and_never_quoted():
+    table = pa.table({"x": [2**53 + 1, 3], "y": [0, 1]})
+    holder = rj.Holder(table, "y", schema=rj.Schema(numbers=["x"], classes=[0, 1]), min_examples=1)
+    assert holder.release()["mean"] == pytest.approx(2.0**52)
