@@ -32,7 +32,12 @@ from radojax.holders._schema import Schema
 from radojax.holders._totals import as_sums
 from radojax.secure import Group
 
-_MIN_EXAMPLES = 10
+
+class _Default(int):
+    """A number that the caller did not give."""
+
+
+_MIN_EXAMPLES = _Default(10)
 
 
 class Holder:
@@ -49,7 +54,7 @@ class Holder:
             the name of the column that holds them.
         sample_weight: (m,); a weight of k is k copies of the row.
         min_examples: with fewer rows than this, it gives no exact answer. A policy's own rule
-            replaces the default.
+            replaces the default; of two that are given, the stricter holds.
         name: what the learner's errors call it, beside its number.
         schema: the study's columns, levels and classes.
         policy: the site's own rules.
@@ -80,6 +85,8 @@ class Holder:
         for role, value, kind in (("policy", policy, Policy), ("secure", secure, Group)):
             if not (value is None or isinstance(value, kind)):
                 raise TypeError(f"{role} must be a {kind.__name__}, got {type(value).__name__}.")
+        if policy is not None and min_examples is _MIN_EXAMPLES:
+            min_examples = min(min_examples, policy.min_examples)
         self.min_examples, self.name = checks.count("min_examples", min_examples), name
         self.backend = "jax" if choose_backend(backend, X, y, sample_weight) is JAX else backend
         self._rows = Rows.read(X, y, sample_weight, schema)
@@ -172,11 +179,9 @@ class Holder:
         return checked(request, EXCHANGES[kind].request, lengths)
 
     def _exact(self, responder: Responder, kind: str, fields: Message) -> dict[str, Any]:
-        least = self.min_examples
         if self._policy is not None:
             self._policy.require_exact_answers()
-            least = 1 if least == _MIN_EXAMPLES else least
-        return responder.exact(kind, fields, least)
+        return responder.exact(kind, fields, self.min_examples)
 
     def _answer_version_1(self, kind: str, request: Mapping[str, Any]) -> Message:
         responder = self._responder(None)

@@ -173,3 +173,10 @@ def test_an_integer_past_float64s_digits_is_read_and_never_quoted():
     table = pa.table({"x": [2**53 + 1, 3], "y": [0, 1]})
     holder = rj.Holder(table, "y", schema=rj.Schema(numbers=["x"], classes=[0, 1]), min_examples=1)
     assert holder.release()["mean"] == pytest.approx(2.0**52)
+
+
+def test_the_stricter_min_examples_holds():
+    rows = X[:8, :1], np.arange(8) % 2
+    assert rj.Holder(*rows, policy=rj.Policy(min_examples=5)).release()["total_weight"] == 8
+    with pytest.raises(ValueError, match="min_examples = 10"):
+        rj.Holder(*rows, min_examples=10, policy=rj.Policy(min_examples=5)).release()
