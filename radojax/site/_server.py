@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import pathlib
 import shutil
 import signal
 import socket
@@ -34,30 +33,14 @@ def run(path: str | os.PathLike[str], *, check_only: bool = False) -> None:
     if check_only:
         print("{:,} rows, {:,} dropped.".format(*load_holder(settings, with_ledger=False).num_rows))
         return
-    with _sole_use(settings.folder / settings.ledger):
-        holder = load_holder(settings, with_ledger=True)
-        with _listening(settings) as listener, contextlib.suppress(KeyboardInterrupt):
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, signal.default_int_handler)
-            used, dropped = holder.num_rows
-            print(
-                f"{used:,} rows, {dropped:,} dropped. Listening on {listener.getsockname()}",
-                flush=True,
-            )
-            _serve(listener, holder, settings.max_message_bytes)
-
-
-@contextlib.contextmanager
-def _sole_use(ledger: pathlib.Path) -> Iterator[None]:
-    """Two processes on one ledger could each spend the whole budget."""
-    import fcntl
-
-    with open(ledger, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ValueError(f"Another site process is using the ledger {ledger}.") from None
-        yield
+    holder = load_holder(settings, with_ledger=True)
+    with _listening(settings) as listener, contextlib.suppress(KeyboardInterrupt):
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+        used, dropped = holder.num_rows
+        address = listener.getsockname()
+        print(f"{used:,} rows, {dropped:,} dropped. Listening on {address}", flush=True)
+        _serve(listener, holder, settings.max_message_bytes)
 
 
 @contextlib.contextmanager
@@ -71,7 +54,7 @@ def _listening(settings: Settings) -> Iterator[socket.socket]:
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as probe:
             if probe.connect_ex(str(path)) == 0:
-                raise ValueError(f"Another process is listening on {path}.")
+                raise ValueError(f"Another site process is listening on {path}.")
         path.unlink()  # A crash left it.
     with socket.socket(socket.AF_UNIX) as listener:
         try:

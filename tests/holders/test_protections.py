@@ -180,3 +180,43 @@ def test_the_stricter_min_examples_holds():
     assert rj.Holder(*rows, policy=rj.Policy(min_examples=5)).release()["total_weight"] == 8
     with pytest.raises(ValueError, match="min_examples = 10"):
         rj.Holder(*rows, min_examples=10, policy=rj.Policy(min_examples=5)).release()
+
+
+BUDGET = Budget(0.6, 1e-6, np.zeros(3), np.ones(3))
+
+
+def capped(ledger):
+    return rj.Holder(X, Y, policy=rj.Policy(epsilon=1.0, delta=1e-6), ledger=ledger)
+
+
+def test_holders_on_one_ledger_share_one_cap(tmp_path):
+    def releases(holder):
+        with contextlib.suppress(ValueError):
+            return holder.release(privacy=BUDGET)
+
+    holders = [capped(tmp_path / "ledger") for _ in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        assert sum(release is not None for release in pool.map(releases, holders)) == 2
+    assert all(0.8 < holder.spent.epsilon < 1 for holder in holders)
+
+
+def test_a_charge_that_lost_its_newline_still_counts(tmp_path):
+    capped(path := tmp_path / "ledger").release(privacy=BUDGET)
+    path.write_bytes(path.read_bytes().rstrip())
+    capped(path).release(privacy=BUDGET)
+    assert capped(path).spent.epsilon > 0.8
+
+
+def test_a_write_to_a_full_disk_is_rolled_back(tmp_path):
+    holder = capped(path := tmp_path / "ledger")
+    holder.release(privacy=BUDGET)
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 20, limits[1]))
+    try:
+        with pytest.raises(OSError):
+            holder.release(privacy=BUDGET)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == before
+    holder.release(privacy=BUDGET)
+    assert capped(path).spent == holder.spent
