@@ -106,8 +106,8 @@ class Holder:
 
     @property
     def spent(self) -> private.Spent:
-        """The (ε, δ) that its private answers have used up; at the policy's δ, if there is one."""
-        return self._ledger.spent(self._policy.delta if self._policy else None)
+        """The (ε, δ) that its private answers have used up; at the cap's δ, under a policy."""
+        return self._ledger.spent(self._policy.cap.delta if self._policy else None)
 
     @spent.setter
     def spent(self, value: private.Spent) -> None:

@@ -220,3 +220,10 @@ def test_a_write_to_a_full_disk_is_rolled_back(tmp_path):
     assert path.read_bytes() == before
     holder.release(privacy=BUDGET)
     assert capped(path).spent == holder.spent
+
+
+def test_spent_is_stated_at_the_caps_delta_whatever_the_request_says():
+    holder = rj.Holder(X, Y, policy=rj.Policy())
+    request = message(version=2, kind="private_spreads", nonce="n", rho=1.5, delta=0.999)
+    holder.answer(request | message(center=np.zeros(3), factors=np.ones(3)))
+    assert holder.spent.delta == 1e-6 and 9 < holder.spent.epsilon < 10
