@@ -18,7 +18,9 @@ from radojax.site._table import load_holder
 from radojax.site._wire import decode, encode, receive, send
 
 _PATIENCE = 30.0  # The seconds in which a request must arrive, and its reply be taken.
-_MOST_CONNECTIONS = 16
+
+# A connection costs a thread, and a request of over a MiB also one of a few places in memory.
+_MOST_CONNECTIONS, _LARGE, _large_requests = 900, 2**20, threading.Semaphore(8)
 
 
 def run(path: str | os.PathLike[str], *, check_only: bool = False) -> None:
@@ -98,14 +100,26 @@ def reply_to(
     connection: socket.socket, holder: Holder, max_bytes: int, turn: threading.Lock
 ) -> bytes:
     """The encoded answer to whatever arrives, or a refusal."""
+    held = contextlib.ExitStack()
+
+    def admit(size: int) -> None:
+        if size > _LARGE:
+            held.enter_context(_large_requests)
+
+    with held:
+        try:
+            data = receive(connection, max_bytes, _PATIENCE, admit)
+            held.enter_context(turn)
+            request = decode(data, max_bytes)
+        except ValueError as error:
+            holder.note_refusal(str(error))
+            return encode({"error": np.array(str(error))})
+        return _answer(holder, request)
+
+
+def _answer(holder: Holder, request: dict[str, np.ndarray]) -> bytes:
     try:
-        request = decode(receive(connection, max_bytes, _PATIENCE), max_bytes)
-    except ValueError as error:
-        holder.note_refusal(str(error))
-        return encode({"error": np.array(str(error))})
-    try:
-        with turn:
-            return encode(holder.answer(request))
+        return encode(holder.answer(request))
     except ValueError as error:
         return encode({"error": np.array(str(error))})
     except Exception:  # Only refusals are written so as to quote no row, so this one stays here.

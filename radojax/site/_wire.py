@@ -1,11 +1,12 @@
 """Messages as bytes: a length in eight bytes, most significant first, and then an .npz archive."""
 
 import contextlib
+import errno
 import io
 import os
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -46,8 +47,13 @@ def send(connection: socket.socket, data: bytes) -> None:
     connection.sendall(len(data).to_bytes(8, "big") + data)
 
 
-def receive(connection: socket.socket, max_bytes: int, timeout: float) -> bytes:
-    """One message, all within the timeout. One that is too large is refused before it is read."""
+def receive(
+    connection: socket.socket,
+    max_bytes: int,
+    timeout: float,
+    admit: Callable[[int], None] = lambda size: None,
+) -> bytes:
+    """One message, all within the timeout. Its size is checked, and admitted, before it is read."""
     deadline = time.monotonic() + timeout
 
     def exactly(size: int) -> bytes:
@@ -63,6 +69,7 @@ def receive(connection: socket.socket, max_bytes: int, timeout: float) -> bytes:
 
     if (size := int.from_bytes(exactly(8), "big")) > max_bytes:
         raise ValueError(f"the message has {size:,} bytes, past the limit of {max_bytes:,}.")
+    admit(size)
     return exactly(size)
 
 
@@ -70,10 +77,15 @@ def exchange(path: str | os.PathLike[str], data: bytes, timeout: float) -> bytes
     """Sends an encoded request to the site that listens at a path, and returns its reply."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout)
-        try:
-            connection.connect(os.fspath(path))
-        except (FileNotFoundError, ConnectionRefusedError):
-            raise ConnectionError("the site's process is not running") from None
+        deadline = time.monotonic() + timeout
+        while (code := connection.connect_ex(os.fspath(path))) == errno.EAGAIN:  # A full queue.
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the site's process was busy for {timeout:g} s")
+            time.sleep(0.02)
+        if code in (errno.ENOENT, errno.ECONNREFUSED):
+            raise ConnectionError("the site's process is not running")
+        if code:
+            raise OSError(code, os.strerror(code))
         with contextlib.suppress(BrokenPipeError):  # A site that refuses early has said why.
             send(connection, data)
         try:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -174,3 +175,15 @@ def test_fuzzed_bytes_and_fields_get_a_reply_or_a_refusal(caplog):
         refused += "error" in reply
         assert "error" in reply or "version" in reply
     assert not caplog.records and 900 < refused < 1450
+
+
+def test_idle_connections_hold_up_nobody_and_a_crowd_waits_its_turn(folder):
+    write_site(folder, FRAME)
+    client = Client(folder / "site.sock", timeout=20)
+    request = {"version": np.array(1), "kind": np.array("describe")}
+    with running(folder), contextlib.ExitStack() as stack:
+        for _ in range(40):
+            stack.enter_context(socket.socket(socket.AF_UNIX)).connect(str(client.path))
+        with ThreadPoolExecutor(250) as pool:
+            replies = list(pool.map(client.answer, [request] * 250))
+    assert len({float(reply["total_weight"]) for reply in replies}) == 1
