@@ -7,6 +7,7 @@ to the site's own process, whose socket the node's configuration names, and pass
 import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -57,25 +58,35 @@ class _Node:
         self.name = name
 
     def answer(self, request: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        content, deadline = (
-            _content(site.encode(request), timeout=self._timeout),
-            time.monotonic() + self._timeout,
-        )
-        with self._lock:  # The learner asks from several threads, and a grid is not made for that.
-            sent = list(
-                self._grid.push_messages(
-                    [Message(content, self._node_id, "query", ttl=self._timeout)]
-                )
-            )
-        while time.monotonic() + _POLL < deadline:
+        # A pull blocks while a reply is half uploaded, so it runs in a thread that can be left.
+        reply: Future[bytes] = Future()
+
+        def exchange() -> None:
+            try:
+                reply.set_result(self._exchange(site.encode(request)))
+            except Exception as error:
+                reply.set_exception(error)
+
+        threading.Thread(target=exchange, daemon=True).start()
+        try:
+            return site.decode_reply(reply.result(self._timeout))
+        except TimeoutError:
+            raise TimeoutError(f"it did not answer within {self._timeout:g} s") from None
+
+    def _exchange(self, data: bytes) -> bytes:
+        deadline, content = time.monotonic() + self._timeout, _content(data, timeout=self._timeout)
+        message = Message(content, self._node_id, "query", ttl=self._timeout)
+        with self._lock:  # The learner asks from several threads, and a push is not made for that.
+            sent = [own for own in self._grid.push_messages([message]) if own is not None]
+        if not sent:
+            raise ValueError(f"Flower refused a request of {len(data):,} bytes. Use fewer columns.")
+        while time.monotonic() < deadline:
             time.sleep(_POLL)
-            with self._lock:
-                replies = list(self._grid.pull_messages(sent))
-            if replies and replies[0].has_error():
-                raise ConnectionError(replies[0].error.reason)
-            if replies:
-                return site.decode_reply(replies[0].content["radojax"]["message"])
-        raise TimeoutError(f"it did not answer within {self._timeout:g} s")
+            for reply in self._grid.pull_messages(sent):
+                if reply.has_error():
+                    raise ConnectionError(reply.error.reason)
+                return reply.content["radojax"]["message"]
+        raise TimeoutError
 
 
 def holders(grid: Any, count: int, *, timeout: float = 120.0) -> list[Any]:

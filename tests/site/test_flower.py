@@ -4,12 +4,17 @@ import contextlib
 import os
 import pathlib
 import runpy
+import threading
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pytest
 import statsmodels.formula.api as smf
 
-from tests.helpers import ROOT, run_python
+import radojax as rj
+from tests.helpers import ROOT, examples, run_python
 
 SCRIPT = ROOT / "examples/run_study.py"
 
@@ -37,3 +42,42 @@ def test_the_study_matches_statsmodels_and_stops_all_that_it_started(tmp_path_fa
     errors = theirs.bse.to_numpy()[order]
     assert np.abs((ours["coef"] - theirs.params.to_numpy()[order]) / errors).max() < 1e-3
     np.testing.assert_allclose(ours["stderr"], errors, rtol=1e-3)
+
+
+class Grid:
+    """Two nodes. The pull of the first one's reply blocks, as that of half an upload does."""
+
+    def __init__(self, most_bytes=10**6):
+        self.most_bytes, self.released = most_bytes, threading.Event()
+        self.holder = rj.Holder(*examples(50, 2))
+
+    def get_nodes(self):
+        return [SimpleNamespace(name=name, node_id=k) for k, name in enumerate(("west", "east"))]
+
+    def push_messages(self, messages):
+        return [m for m in messages if len(m.content["radojax"]["message"]) < self.most_bytes]
+
+    def pull_messages(self, sent):
+        if sent and sent[0].node_id == 0:
+            self.released.wait(20)
+        if not sent or sent[0].node_id == 0:
+            return []
+        time.sleep(0.3)
+        request = rj.site.decode_reply(sent[0].content["radojax"]["message"])
+        content = {"radojax": {"message": rj.site.encode(self.holder.answer(request))}}
+        return [SimpleNamespace(has_error=lambda: False, content=content)]
+
+
+def test_a_slow_node_and_a_request_that_is_too_large_are_named(monkeypatch):
+    def message(content, node_id, *_, **__):
+        return SimpleNamespace(content=content, node_id=node_id)
+
+    monkeypatch.setattr(rj.flower, "Message", message)
+    grid = Grid()
+    with pytest.raises(rj.HolderError, match=r"\(west\).*within 2 s"):
+        threading.Timer(8, grid.released.set).start()
+        rj.fit_holders(rj.flower.holders(grid, 2, timeout=2), rj.LOG_EXP)
+    assert not grid.released.is_set()  # The error did not wait for the pull.
+    grid.released.set()
+    with pytest.raises(rj.HolderError, match=r"request of [\d,]+ bytes"):
+        rj.fit_holders(rj.flower.holders(Grid(most_bytes=10), 2, timeout=2), rj.LOG_EXP)
