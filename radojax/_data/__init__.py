@@ -22,28 +22,3 @@ from radojax._data._examples import (
 )
 from radojax._data._host import over_blocks, row_blocks
 from radojax._data._sparse import canonical, is_sparse
-
-__all__ = [
-    "NUM_FOLDS",
-    "ColumnSummary",
-    "Dense",
-    "DenseDesign",
-    "Design",
-    "Examples",
-    "Fold",
-    "canonical",
-    "check_class_labels",
-    "check_labels",
-    "class_labels",
-    "class_probabilities",
-    "design_of",
-    "fold_numbers",
-    "is_sparse",
-    "over_blocks",
-    "padded_length",
-    "read_examples",
-    "read_labels",
-    "read_weights",
-    "row_blocks",
-    "summarize_columns",
-]

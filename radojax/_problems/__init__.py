@@ -24,27 +24,3 @@ from radojax._problems.fits import (
     TiltedSample,
     falls,
 )
-
-__all__ = [
-    "FULL_COLUMN",
-    "DataFit",
-    "Derivatives",
-    "Diagonal",
-    "ExampleFit",
-    "HingeBounds",
-    "MarginFit",
-    "MomentFit",
-    "MultinomialFit",
-    "Penalty",
-    "Point",
-    "Preconditioner",
-    "Problem",
-    "RadoFit",
-    "RowFit",
-    "Scaling",
-    "TiltedFit",
-    "TiltedSample",
-    "affords_kronecker",
-    "falls",
-    "preconditioner",
-]

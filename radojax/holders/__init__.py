@@ -1,12 +1,12 @@
 """Fitting one model across sites that cannot pool their rows."""
 
 from radojax.holders._connection import HolderError
-from radojax.holders._encoding import SchemaError as SchemaError
+from radojax.holders._encoding import SchemaError
 from radojax.holders._fit import HolderSolution, fit_holders
 from radojax.holders._holder import Holder
-from radojax.holders._learner import Learner as Learner
-from radojax.holders._learner import pooled as pooled
-from radojax.holders._learner import private_moments as private_moments
+from radojax.holders._learner import Learner
+from radojax.holders._learner import pooled
+from radojax.holders._learner import private_moments
 from radojax.holders._policy import Policy
 from radojax.holders._rounds import (
     Proposal,
@@ -17,8 +17,8 @@ from radojax.holders._rounds import (
 )
 from radojax.holders._schema import Schema
 from radojax.holders._scores import Scores, score_holders
-from radojax.holders._scores import score_sites as score_sites
-from radojax.holders._sites import Sites as Sites
+from radojax.holders._scores import score_sites
+from radojax.holders._sites import Sites
 
 __all__ = [
     "Holder",

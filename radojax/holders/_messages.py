@@ -28,7 +28,8 @@ Message = dict[str, np.ndarray]
 Fields = Mapping[str, str]
 
 _NAMES_BY_DTYPE_KINDS = {
-    "U": "kind pair precision feature_names table_order nonce columns schema joint roster site salt salts",
+    "U": "kind pair precision feature_names table_order nonce columns schema joint roster site"
+    " salt salts",
     "b": "sparse intercept follows boolean with_labels own_key",
     "iu": "n newest positive fold shape smallest_cell",
     "u": "key masked",

@@ -1,10 +1,10 @@
 """Making, combining and storing rados and their moments."""
 
-from radojax.rados._archive import Archive as Archive
-from radojax.rados._archive import Field as Field
-from radojax.rados._archive import read_arrays as read_arrays
-from radojax.rados._errors import flat_columns as flat_columns
-from radojax.rados._errors import inverse_root as inverse_root
+from radojax.rados._archive import Archive
+from radojax.rados._archive import Field
+from radojax.rados._archive import read_arrays
+from radojax.rados._errors import flat_columns
+from radojax.rados._errors import inverse_root
 from radojax.rados._errors import standard_errors
 from radojax.rados._exact import all_rados, edges, rados_from_signs
 from radojax.rados._files import load_rados, save_rados
@@ -14,21 +14,21 @@ from radojax.rados._moments import (
     rado_moments,
     stream_moments,
 )
-from radojax.rados._moments import check_moments as check_moments
-from radojax.rados._moments import tilted_moments as tilted_moments
-from radojax.rados._names import align_columns as align_columns
-from radojax.rados._names import read_names as read_names
-from radojax.rados._sample import METHODS as METHODS
-from radojax.rados._sample import require_room_for_rados as require_room_for_rados
-from radojax.rados._sample import sample_offsets as sample_offsets
+from radojax.rados._moments import check_moments
+from radojax.rados._moments import tilted_moments
+from radojax.rados._names import align_columns
+from radojax.rados._names import read_names
+from radojax.rados._sample import METHODS
+from radojax.rados._sample import require_room_for_rados
+from radojax.rados._sample import sample_offsets
 from radojax.rados._sample import sample_rados, shard_examples
 from radojax.rados._stream import merge_rados, stream_rados
-from radojax.rados._tilted import TiltedPlan as TiltedPlan
-from radojax.rados._tilted import tilted_offsets as tilted_offsets
+from radojax.rados._tilted import TiltedPlan
+from radojax.rados._tilted import tilted_offsets
 from radojax.rados._types import Rados, TiltedRados
-from radojax.rados._types import build as build
-from radojax.rados._types import center_and_offsets as center_and_offsets
-from radojax.rados._types import check_rados as check_rados
+from radojax.rados._types import build
+from radojax.rados._types import center_and_offsets
+from radojax.rados._types import check_rados
 
 __all__ = [
     "Moments",

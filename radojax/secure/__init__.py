@@ -5,7 +5,7 @@ need the `secure` extra. They carry no formal privacy guarantee: the totals are 
 page on privacy says whom they trust.
 """
 
-from radojax.secure._fixed_point import unmask as unmask
+from radojax.secure._fixed_point import unmask
 from radojax.secure._group import Group
 from radojax.secure._keys import SiteKey
 

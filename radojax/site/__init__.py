@@ -5,10 +5,10 @@ brings the network only relays messages to it.
 """
 
 from radojax.site._server import run
-from radojax.site._wire import MAX_MESSAGE_BYTES as MAX_MESSAGE_BYTES
+from radojax.site._wire import MAX_MESSAGE_BYTES
 from radojax.site._wire import Client
-from radojax.site._wire import decode_reply as decode_reply
-from radojax.site._wire import encode as encode
-from radojax.site._wire import exchange as exchange
+from radojax.site._wire import decode_reply
+from radojax.site._wire import encode
+from radojax.site._wire import exchange
 
 __all__ = ["Client", "run"]

@@ -6,34 +6,34 @@ The names outside `__all__` are the core, which boosting, holders, margins and e
 import importlib
 from typing import Any
 
-from radojax.solvers._api import ROUNDS_TOLERANCE as ROUNDS_TOLERANCE
+from radojax.solvers._api import ROUNDS_TOLERANCE
 from radojax.solvers._api import fit_examples, fit_path, fit_rados, fit_tilted
-from radojax.solvers._api import solve_aggregates as solve_aggregates
-from radojax.solvers._examples import Task as Task
-from radojax.solvers._examples import solve_examples as solve_examples
-from radojax.solvers._minimise import minimise as minimise
-from radojax.solvers._multinomial import by_class as by_class
+from radojax.solvers._api import solve_aggregates
+from radojax.solvers._examples import Task
+from radojax.solvers._examples import solve_examples
+from radojax.solvers._minimise import minimise
+from radojax.solvers._multinomial import by_class
 from radojax.solvers._multinomial import fit_multinomial
-from radojax.solvers._options import Options as Options
-from radojax.solvers._options import backend_for as backend_for
-from radojax.solvers._options import default_tol as default_tol
-from radojax.solvers._options import read_margin as read_margin
-from radojax.solvers._options import read_options as read_options
+from radojax.solvers._options import Options
+from radojax.solvers._options import backend_for
+from radojax.solvers._options import default_tol
+from radojax.solvers._options import read_margin
+from radojax.solvers._options import read_options
 from radojax.solvers._solution import Solution, Status
-from radojax.solvers._tasks import Multinomial as Multinomial
-from radojax.solvers._tasks import SampledRounds as SampledRounds
-from radojax.solvers._tasks import TwoClasses as TwoClasses
-from radojax.solvers.core import Log as Log
-from radojax.solvers.core import LogSize as LogSize
-from radojax.solvers.core import Method as Method
-from radojax.solvers.core import drive as drive
-from radojax.solvers.core import trimmed as trimmed
-from radojax.solvers.core import without_derivatives as without_derivatives
-from radojax.solvers.methods import Newton as Newton
-from radojax.solvers.methods import require_room_for_hessian as require_room_for_hessian
-from radojax.solvers.stopping import Optimality as Optimality
-from radojax.solvers.stopping import dense_model as dense_model
-from radojax.solvers.stopping import residual_of as residual_of
+from radojax.solvers._tasks import Multinomial
+from radojax.solvers._tasks import SampledRounds
+from radojax.solvers._tasks import TwoClasses
+from radojax.solvers.core import Log
+from radojax.solvers.core import LogSize
+from radojax.solvers.core import Method
+from radojax.solvers.core import drive
+from radojax.solvers.core import trimmed
+from radojax.solvers.core import without_derivatives
+from radojax.solvers.methods import Newton
+from radojax.solvers.methods import require_room_for_hessian
+from radojax.solvers.stopping import Optimality
+from radojax.solvers.stopping import dense_model
+from radojax.solvers.stopping import residual_of
 
 __all__ = [
     "Solution",

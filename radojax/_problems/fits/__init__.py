@@ -8,19 +8,3 @@ from radojax._problems.fits._multinomial import MultinomialFit
 from radojax._problems.fits._rados import RadoFit
 from radojax._problems.fits._rows import RowFit, falls
 from radojax._problems.fits._tilted import TiltedFit, TiltedSample
-
-__all__ = [
-    "DataFit",
-    "Derivatives",
-    "ExampleFit",
-    "HingeBounds",
-    "MarginFit",
-    "MomentFit",
-    "MultinomialFit",
-    "Point",
-    "RadoFit",
-    "RowFit",
-    "TiltedFit",
-    "TiltedSample",
-    "falls",
-]

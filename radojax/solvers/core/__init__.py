@@ -2,14 +2,3 @@
 
 from radojax.solvers.core._driver import Log, LogSize, Method, Outcome, drive, trimmed
 from radojax.solvers.core._implicit import optimum, without_derivatives
-
-__all__ = [
-    "Log",
-    "LogSize",
-    "Method",
-    "Outcome",
-    "drive",
-    "optimum",
-    "trimmed",
-    "without_derivatives",
-]

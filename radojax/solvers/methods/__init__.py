@@ -3,12 +3,3 @@
 from radojax.solvers.methods._choice import choose_method, require_room_for_hessian, suits_newton
 from radojax.solvers.methods._newton import Newton
 from radojax.solvers.methods._svm import AtZero, Softening
-
-__all__ = [
-    "AtZero",
-    "Newton",
-    "Softening",
-    "choose_method",
-    "require_room_for_hessian",
-    "suits_newton",
-]

@@ -9,16 +9,3 @@ from radojax.solvers.stopping._matrix_free import (
 )
 from radojax.solvers.stopping._model import SMALL_MATRIX, positive_curvature, residual_of
 from radojax.solvers.stopping._optimality import Optimality
-
-__all__ = [
-    "SMALL_MATRIX",
-    "NewtonStep",
-    "Optimality",
-    "assumes_curvature",
-    "check_optimality",
-    "dense_model",
-    "matrix_free_model",
-    "positive_curvature",
-    "proximal_gradient",
-    "residual_of",
-]
