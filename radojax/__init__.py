@@ -9,8 +9,8 @@ examples each equal a loss on rados, so a linear classifier can be trained from 
 import importlib
 from types import ModuleType
 
-from radojax import datasets, margins, privacy, secure, verify
-from radojax._ground import enable_compilation_cache
+from radojax import _released, datasets, margins, privacy, secure, verify
+from radojax._backend import enable_compilation_cache
 from radojax.boosting import BoostL1Result, BoostResult, boost, boost_l1
 from radojax.holders import (
     Holder,

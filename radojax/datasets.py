@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._ground import checks, compiled, dot
+from radojax._backend import compiled, dot
+from radojax._utils import checks
 
 __all__ = [
     "blocks",

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from radojax import site
-from radojax._ground import checks
+from radojax._utils import checks
 from radojax.holders import HolderError
 
 try:

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from radojax._backend import compiled, dot, norm, ratio, replace
 from radojax._data import Examples, read_examples
-from radojax._ground import Data, Scalar, checks, compiled, dot, frames, norm, ratio, replace
+from radojax._utils import Data, Scalar, checks, frames
 from radojax.pairs import LossPair, check_pair
 from radojax.rados import Moments, Rados, check_moments, check_rados
 from radojax.regularizers import Regularizer, bind

@@ -9,17 +9,8 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
-from radojax._ground import (
-    Closure,
-    Data,
-    Scalar,
-    assign,
-    checks,
-    logsumexp,
-    ops,
-    softmax,
-    xp,
-)
+from radojax._backend import Closure, assign, logsumexp, ops, softmax, xp
+from radojax._utils import Data, Scalar, checks
 
 Loss = Callable[[Array, Array], Array]
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from radojax._ground import Data, checks
+from radojax._utils import Data, checks
 from radojax.boosting import BoostResult
 from radojax.margins import example_margins
 from radojax.objectives import example_objective, rado_objective

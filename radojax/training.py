@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from radojax._backend import compiled
 from radojax._data import (
     Examples,
     check_class_labels,
@@ -14,7 +15,7 @@ from radojax._data import (
     class_probabilities,
     read_examples,
 )
-from radojax._ground import Data, checks, compiled
+from radojax._utils import Data, checks
 from radojax.objectives import moment_loss, split_loss
 from radojax.pairs import SQUARE_MEAN_VARIANCE, LossPair, check_pair
 from radojax.rados import METHODS, require_room_for_rados, sample_rados

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import radojax as rj
-from radojax._ground import ops
+from radojax._backend import ops
 from tests.helpers import KEY, examples
 
 

@@ -9,7 +9,8 @@ import pytest
 from tests.helpers import ROOT, run_python
 
 LAYERS = [
-    ["_ground"],
+    ["_backend", "_io"],
+    ["_utils"],
     ["_data"],
     ["pairs", "regularizers"],
     ["rados"],
@@ -18,8 +19,8 @@ LAYERS = [
     ["solvers"],
     ["boosting", "privacy", "secure"],
     ["holders"],
-    ["verify", "margins", "site"],
-    ["__init__", "__main__", "estimators", "plot", "datasets", "flower", "_demo"],
+    ["verify", "margins", "site", "_inference"],
+    ["__init__", "__main__", "estimators", "plot", "datasets", "flower", "_demo", "_released"],
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}
 SOURCES = sorted(path.relative_to(ROOT) for path in (ROOT / "radojax").rglob("*.py"))

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import radojax as rj
-from radojax._ground import _compilation
+from radojax._backend import _compilation
 from tests.helpers import KEY, compilations, examples, run_python
 
 X, Y = examples(40, 3)

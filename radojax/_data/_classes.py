@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from radojax._ground import xp
+from radojax._backend import xp
 
 NUM_FOLDS = 5
 

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from radojax._backend import a_few_at_a_time, by_platform, dot, ratio
 from radojax._data._design import DenseDesign, scattered_order
-from radojax._ground import a_few_at_a_time, by_platform, dot, ratio
 
 T = TypeVar("T")
 

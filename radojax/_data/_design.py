@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from jax import Array
 
-from radojax._ground import Node, ops, replace, xp
+from radojax._backend import Node, ops, replace, xp
 
 # Multiples of the golden ratio, modulo 1, spread evenly however few of them are taken.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2

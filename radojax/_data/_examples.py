@@ -9,22 +9,12 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from jax import Array
 
+from radojax._backend import Layout, aligned_empty, bucket, layout_of, ops, replace, xp
 from radojax._data._dense import Dense
 from radojax._data._design import DenseDesign, Design
 from radojax._data._host import HostDense, HostSparse
 from radojax._data._sparse import Sparse, is_sparse
-from radojax._ground import (
-    Data,
-    Layout,
-    aligned_empty,
-    bucket,
-    checks,
-    frames,
-    layout_of,
-    ops,
-    replace,
-    xp,
-)
+from radojax._utils import Data, checks, frames
 
 _DESIGNS: dict[str, Any] = {"numpy": (HostDense, HostSparse), "jax": (Dense, Sparse)}
 

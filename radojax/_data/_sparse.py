@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from radojax._backend import STATIC, aligned_empty, bucket, replace
 from radojax._data._design import Design
-from radojax._ground import STATIC, aligned_empty, bucket, replace
 
 # Summing entries in runs of this many leaves an eighth of the additions to a scatter, which is
 # several times slower than a gather.

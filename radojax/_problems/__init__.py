@@ -8,8 +8,10 @@ from radojax._problems._preconditioner import (
     preconditioner,
 )
 from radojax._problems._problem import Problem
+from radojax._problems._sampler import Sampler, warn_of_rare_classes
 from radojax._problems._scaling import FULL_COLUMN, Scaling
-from radojax._problems.fits import (
+from radojax._problems._table import Table
+from radojax._problems.losses import (
     DataFit,
     Derivatives,
     ExampleFit,

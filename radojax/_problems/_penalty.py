@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from radojax._ground import compiled, dot, ops, xp
+from radojax._backend import compiled, dot, ops, xp
 from radojax.regularizers import Regularizer
 
 

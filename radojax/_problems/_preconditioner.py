@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from jax import Array
 
+from radojax._backend import dot, ops, xp
 from radojax._data import DenseDesign
-from radojax._ground import dot, ops, xp
 from radojax._problems._problem import Problem
-from radojax._problems.fits import MultinomialFit, Point
+from radojax._problems.losses import MultinomialFit, Point
 
 # A diagonal entry may be moved by this factor, to keep it in proportion to the ridge.
 _LEEWAY = 8

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from radojax._ground import eps, ops, xp
+from radojax._backend import eps, ops, xp
 from radojax._problems._penalty import Penalty
 from radojax._problems._scaling import Scaling
-from radojax._problems.fits import DataFit, Point
+from radojax._problems.losses import DataFit, Point
 from radojax.regularizers import Regularizer, unpenalized_columns
 
 

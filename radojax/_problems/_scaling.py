@@ -6,14 +6,12 @@ from typing import Any, Self
 import numpy as np
 from jax import Array
 
-from radojax._data import ColumnSummary, canonical, is_sparse, over_blocks
-from radojax._ground import (
+from radojax._backend import (
     NUMPY,
     STATIC,
     Layout,
     Node,
     aligned_empty,
-    checks,
     compiled,
     dot,
     eps,
@@ -23,6 +21,8 @@ from radojax._ground import (
     typical,
     xp,
 )
+from radojax._data import ColumnSummary, canonical, is_sparse, over_blocks
+from radojax._utils import checks
 from radojax.regularizers import Regularizer
 
 # An offset of this many ranges costs four of float32's seven digits in the Hessian. Smaller ones

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._ground import Data, Scalar, checks, compiled, dot, frames, pytree, ratio
+from radojax._backend import compiled, dot, pytree, ratio
+from radojax._utils import Data, Scalar, checks, frames
 from radojax.rados import Rados, center_and_offsets
 from radojax.regularizers import Regularizer, bind
 

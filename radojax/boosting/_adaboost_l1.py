@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._ground import Data, Scalar, checks, compiled, eps, ops, pytree, ratio, replace
+from radojax._backend import compiled, eps, ops, pytree, ratio, replace
 from radojax._problems import Penalty, Problem, RadoFit, Scaling
+from radojax._utils import Data, Scalar, checks
 from radojax.pairs import LOG_EXP
 from radojax.rados import Rados, build, center_and_offsets
 from radojax.regularizers import LInf, Regularizer

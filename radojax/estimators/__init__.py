@@ -1,8 +1,8 @@
 """scikit-learn classifiers: thin layers over the core of radojax."""
 
+from radojax._inference import Summary
 from radojax.estimators._boost import RadoBoostClassifier
 from radojax.estimators._margin import LqMarginClassifier
 from radojax.estimators._rado import RadoClassifier
-from radojax.estimators._summary import Summary
 
 __all__ = ["LqMarginClassifier", "RadoBoostClassifier", "RadoClassifier", "Summary"]

@@ -9,23 +9,25 @@ import narwhals as nw
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from radojax._backend import Backend
 from radojax._data import is_sparse
-from radojax._ground import Backend, Data, checks, frames
+from radojax._inference import RemoteRows
 from radojax._problems import Scaling
+from radojax._utils import Data, checks, frames
 from radojax.estimators._model import RegularizedModel, in_declared_order
-from radojax.estimators._sources import RemoteRows
 from radojax.holders import (
     HolderError,
     Learner,
+    PrivateLearner,
     Scores,
     Sites,
     pooled,
+    pooled_releases,
     private_moments,
     score_sites,
 )
 from radojax.pairs import SQUARE_MEAN_VARIANCE
-from radojax.privacy import Budget, PrivateLearner, concentrated_budget, inverse
-from radojax.privacy import pooled as pooled_releases
+from radojax.privacy import Budget, concentrated_budget, inverse
 from radojax.regularizers import bind
 from radojax.solvers import fit_rados
 

@@ -14,10 +14,10 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from radojax._backend import NUMPY, Backend
 from radojax._data import canonical, is_sparse, read_weights, summarize_columns
-from radojax._ground import NUMPY, Backend, Data, checks, frames
-from radojax._problems import Scaling
-from radojax.estimators._table import Table
+from radojax._problems import Scaling, Table
+from radojax._utils import Data, checks, frames
 from radojax.solvers import Solution, Status
 
 

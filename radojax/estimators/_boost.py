@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from radojax._ground import Backend, Data, checks, choose_backend
-from radojax._problems import Scaling
-from radojax.estimators._boosting import Rounds, boost_class, training_errors
+from radojax._backend import Backend
+from radojax._problems import Sampler, Table
+from radojax._released import booster_state
+from radojax._utils import Data, checks, choose_backend
+from radojax.boosting import Rounds, boost_class, training_errors
 from radojax.estimators._regularized import RegularizedClassifier
-from radojax.estimators._sampled import Sampler
-from radojax.estimators._table import Table
 from radojax.rados import METHODS
 
 
@@ -78,19 +78,7 @@ class RadoBoostClassifier(RegularizedClassifier):
         self.backend = backend
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if "_steps" in state:  # Version 0.1 boosted the intercept as one more feature.
-            steps, width = state.pop("_steps"), state.pop("_width")
-            mean, scale = state.pop("_mean"), state.pop("_scale")
-            moves, starts = (
-                np.stack([steps, 0 * steps], -1),
-                np.zeros((len(steps), width), steps.dtype),
-            )
-            scaling = Scaling.of(mean, 1 / scale, width > len(mean))
-            state["_rounds_"] = Rounds(state.pop("_features"), moves, starts, scaling)
-        elif "_rounds_" in state and isinstance(old := state["_rounds_"].scaling, tuple):
-            state["_rounds_"] = state["_rounds_"]._replace(scaling=Scaling.of(*old))
-        super().__setstate__(state)
+        super().__setstate__(booster_state(state))
 
     def _backend_for(self, X: Data, *others: Any) -> Backend:
         return choose_backend(self.backend, None, needs_jax="the booster, which is a compiled loop")

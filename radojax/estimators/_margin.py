@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from radojax._ground import Backend, Data, choose_backend
-from radojax._problems import Scaling
+from radojax._backend import Backend
+from radojax._problems import Scaling, Table
+from radojax._utils import Data, choose_backend
 from radojax.estimators._base import LinearClassifier
-from radojax.estimators._table import Table
 from radojax.margins import soft_margin
 
 

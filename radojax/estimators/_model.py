@@ -5,21 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from radojax._backend import Backend
 from radojax._data import ColumnSummary, Fold
-from radojax._ground import Backend, Data, checks, choose_backend
-from radojax._problems import Scaling
-from radojax.estimators._errors import StandardErrors
-from radojax.estimators._inference import (
+from radojax._inference import (
     MOST_PARAMETERS,
     Collinear,
     Inference,
+    Source,
+    StandardErrors,
+    Summary,
+    choose_omega,
     infer,
     log_likelihood,
 )
-from radojax.estimators._omega import choose_omega
+from radojax._problems import Scaling
+from radojax._utils import Data, checks, choose_backend
 from radojax.estimators._regularized import RegularizedClassifier
-from radojax.estimators._sources import Source
-from radojax.estimators._summary import Summary
 from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE, LossPair
 from radojax.rados import METHODS
 from radojax.regularizers import for_classes

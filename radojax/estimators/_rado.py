@@ -7,12 +7,10 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from radojax._ground import Data, checks
+from radojax._inference import LocalRows, StandardErrors, Summary
+from radojax._problems import Table
+from radojax._utils import Data, checks
 from radojax.estimators._across import HolderMethods
-from radojax.estimators._errors import StandardErrors
-from radojax.estimators._sources import LocalRows
-from radojax.estimators._summary import Summary
-from radojax.estimators._table import Table
 
 
 class RadoClassifier(HolderMethods):

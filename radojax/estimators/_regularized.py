@@ -8,7 +8,7 @@ from jax import Array
 from sklearn.utils import check_random_state
 
 from radojax import regularizers
-from radojax._ground import checks
+from radojax._utils import checks
 from radojax.estimators._base import LinearClassifier
 
 

@@ -1,13 +1,6 @@
 """Fitting one model across sites that cannot pool their rows."""
 
-from radojax.holders._connection import HolderError
-from radojax.holders._encoding import SchemaError
-from radojax.holders._fit import HolderSolution, fit_holders
-from radojax.holders._holder import Holder
-from radojax.holders._learner import Learner
-from radojax.holders._learner import pooled
-from radojax.holders._learner import private_moments
-from radojax.holders._policy import Policy
+from radojax.holders._audit import SENSITIVITY, exact_sums
 from radojax.holders._rounds import (
     Proposal,
     sample_tilted_rados,
@@ -15,10 +8,22 @@ from radojax.holders._rounds import (
     tilted_proposal,
     trial_losses,
 )
-from radojax.holders._schema import Schema
-from radojax.holders._scores import Scores, score_holders
-from radojax.holders._scores import score_sites
-from radojax.holders._sites import Sites
+from radojax.holders.learner import (
+    HolderError,
+    HolderSolution,
+    Learner,
+    PrivateLearner,
+    Scores,
+    Sites,
+    fit_holders,
+    pooled,
+    pooled_releases,
+    private_moments,
+    score_holders,
+    score_sites,
+)
+from radojax.holders.protocol import Masks, Schema, SchemaError
+from radojax.holders.site import BudgetError, Holder, Ledger, Policy, PrivateRows, Rows
 
 __all__ = [
     "Holder",

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from radojax._backend import Layout, compiled, eps, over_rows, pytree
 from radojax._data import Design, Examples, read_examples
-from radojax._ground import Data, Layout, checks, compiled, eps, frames, over_rows, pytree
 from radojax._problems import ExampleFit, Penalty, TiltedSample
+from radojax._utils import Data, checks, frames
 from radojax.pairs import LOG_EXP
 from radojax.rados import TiltedPlan, TiltedRados, build
 from radojax.regularizers import Regularizer, bind

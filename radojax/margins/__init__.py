@@ -22,8 +22,7 @@ from radojax.margins._complexity import (
     rademacher_complexity,
 )
 from radojax.margins._kernels import kernel_weights, q_from_r, r_from_q
-from radojax.margins._norms import example_margins
-from radojax.margins._norms import l2p_norm, margin
+from radojax.margins._norms import example_margins, l2p_norm, margin
 from radojax.margins._programs import MarginSolution, hard_margin, soft_margin
 
 __all__ = [

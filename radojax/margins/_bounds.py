@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import Data, Scalar, checks, compiled, norm, ratio
+from radojax._backend import compiled, norm, ratio
+from radojax._utils import Data, Scalar, checks
 from radojax.margins._complexity import khintchine_constant, massart_constant, rademacher_bound
 from radojax.margins._norms import example_margins, unit_rows
 

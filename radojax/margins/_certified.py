@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from radojax._ground import TRUE, conjugate, dot, eps, norm, ops, ratio, xp
+from radojax._backend import TRUE, conjugate, dot, eps, norm, ops, ratio, xp
 from radojax.margins._interior import PrimalDual, Program, advance, dual_rounding, starting_point
 from radojax.solvers import Method, Optimality, Status
 

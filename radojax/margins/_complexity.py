@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import Data, checks, compiled, norm
+from radojax._backend import compiled, norm
+from radojax._utils import Data, checks
 from radojax.margins._norms import l2p_norm
 from radojax.rados import Rados, check_rados, sample_rados
 

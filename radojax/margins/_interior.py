@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from radojax._ground import cholesky, dot, eps, norm, ops, xp
+from radojax._backend import cholesky, dot, eps, norm, ops, xp
 
 _TO_BOUNDARY = 0.97  # The share of the way to the nearest bound that a step may go.
 

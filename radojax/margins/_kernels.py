@@ -6,7 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._ground import Data, checks, power, ratio
+from radojax._backend import power, ratio
+from radojax._utils import Data, checks
 from radojax.margins._norms import unit_rows
 from radojax.regularizers import Lq
 

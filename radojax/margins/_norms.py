@@ -2,8 +2,9 @@
 
 from jax import Array
 
+from radojax._backend import compiled, conjugate, dot, norm, ops, ratio, xp
 from radojax._data import Examples, read_examples
-from radojax._ground import Data, checks, compiled, conjugate, dot, frames, norm, ops, ratio, xp
+from radojax._utils import Data, checks, frames
 
 
 def margin(w: Data, X: Data, y: Data, p: float) -> Array:

@@ -6,17 +6,9 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from radojax._backend import compiled, pytree, xp
 from radojax._data import Examples, read_examples
-from radojax._ground import (
-    Data,
-    Scalar,
-    as_jax_arrays,
-    checks,
-    choose_backend,
-    compiled,
-    pytree,
-    xp,
-)
+from radojax._utils import Data, Scalar, as_jax_arrays, checks, choose_backend
 from radojax.margins._certified import InteriorPoint
 from radojax.margins._interior import Program
 from radojax.margins._norms import unit_rows

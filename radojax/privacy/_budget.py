@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from radojax._ground import Data, assign, checks, frames
+from radojax._backend import assign
+from radojax._utils import Data, checks, frames
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -91,3 +92,8 @@ class Spent(NamedTuple):
 
     epsilon: float = 0.0
     delta: float = 0.0
+
+
+def inverse(scale: np.ndarray) -> np.ndarray:
+    """1/scale, kept finite."""
+    return 1 / np.maximum(scale, 1e-300)

@@ -77,3 +77,7 @@ def concentrated_budget(epsilon: float, delta: float) -> float:
     with _opendp() as dp:
         bounds = (LEAST_RHO, MOST_RHO)
         return dp.binary_search(lambda rho: epsilon_of(rho, delta) <= epsilon, bounds, T=float)
+
+
+SCALE_CLIP = 2.0
+"""When the scaling is sought, a cell counts as at most this many scales from the center."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from radojax._backend import aligned_empty
 from radojax._data import check_labels, padded_length, read_labels, read_weights
-from radojax._ground import Data, aligned_empty, checks, frames
-from radojax.rados._names import Names
+from radojax._utils import Data, Names, checks, frames
 
 _CHUNK_BYTES = 2**23  # Large enough to hide the cost of a call, and small enough for the cache.
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from radojax._ground import Data, checks, compiled, dot, eps, frames, norm, ops, xp
+from radojax._backend import compiled, dot, eps, norm, ops, xp
+from radojax._utils import Data, checks, frames
 from radojax.rados._moments import Moments, check_moments
 
 

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from radojax._backend import compiled, dot, replace
 from radojax._data import Examples, read_examples
-from radojax._ground import Data, checks, compiled, dot, frames, replace
+from radojax._utils import Data, checks, frames
 from radojax.rados._types import Rados, build
 
 _MAX_BYTES = 2**31

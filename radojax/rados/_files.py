@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 
-from radojax._ground import checks
-from radojax.rados._archive import Archive, Field
+from radojax._io import Archive, Field
+from radojax._utils import checks
 from radojax.rados._types import Rados, check_rados
 
 _RADO_FILE = Archive(

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from radojax._backend import by_platform, dot
 from radojax._data import Dense, Design
-from radojax._ground import by_platform, dot
 from radojax.rados import _bits
 
 # Rows in the accumulators of the CPU loop: few enough for the cache, enough to fill the cores.

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from radojax._backend import a_few_at_a_time, by_platform, dot, in_one_piece
 from radojax._data import Dense, Design
-from radojax._ground import a_few_at_a_time, by_platform, dot, in_one_piece
 from radojax.rados import _bits
 from radojax.rados._bits import RUN
 

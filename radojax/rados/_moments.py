@@ -9,22 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from radojax._backend import STATIC, Layout, assign, compiled, over_rows, pytree, replace
 from radojax._data import Design, Examples, read_examples
-from radojax._ground import (
-    STATIC,
-    Data,
-    Layout,
-    assign,
-    checks,
-    compiled,
-    frames,
-    over_rows,
-    pytree,
-    replace,
-)
+from radojax._utils import Data, Names, checks, frames
 from radojax.pairs import LOG_EXP
 from radojax.rados._batches import Batches
-from radojax.rados._names import Names, align_columns, read_names
+from radojax.rados._names import align_columns, read_names
 from radojax.rados._types import build
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from radojax._ground.frames import Names, numbered
+from radojax._utils.frames import Names, numbered
 
 
 def read_names(names: Any, num_features: int) -> Names:

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from radojax._backend import Layout, compiled, over_rows, replace
 from radojax._data import Design, Examples, read_examples
-from radojax._ground import Data, Layout, checks, compiled, frames, over_rows, replace
+from radojax._utils import Data, checks, frames
 from radojax.rados import _bits, _hadamard, _independent
 from radojax.rados._types import Rados, build
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from radojax._backend import compiled, replace
 from radojax._data import Dense
-from radojax._ground import Data, checks, compiled, replace
+from radojax._utils import Data, checks
 from radojax.rados._batches import Batches
 from radojax.rados._bits import threefry
 from radojax.rados._names import align_columns

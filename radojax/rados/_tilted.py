@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from radojax._backend import by_platform, dot
 from radojax._data import Design
-from radojax._ground import by_platform, checks, dot
+from radojax._utils import checks
 from radojax.rados import _bits
 from radojax.rados._sample import require_room_for_rados
 

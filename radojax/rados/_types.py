@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import STATIC, Data, assign, checks, ops, pytree
-from radojax.rados._names import Names, read_names
+from radojax._backend import STATIC, assign, ops, pytree
+from radojax._utils import Data, Names, checks
+from radojax.rados._names import read_names
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)

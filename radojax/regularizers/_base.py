@@ -1,7 +1,6 @@
 """What every regularizer offers."""
 
 import abc
-import importlib
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -9,7 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from radojax._ground import Data, Node, Scalar, assign, checks, compiled, frames, replace, xp
+from radojax._backend import Node, assign, compiled, replace, xp
+from radojax._utils import Data, Scalar, checks, frames
 
 
 class Regularizer(Node, abc.ABC):
@@ -202,9 +202,3 @@ def require_regularizer(regularizer: Any) -> Regularizer:
     if not isinstance(regularizer, Regularizer):
         raise TypeError(f"regularizer must be one such as radojax.Ridge(1.0), got {regularizer!r}.")
     return regularizer
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("FreeIntercept", "Unpenalized"):  # Where pickles of earlier versions look.
-        return getattr(importlib.import_module("radojax.regularizers"), name)
-    raise AttributeError(name)

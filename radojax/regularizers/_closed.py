@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from jax import Array
 
-from radojax._ground import Closure, assign, replace, xp
+from radojax._backend import Closure, assign, replace, xp
 from radojax.regularizers._base import Regularizer, is_built_in
 
 

@@ -10,19 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import (
-    STATIC,
-    assign,
-    checks,
-    conjugate,
-    eps,
-    frames,
-    magnitude,
-    norm,
-    power,
-    ratio,
-    replace,
-)
+from radojax._backend import STATIC, assign, conjugate, eps, magnitude, norm, power, ratio, replace
+from radojax._utils import checks, frames
 from radojax.regularizers._base import Regularizer
 from radojax.regularizers._sorted import clip_top, top_face
 

@@ -5,7 +5,8 @@ from typing import Any, Self
 import numpy as np
 from jax import Array
 
-from radojax._ground import assign, checks, dot, frames, magnitude, ops, replace, xp
+from radojax._backend import assign, dot, magnitude, ops, replace, xp
+from radojax._utils import checks, frames
 from radojax.regularizers._base import Regularizer
 from radojax.regularizers._weights import (
     pad,

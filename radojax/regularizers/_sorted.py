@@ -8,7 +8,8 @@ import numpy as np
 import scipy.special
 from jax import Array
 
-from radojax._ground import assign, checks, magnitude, ops, replace, xp
+from radojax._backend import assign, magnitude, ops, replace, xp
+from radojax._utils import checks
 from radojax.regularizers._base import Regularizer
 from radojax.regularizers._weights import (
     pad,

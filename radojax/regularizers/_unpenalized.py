@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from jax import Array
 
-from radojax._ground import STATIC, assign, frames, ops, replace, xp
+from radojax._backend import STATIC, assign, ops, replace, xp
+from radojax._utils import frames
 from radojax.regularizers._base import Regularizer, require_regularizer, widened
 
 

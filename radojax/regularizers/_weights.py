@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import checks
+from radojax._utils import checks
 
 
 def read_feature_weights(value: Any, *, non_increasing: bool) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from radojax._ground import extended
+from radojax._utils import extended
 
 _HEADROOM = 16  # Bits that are left free, so that the total of 2^15 sites cannot wrap around.
 

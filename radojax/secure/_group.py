@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from radojax._ground import checks
+from radojax._utils import checks
 from radojax.secure._fixed_point import carried, encode
 from radojax.secure._keys import SiteKey, read_public_key
 

@@ -4,11 +4,8 @@ It holds the rows, the policy, the key and the ledger, and listens on a Unix soc
 brings the network only relays messages to it.
 """
 
+from radojax._io import MAX_MESSAGE_BYTES, encode
+from radojax.site._client import Client, decode_reply, exchange
 from radojax.site._server import run
-from radojax.site._wire import MAX_MESSAGE_BYTES
-from radojax.site._wire import Client
-from radojax.site._wire import decode_reply
-from radojax.site._wire import encode
-from radojax.site._wire import exchange
 
 __all__ = ["Client", "run"]

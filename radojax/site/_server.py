@@ -12,10 +12,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from radojax._io import decode, encode, receive, send
 from radojax.holders import Holder
 from radojax.site._settings import Settings
 from radojax.site._table import load_holder
-from radojax.site._wire import decode, encode, receive, send
 
 _PATIENCE = 30.0  # The seconds in which a request must arrive, and its reply be taken.
 

@@ -6,10 +6,10 @@ import pathlib
 import tomllib
 from typing import Any, Self
 
-from radojax._ground import checks
+from radojax._io import MAX_MESSAGE_BYTES
+from radojax._utils import checks
 from radojax.holders import Policy, Schema
 from radojax.secure import Group, SiteKey
-from radojax.site._wire import MAX_MESSAGE_BYTES
 
 _TYPES: dict[str, Any] = {"schema": str | dict, "policy": dict, "roster": list, "gaps": list}
 _TYPES |= {"allow_two": bool, "max_message_bytes": int}

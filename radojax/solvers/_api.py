@@ -5,9 +5,10 @@ from typing import Any
 import jax
 from jax import Array
 
+from radojax._backend import compiled, replace
 from radojax._data import read_examples
-from radojax._ground import Data, Scalar, as_jax_arrays, checks, compiled, frames, replace
 from radojax._problems import MomentFit, RadoFit
+from radojax._utils import Data, Scalar, as_jax_arrays, checks, frames
 from radojax.objectives import check_aggregates
 from radojax.pairs import LOG_EXP, LossPair, with_closure_as_leaves
 from radojax.rados import Moments, Rados, TiltedPlan

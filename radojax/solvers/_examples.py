@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from jax import Array
 
+from radojax._backend import Layout, Node, bucket, compiled, ops, over_rows, xp
 from radojax._data import DenseDesign, Design, Examples, check_labels, design_of
-from radojax._ground import Data, Layout, Node, bucket, checks, compiled, ops, over_rows, xp
 from radojax._problems import DataFit, Scaling
+from radojax._utils import Data, checks
 from radojax.regularizers import Regularizer, unpenalized_columns, widened
 from radojax.solvers._minimise import minimise
 from radojax.solvers._options import Options, Plan

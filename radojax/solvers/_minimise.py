@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from radojax._ground import ops, ratio, xp
+from radojax._backend import ops, ratio, xp
 from radojax._problems import DataFit, Penalty, Problem, Scaling
 from radojax.solvers._options import Options, Plan, default_tol
 from radojax.solvers._solution import Solution, Status

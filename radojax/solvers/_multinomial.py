@@ -5,8 +5,9 @@ from typing import Any
 import jax
 from jax import Array
 
+from radojax._backend import compiled, replace
 from radojax._data import read_examples
-from radojax._ground import Data, Scalar, as_jax_arrays, checks, compiled, frames, replace
+from radojax._utils import Data, Scalar, as_jax_arrays, checks, frames
 from radojax.pairs import LOG_EXP
 from radojax.regularizers import Regularizer, for_classes, unpenalized_columns
 from radojax.solvers._examples import solve_examples

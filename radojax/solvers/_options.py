@@ -4,7 +4,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from radojax._ground import Backend, Data, Scalar, checks, choose_backend, frames
+from radojax._backend import Backend
+from radojax._utils import Data, Scalar, checks, choose_backend, frames
 from radojax.pairs import PAIRS, LossPair, check_pair
 from radojax.regularizers import (
     Lq,

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import JAX, STATIC, checks, pytree
+from radojax._backend import JAX, STATIC, pytree
+from radojax._utils import checks
 
 
 class Status(enum.IntEnum):

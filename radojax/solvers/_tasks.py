@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from radojax._backend import STATIC, Layout, xp
 from radojax._data import Design, Examples, check_class_labels, class_labels
-from radojax._ground import STATIC, Layout, xp
 from radojax._problems import ExampleFit, MultinomialFit, TiltedFit
 from radojax.pairs import LossPair
 from radojax.rados import TiltedPlan

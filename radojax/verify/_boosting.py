@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from radojax._ground import Data, checks
+from radojax._utils import Data, checks
 from radojax.boosting import BoostResult
 from radojax.objectives import penalty
 from radojax.rados import Rados, center_and_offsets

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import checks
+from radojax._utils import checks
 
 KINDS = ("ordinary", "small", "large", "zero", "tied")
 

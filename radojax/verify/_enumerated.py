@@ -8,8 +8,8 @@ from jax import Array
 from scipy.special import logsumexp, softmax
 
 from radojax._data import Dense
-from radojax._ground import checks
 from radojax._problems import MultinomialFit
+from radojax._utils import checks
 from radojax.rados import rado_moments
 from radojax.training import batch_loss
 from radojax.verify._draws import generator_from, limited_examples

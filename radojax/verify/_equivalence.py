@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import Scalar, checks, compiled, dot, eps
+from radojax._backend import compiled, dot, eps
+from radojax._utils import Scalar, checks
 from radojax.objectives import penalty, regularize_rados
 from radojax.pairs import LossPair, check_pair
 from radojax.rados import Rados

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._ground import Data, Scalar, checks
+from radojax._utils import Data, Scalar, checks
 from radojax.pairs import LossPair
 from radojax.verify._closed_forms import CLOSED_FORMS, ClosedForm
 from radojax.verify._draws import limited_examples, subset_sums

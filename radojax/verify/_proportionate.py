@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 from jax import Array
 
-from radojax._ground import Scalar, checks
+from radojax._utils import Scalar, checks
 from radojax.pairs import LossPair
 from radojax.verify import _games
 from radojax.verify._draws import draw_margins, generator_from

@@ -8,7 +8,7 @@ import pytest
 import threadpoolctl
 
 import radojax as rj
-from radojax.holders import _scheduling
+from radojax.holders.learner import _scheduling
 from tests import oracles
 from tests.helpers import examples, holders_of
 

@@ -83,7 +83,7 @@ def audited_epsilon(trials=400):
 def test_an_audit_finds_no_more_than_epsilon_and_catches_a_tenth_of_the_noise(monkeypatch):
     assert audited_epsilon() < 1
     monkeypatch.setattr(
-        "radojax.privacy._sums.add_noise",
+        "radojax.holders.site._private_sums.add_noise",
         lambda sums, sensitivity, rho: _noise.add_noise(sums, sensitivity / 10, rho),
     )
     assert audited_epsilon(1000) > 1

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from radojax._ground import FALSE, bucket, checks, compiled, ops, replace, xp
+from radojax._backend import FALSE, bucket, compiled, ops, replace, xp
+from radojax._utils import checks
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers.stopping import Optimality
 

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from radojax._ground import Factor, conjugate_gradients, dot, eps, in_one_piece, ops, ratio
+from radojax._backend import Factor, conjugate_gradients, dot, eps, in_one_piece, ops, ratio
 from radojax._problems import Point, Problem, preconditioner
 from radojax.regularizers import face
 from radojax.solvers.stopping import SMALL_MATRIX, positive_curvature

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from radojax._backend import xp
 from radojax._data import DenseDesign
-from radojax._ground import checks, xp
 from radojax._problems import ExampleFit, MarginFit, Problem
+from radojax._utils import checks
 from radojax.pairs import LossPair
 from radojax.solvers.core import Method
 from radojax.solvers.methods._fista import Fista

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from radojax._ground import ops, xp
+from radojax._backend import ops, xp
 from radojax._problems import Point, Preconditioner, Problem
 from radojax.solvers.core import Method
 from radojax.solvers.stopping import (

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from radojax._ground import FALSE, dot, ops, xp
+from radojax._backend import FALSE, dot, ops, xp
 from radojax._problems import Point, Problem
 from radojax.solvers.methods._descent import Descent, DescentState
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from radojax._ground import dot, ops, ratio, xp
+from radojax._backend import dot, ops, ratio, xp
 from radojax._problems import Point, Preconditioner, Problem, affords_kronecker, preconditioner
 from radojax.solvers.core import Log, Outcome
 from radojax.solvers.methods._descent import Descent, DescentState

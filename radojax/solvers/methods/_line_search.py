@@ -4,7 +4,7 @@ from typing import Any
 
 from jax import Array
 
-from radojax._ground import ops, xp
+from radojax._backend import ops, xp
 from radojax._problems import Point, Problem
 
 # A step must win this share of the decrease that its slope promises (Armijo's rule).

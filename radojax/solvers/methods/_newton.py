@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from radojax._ground import FALSE, TRUE, ops, xp
+from radojax._backend import FALSE, TRUE, ops, xp
 from radojax._problems import Derivatives, Point, Problem
 from radojax.solvers.core import Method
 from radojax.solvers.methods._line_search import line_search

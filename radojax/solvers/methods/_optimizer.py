@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from radojax._ground import dot, xp
+from radojax._backend import dot, xp
 from radojax._problems import Point, Problem
 from radojax.solvers.methods._descent import Descent, DescentState
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from jax import Array
 
-from radojax._ground import ops, xp
+from radojax._backend import ops, xp
 from radojax._problems import Problem
 from radojax.solvers._solution import Status
 from radojax.solvers.core import Log, Method, Outcome

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from radojax._ground import FALSE, TRUE, dot, eps, ratio, xp
+from radojax._backend import FALSE, TRUE, dot, eps, ratio, xp
 from radojax._problems import Problem
 from radojax.solvers.core import Method
 from radojax.solvers.methods._newton import Newton, NewtonState

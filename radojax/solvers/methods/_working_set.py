@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from radojax._ground import FALSE, dot, ops, xp
+from radojax._backend import FALSE, dot, ops, xp
 from radojax._problems import Penalty, Point, Problem, Scaling
 from radojax.solvers.core import Method
 from radojax.solvers.methods._descent import DescentState

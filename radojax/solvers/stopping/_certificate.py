@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from radojax._ground import TRUE, dot, eps, ops, ratio, xp
+from radojax._backend import TRUE, dot, eps, ops, ratio, xp
 from radojax._problems import Point, Problem
 from radojax.solvers.stopping._model import Model, penalty_curvature, residual_of
 from radojax.solvers.stopping._optimality import Optimality

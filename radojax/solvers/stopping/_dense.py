@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from radojax._ground import (
+from radojax._backend import (
     HESSIAN_ROUNDING,
     TRUE,
     Factor,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from jax import Array
 
-from radojax._ground import (
+from radojax._backend import (
     conjugate_gradients,
     dot,
     eps,

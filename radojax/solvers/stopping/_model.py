@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from radojax._ground import (
+from radojax._backend import (
     compiled,
     dot,
     eps,

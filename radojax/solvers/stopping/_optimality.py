@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from radojax._ground import FALSE
+from radojax._backend import FALSE
 
 
 class Optimality(NamedTuple):

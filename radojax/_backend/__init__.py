@@ -1,0 +1,27 @@
+"""The NumPy and JAX back ends, and the linear algebra, compilation and sharding on them."""
+
+from radojax._backend._closures import Closure
+from radojax._backend._compilation import aligned_empty, bucket, compiled, enable_compilation_cache
+from radojax._backend._jax import JAX
+from radojax._backend._linalg import (
+    HESSIAN_ROUNDING,
+    Factor,
+    cholesky,
+    conjugate,
+    conjugate_gradients,
+    dot,
+    eps,
+    logsumexp,
+    magnitude,
+    norm,
+    power,
+    ratio,
+    softmax,
+    typical,
+)
+from radojax._backend._numpy import NUMPY
+from radojax._backend._operations import FALSE, TRUE, Backend, ops, xp
+from radojax._backend._pytree import STATIC, Node, assign, pytree, replace
+from radojax._backend._sharding import Layout, layout_of, over_rows
+from radojax._backend._tracing import is_concrete, is_traced, is_tracing
+from radojax._backend._transforms import a_few_at_a_time, by_platform, in_one_piece

@@ -1,0 +1,165 @@
+"""JAX as a back end: it differentiates, batches, and runs on accelerators."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from radojax._backend._isotonic import decreasing_fit
+from radojax._backend._operations import Backend, T, set_default
+from radojax._backend._tracing import is_tracing
+
+
+class Jax(Backend):
+    name = "jax"
+    xp: ClassVar[Any] = jnp
+    compiles = True
+
+    def while_loop(self, condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+        loop = jax.lax.while_loop if is_tracing() else super().while_loop
+        return loop(condition, body, state)
+
+    def only_if(self, condition: Any, compute: Callable[[Any], T], operand: Any, otherwise: T) -> T:
+        if not is_tracing():
+            return super().only_if(condition, compute, operand, otherwise)
+
+        # Under `vmap`, `lax.cond` would always compute, and on a copy of the data for every run.
+        # This loop of at most one turn shares the data, and is skipped if no run needs it.
+        def turn(state: tuple[Array, T]) -> tuple[Array, T]:
+            # Tying the operand to the state keeps XLA from hoisting the work out of the loop.
+            pending, tied = jax.lax.optimization_barrier((state[0], operand))
+            return ~pending, compute(tied)
+
+        return jax.lax.while_loop(lambda state: state[0], turn, (condition, otherwise))[1]
+
+    def fori_loop(self, start: int, stop: int, body: Callable[[Any, T], T], state: T) -> T:
+        return jax.lax.fori_loop(start, stop, body, state)
+
+    def scan(self, body: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tuple[T, Any]:
+        return jax.lax.scan(body, state, items)
+
+    def vectorized_map(self, function: Callable[[Any], T], items: Any) -> T:
+        if len(jax.tree.leaves(items)[0]) > 1:
+            return jax.vmap(function)(items)
+        return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], items)))
+
+    def unless_batched(
+        self, alone: Callable[..., T], batched: Callable[..., T], *arguments: Any
+    ) -> T:
+        leaves, structure = jax.tree.flatten(arguments)
+        rebuild = functools.partial(jax.tree.unflatten, structure)
+        call = jax.custom_batching.custom_vmap(lambda *leaves: alone(*rebuild(leaves)))
+
+        @call.def_vmap
+        def _(size: int, mapped: list[bool], *leaves: jax.Array) -> tuple[T, T]:
+            axes = [0 if is_mapped else None for is_mapped in mapped]
+            result = jax.vmap(lambda *leaves: batched(*rebuild(leaves)), axes)(*leaves)
+            return result, jax.tree.map(lambda _: True, result)
+
+        return call(*leaves)
+
+    def select(self, condition: Any, a: T, b: T) -> T:
+        return jax.tree.map(lambda x, y: jnp.where(condition, x, y), a, b)
+
+    def stop_gradient(self, tree: T) -> T:
+        return jax.lax.stop_gradient(tree)
+
+    def barrier(self, tree: T) -> T:
+        return jax.lax.optimization_barrier(tree)
+
+    def with_derivative_rule(self, attach: Callable[[T], T], value: T) -> T:
+        return attach(value) if is_tracing() else value
+
+    def place(self, array: np.ndarray) -> Array:
+        with jax.ensure_compile_time_eval():  # It stays concrete, so its values can be checked.
+            return jax.device_put(array)
+
+    def set_at(self, array: Any, index: Any, values: Any) -> Array:
+        return jnp.asarray(array).at[index].set(values, unique_indices=True)
+
+    def overwrite(self, buffer: Any, row: Any, values: Any) -> Array:
+        return buffer.at[row].set(values, mode="clip", wrap_negative_indices=False)
+
+    def add_at(self, array: Any, index: Any, values: Any) -> Array:
+        return jnp.asarray(array).at[index].add(values)
+
+    # A comparison fuses with its neighbours, where a gather or a scatter would not.
+    def pick(self, matrix: Any, columns: Any) -> Array:
+        return jnp.where(_in_columns(matrix, columns), matrix, 0).sum(1)
+
+    def put(self, buffer: Any, columns: Any, values: Any) -> Array:
+        values = values[:, None] if jnp.ndim(values) else values
+        return jnp.where(_in_columns(buffer, columns), values, buffer)
+
+    def row_dots(self, a: Any, b: Any) -> Array:
+        return (a * b).sum(1)
+
+    def dot(self, a: Any, b: Any) -> Array:
+        # A GPU's default for float32 is TF32, whose ten mantissa bits swamp the offsets of a rado.
+        # Products of int8 accumulate in int32, where they are exact.
+        exact = jnp.int32 if a.dtype == jnp.int8 else None
+        return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST, preferred_element_type=exact)
+
+    def diagonal(self, matrix: Any) -> Array:
+        # `jnp.diagonal` is a gather, which compiles slowly.
+        return jax.lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
+
+    def plus_diagonal(self, matrix: Any, diagonal: Any) -> Array:
+        rows, columns = (jax.lax.broadcasted_iota(jnp.int32, matrix.shape, axis) for axis in (0, 1))
+        return jnp.where(rows == columns, matrix + diagonal[None], matrix)
+
+    def cholesky(self, matrix: Any) -> Array:
+        return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+    def cho_solve(self, lower: Any, b: Any) -> Array:
+        return jax.scipy.linalg.cho_solve((lower, True), b)
+
+    def invert_triangular(self, lower: Any) -> Array:
+        identity = jnp.eye(len(lower), dtype=lower.dtype)
+        return jax.scipy.linalg.solve_triangular(lower, identity, lower=True)
+
+    def eigh(self, matrix: Any) -> tuple[Array, Array]:
+        return jnp.linalg.eigh(matrix, symmetrize_input=False)
+
+    def solve(self, matrix: Any, b: Any) -> Array:
+        return jnp.linalg.solve(matrix, b)
+
+    def sigmoid(self, x: Any) -> Array:
+        return jax.nn.sigmoid(x)
+
+    def softplus(self, x: Any) -> Array:
+        return _softplus(x)
+
+    def round_mantissa(self, x: Any, bits: int) -> Array:
+        return jax.lax.reduce_precision(x, int(jnp.finfo(x.dtype).nexp), bits)
+
+    def largest(self, values: Any, count: int) -> Array:
+        return jnp.sort(jax.lax.top_k(values, count)[1]).astype(jnp.int32)
+
+    def decreasing_fit(self, y: Any) -> Array:
+        return decreasing_fit(y)
+
+
+def _in_columns(matrix: Array, columns: Array) -> Array:
+    return jax.lax.broadcasted_iota(columns.dtype, matrix.shape, 1) == columns[:, None]
+
+
+@jax.custom_jvp
+def _softplus(x: Array) -> Array:
+    # Where JAX drops the rule, as in a scan, max(x, 0) and |x| must break the tie at 0 alike, so
+    # both come from `abs`. Time any other form: with `where`, tall fits take 1.6 times as long.
+    x = jnp.maximum(x, jnp.finfo(x.dtype).min)  # −inf would give NaN.
+    size = jnp.abs(x)
+    return x / 2 + size / 2 + jnp.log1p(jnp.exp(-size))
+
+
+# Through the sigmoid, derivatives of every order are right at 0 and finite far from it.
+_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+
+
+JAX = Jax()
+set_default(JAX)

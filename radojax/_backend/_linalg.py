@@ -1,0 +1,157 @@
+"""The matrix product, norms and linear solvers."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+
+from radojax._backend._operations import ops, xp
+
+HESSIAN_ROUNDING = 4
+"""The rounding in a Hessian's entries, in units of eps, against which it is damped."""
+
+
+def dot(a: Array, b: Array) -> Array:
+    """`a @ b` at full precision."""
+    return ops.dot(a, b)
+
+
+def eps(x: Array) -> float:
+    """The rounding unit of `x`'s dtype."""
+    return float(np.finfo(x.dtype).eps)
+
+
+def magnitude(x: Array) -> Array:
+    """`abs(x)` with derivative 0 at 0, where `xp.abs` has 1."""
+    return x * xp.sign(x)
+
+
+def ratio(a: Array, b: Array) -> Array:
+    """`a / b`, and 0 where `b` is 0, with finite derivatives there."""
+    return xp.where(b == 0, 0, a / xp.where(b == 0, 1, b))
+
+
+def power(x: Array, exponent: float) -> Array:
+    """`x ** exponent` for `x >= 0`, with value and derivative 0 at 0."""
+    safe = xp.where(x == 0, 1, x)
+    return xp.where(x == 0, 0, xp.sqrt(safe) if exponent == 0.5 else safe**exponent)
+
+
+def norm(x: Array, p: float, axis: int = -1) -> Array:
+    """The p-norm along an axis, without overflow or underflow, and with gradient 0 at 0."""
+    size = magnitude(x)
+    if p == 1:
+        return size.sum(axis)
+    if p == math.inf:
+        return size.max(axis)
+    top = ops.stop_gradient(size.max(axis, keepdims=True))
+    unit = ratio(size, top)
+    total = (unit * unit if p == 2 else power(unit, p)).sum(axis)
+    return top.squeeze(axis) * power(total, 1 / p)
+
+
+def logsumexp(x: Array) -> Array:
+    """log Σ e^x along the last axis."""
+    top = ops.stop_gradient(x.max(-1, keepdims=True))
+    top = xp.where(xp.isfinite(top), top, 0)
+    return top[..., 0] + xp.log(xp.exp(x - top).sum(-1))
+
+
+def softmax(x: Array) -> Array:
+    """e^x over its sum along the last axis."""
+    terms = xp.exp(x - ops.stop_gradient(x.max(-1, keepdims=True)))
+    return terms / terms.sum(-1, keepdims=True)
+
+
+def typical(values: Array) -> Array:
+    """The geometric mean of the non-zero values, or 1."""
+    known = values != 0
+    logs = xp.log(xp.where(known, values, 1))
+    return xp.exp(logs.sum() / xp.maximum(known.sum(dtype=values.dtype), 1))
+
+
+def conjugate(p: float) -> float:
+    """The q with 1/p + 1/q = 1."""
+    if p == 1:
+        return math.inf
+    return 1.0 if p == math.inf else p / (p - 1)
+
+
+def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
+    """The lower factor of `matrix + diag(damping)`, and the damping that was used.
+
+    Rounding can leave a semidefinite matrix indefinite; the damping then grows until it factors.
+    """
+
+    def failed(state: tuple[Array, Array]) -> Array:
+        boost, factor = state
+        return ~(ops.diagonal(factor) > 0).all() & (boost < 1 / eps(matrix) ** 2)
+
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        boost, _ = state
+        damped = ops.plus_diagonal(matrix, 10 * boost * damping)
+        return 10 * boost, ops.cholesky(damped)
+
+    start = (xp.full((), 0.1, matrix.dtype), xp.zeros_like(matrix))
+    boost, factor = ops.while_loop(failed, attempt, start)
+    return factor, boost * damping
+
+
+class Factor(NamedTuple):
+    """A factored matrix plus a diagonal. It is scaled to a unit diagonal, so nothing underflows."""
+
+    lower: Array
+    root: Array
+    damping: Array
+
+    @classmethod
+    def of(cls, matrix: Array, diagonal: Array) -> "Factor":
+        root = xp.sqrt(xp.abs(ops.diagonal(matrix)) + diagonal)
+        scaled = ops.plus_diagonal(matrix, diagonal) * (1 / root)[:, None] * (1 / root)[None]
+        lower, damping = cholesky(scaled, xp.full_like(root, HESSIAN_ROUNDING * eps(root)))
+        return cls(lower, root, diagonal + damping * root * root)
+
+    def solve(self, b: Array) -> Array:
+        return ops.cho_solve(self.lower, b / self.root) / self.root
+
+
+class _Search(NamedTuple):
+    x: Array
+    remainder: Array
+    direction: Array
+    size: Array
+    steps: Array
+
+
+def conjugate_gradients(
+    product: Callable[[Array], Array],
+    b: Array,
+    precondition: Callable[[Array], Array],
+    solved: Callable[[Array, Array], Array],
+    max_steps: int,
+) -> tuple[Array, Array]:
+    """x with `product(x)` = b for a semidefinite product, and the remainder b − `product(x)`.
+
+    `solved(x, remainder)` ends the search. JAX's own version stops on the remainder's plain length,
+    which depends on the units of each coordinate, and does not say whether it got there.
+    """
+
+    def advance(search: _Search) -> _Search:
+        preconditioned = precondition(search.remainder)
+        size = (search.remainder * preconditioned).sum()
+        direction = preconditioned + ratio(size, search.size) * search.direction
+        pushed = product(direction)
+        length = ratio(size, (direction * pushed).sum())
+        x, remainder = search.x + length * direction, search.remainder - length * pushed
+        # With no curvature left along the direction, further steps would change nothing.
+        steps = xp.where(length > 0, search.steps + 1, max_steps)
+        return _Search(x, remainder, direction, size, steps)
+
+    def continues(search: _Search) -> Array:
+        return ~solved(search.x, search.remainder) & (search.steps < max_steps)
+
+    zero = xp.zeros_like(b)
+    start = _Search(zero, b, zero, xp.zeros((), b.dtype), xp.int32(0))
+    return ops.while_loop(continues, advance, start)[:2]

@@ -1,0 +1,149 @@
+"""The host's back end: Python loops around NumPy, BLAS and LAPACK. It compiles nothing."""
+
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from radojax._backend._operations import Backend, T
+
+
+def _where(condition: Any, a: Any, b: Any) -> Any:
+    # NumPy would make two Python numbers float64 or int64, and so widen whatever they meet next.
+    if type(a) in (int, float) and type(b) in (int, float) and not np.ndim(condition):
+        return a if condition else b
+    return np.where(condition, a, b)
+
+
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    return np.minimum(np.maximum(x, low), high)  # A third of `np.clip`'s overhead.
+
+
+def _flat_indices(columns: np.ndarray) -> np.ndarray:
+    """Of one entry in each row of a matrix that is stored by columns, as the scores are."""
+    return np.arange(len(columns)) + len(columns) * columns.astype(np.intp)
+
+
+class NumPy(Backend):
+    name, compiles = "numpy", False
+    xp = types.SimpleNamespace(**{**vars(np), "where": _where, "clip": _clip})
+
+    def fori_loop(self, start: int, stop: int, body: Callable[[Any, T], T], state: T) -> T:
+        for index in range(start, stop):
+            state = body(index, state)
+        return state
+
+    def scan(self, body: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tuple[T, Any]:
+        leaves, structure = jax.tree.flatten(items)
+        results = []
+        for item in zip(*leaves, strict=True):
+            state, result = body(state, jax.tree.unflatten(structure, item))
+            results.append(result)
+        return state, jax.tree.map(lambda *rows: np.array(rows), *results)
+
+    def select(self, condition: Any, a: T, b: T) -> T:
+        return a if condition else b
+
+    def remembering(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
+        last: list[Any] = []
+
+        def call(array: Any) -> T:
+            if not last or last[0]() is not array:
+                last.clear()  # This frees the old result before the new one is made.
+                last.extend((weakref.ref(array), function(array)))
+            return last[1]
+
+        return call
+
+    def place(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def set_at(self, array: Any, index: Any, values: Any) -> np.ndarray:
+        return self.overwrite(np.array(array), index, values)
+
+    def overwrite(self, buffer: Any, row: Any, values: Any) -> np.ndarray:
+        buffer[row] = values
+        return buffer
+
+    def add_at(self, array: Any, index: Any, values: Any) -> np.ndarray:
+        result = np.array(array)
+        np.add.at(result, index, values)
+        return result
+
+    def pick(self, matrix: Any, columns: Any) -> np.ndarray:
+        return matrix.ravel("F").take(_flat_indices(columns))
+
+    def put(self, buffer: Any, columns: Any, values: Any) -> np.ndarray:
+        buffer = np.asfortranarray(buffer)
+        buffer.ravel("F")[_flat_indices(columns)] = values
+        return buffer
+
+    def row_dots(self, a: Any, b: Any) -> np.ndarray:
+        return np.einsum("ij,ij->i", a, b)
+
+    def dot(self, a: Any, b: Any) -> Any:
+        return a @ b
+
+    def diagonal(self, matrix: Any) -> np.ndarray:
+        return matrix.diagonal()
+
+    def plus_diagonal(self, matrix: Any, diagonal: Any) -> np.ndarray:
+        result = matrix.copy()
+        result.reshape(-1)[:: len(matrix) + 1] += diagonal
+        return result
+
+    # NumPy and SciPy each bring a BLAS, whose idle threads spin against the other's. So all that
+    # is large enough to use threads goes to NumPy's.
+    def cholesky(self, matrix: Any) -> np.ndarray:
+        try:
+            return np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            return np.full_like(matrix, np.nan)
+
+    def cho_solve(self, lower: Any, b: Any) -> np.ndarray:
+        if b.ndim == 2:
+            return np.array([self.cho_solve(lower, column) for column in b.T]).T
+        substitute = blas.strsv if lower.dtype == np.float32 else blas.dtrsv
+        return substitute(lower.T, substitute(lower.T, b, trans=1))
+
+    def invert_triangular(self, lower: Any) -> np.ndarray:
+        invert = lapack.strtri if lower.dtype == np.float32 else lapack.dtrtri
+        return invert(lower.T)[0].T
+
+    def eigh(self, matrix: Any) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            return np.linalg.eigh(matrix)
+        except np.linalg.LinAlgError:
+            return np.full_like(matrix[0], np.nan), np.full_like(matrix, np.nan)
+
+    def solve(self, matrix: Any, b: Any) -> np.ndarray:
+        try:
+            return np.linalg.solve(matrix, b)
+        except np.linalg.LinAlgError:
+            return np.full_like(b, np.nan)
+
+    # NumPy's exp and log1p are vectorised, where SciPy's expit and `np.logaddexp` are not.
+    def sigmoid(self, x: Any) -> Any:
+        return 1 / (1 + np.exp(-x))
+
+    def softplus(self, x: Any) -> Any:
+        return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+    def round_mantissa(self, x: Any, bits: int) -> Any:
+        mantissa, exponent = np.frexp(x)
+        return np.ldexp(np.rint(mantissa * 2.0 ** (bits + 1)), exponent - (bits + 1))
+
+    def largest(self, values: Any, count: int) -> np.ndarray:
+        return np.sort(np.argpartition(values, -count)[-count:]).astype(np.int32)
+
+    def decreasing_fit(self, y: Any) -> np.ndarray:
+        from scipy.optimize import isotonic_regression  # Its package takes a while to import.
+
+        return isotonic_regression(y, increasing=False).x.astype(y.dtype)
+
+
+NUMPY = NumPy()

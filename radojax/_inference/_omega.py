@@ -1,0 +1,109 @@
+"""Choosing ω along a warm path, by approximate leave-one-out or by folds."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from radojax._backend import Factor, ops, xp
+from radojax._data import NUM_FOLDS, Fold
+from radojax._inference._sources import Source
+from radojax._problems import Penalty
+from radojax.regularizers import Regularizer
+from radojax.solvers import Solution
+
+Solve = Callable[[int | None, Fold | None, float, np.ndarray | None], Solution]
+"""Fits a class, on a fold's training rows or on all, at an ω, from a start."""
+
+_MOST_VALUES = 24
+
+# A loss must be lower by this share to count as better, and higher by this to stop early.
+_BETTER, _FAR_WORSE = 1e-4, 0.03
+
+
+class Path(NamedTuple):
+    """The values of ω that were tried, in decreasing order, and the mean held-out loss at each.
+
+    Attributes:
+        start: the weights of each separator at the best, or near them.
+    """
+
+    omegas: np.ndarray
+    losses: np.ndarray
+    start: list[Any]
+
+    @property
+    def best(self) -> float:
+        return float(self.omegas[self.losses.argmin()])
+
+
+def choose_omega(
+    source: Source,
+    solve: Solve,
+    positives: tuple[int | None, ...],
+    regularizer: Callable[[float], Regularizer],
+    variance: float,
+    leaves_one_out: bool,
+) -> Path:
+    """Walks down from a strong ω until the held-out loss has stopped falling, or up if it must.
+
+    `variance` is the mean variance of the scaled columns.
+    """
+    total, width = source.class_totals.sum(), source.scaling.width
+    if regularizer(1.0).is_norm or regularizer(1.0).split(xp.ones(width))[1] is not None:
+        # From about the largest gradient that a column can have, to well under that of noise.
+        top, least, ratio = total * variance**0.5 / 8, (total * variance) ** 0.5 / 16, 2.0
+    else:  # The best ridge does not grow with the rows. This range holds scikit-learn's default.
+        top, least, ratio = min(total / 16, 16) * variance, variance / 4, 4.0
+    folds = [None] if leaves_one_out else [Fold(number, False) for number in range(NUM_FOLDS)]
+    tried: dict[int, tuple[float, dict[Any, Any]]] = {}
+
+    def visit(step: int, neighbour: int) -> None:
+        omega, thetas = top / ratio**step, {}
+        loss: Any = 0.0
+        for key in ((positive, fold) for positive in positives for fold in folds):
+            run = solve(*key, omega, tried[neighbour][1][key] if tried else None)
+            thetas[key] = run.theta if np.isfinite(run.theta).all() else None
+            if not run.converged:
+                loss = math.inf
+            elif key[1] is None:
+                loss += _leave_one_out_loss(source, key[0], run.theta, regularizer(omega))
+            else:
+                loss += source.data_fit(key[0], key[1]._replace(held_out=True)).loss_only(run.theta)
+        tried[step] = (float(loss / total), thetas)
+
+    def has_stopped(steps: list[int], share: float) -> bool:
+        """Whether the last two losses are both above the best before them, times 1 + share."""
+        losses = [tried[step][0] for step in steps]
+        return len(losses) > 2 and min(losses[-2:]) >= min(losses[:-2]) * (1 + share)
+
+    for step in range(_MOST_VALUES):
+        visit(step, step - 1)
+        is_low = top / ratio**step <= least
+        if has_stopped(sorted(tried), -_BETTER if is_low else _FAR_WORSE):
+            break
+    while min(tried, key=lambda step: (tried[step][0], -step)) == min(tried) > -_MOST_VALUES // 2:
+        visit(min(tried) - 1, min(tried))
+        if tried[min(tried)][0] >= tried[min(tried) + 1][0] * (1 - _BETTER):
+            break
+    steps = sorted(tried)
+    losses = np.array([tried[step][0] for step in steps])
+    thetas = tried[steps[losses.argmin()]][1]
+    return Path(top / ratio ** np.array(steps), losses, [thetas[k, folds[0]] for k in positives])
+
+
+def _leave_one_out_loss(source: Source, positive: Any, theta: Any, regularizer: Regularizer) -> Any:
+    fit, width = source.data_fit(positive), len(theta)
+    point, ones = fit.at(theta), xp.ones(width, theta.dtype)
+    penalty = Penalty.of(regularizer.bind(width, theta.dtype), ones)
+    hessian = penalty.added_to(fit.derivatives(point, ones[0], xp.int32(0)).hessian)
+    # Leaving an example out does not move a weight that a norm holds at 0.
+    moves = (theta != 0) | (penalty.rest is None)
+    moves[regularizer.unpenalized_indices(width)] = True
+    moves &= np.diagonal(hessian) > 0
+    root = np.zeros((width, max(moves.sum(), 1)), theta.dtype)
+    if moves.any():
+        factor = Factor.of(hessian[np.ix_(moves, moves)], xp.zeros(moves.sum(), theta.dtype))
+        root[moves] = ops.invert_triangular(factor.lower).T / factor.root[:, None]
+    return fit.leave_one_out_loss(point, root)  # type: ignore[arg-type]

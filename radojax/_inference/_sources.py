@@ -1,0 +1,171 @@
+"""Where a classifier's rows are: at hand, or with holders. The rest of a fit cannot tell."""
+
+import abc
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from radojax._backend import Backend, Layout, replace
+from radojax._data import Examples, Fold, design_of, fold_numbers
+from radojax._problems import DataFit, Sampler, Scaling, Table, warn_of_rare_classes
+from radojax.holders import Learner
+from radojax.pairs import LossPair
+from radojax.rados import TiltedPlan
+from radojax.solvers import (
+    Multinomial,
+    SampledRounds,
+    Solution,
+    Task,
+    TwoClasses,
+    read_margin,
+    read_options,
+    solve_aggregates,
+    solve_examples,
+    trimmed,
+)
+
+
+class Source(abc.ABC):
+    """Scaled rows. A `positive` is a class to fit against the rest, or None for all at once.
+
+    Attributes:
+        class_totals: the weight of each class's rows, class weights included.
+        has_exact_moments: whether `data_fit` gives an exact Hessian.
+        has_sandwich: whether it gives the sums that robust errors need.
+    """
+
+    scaling: Scaling
+    backend: Backend
+    dtype: np.dtype
+    class_totals: np.ndarray
+    num_rows: float
+    num_dropped: float = 0
+    has_exact_moments = has_sandwich = True
+
+    @abc.abstractmethod
+    def solve(
+        self, positive: int | None, fold: Fold | None, has_minimiser: bool, **given: Any
+    ) -> Solution:
+        """A solution of NumPy arrays, given the options of `fit_examples`."""
+
+    @abc.abstractmethod
+    def data_fit(
+        self, positive: int | None, fold: Fold | None = None, needs_rows: bool = True
+    ) -> DataFit:
+        """The loss, for use on the host."""
+
+
+class LocalRows(Source):
+    """A table, fitted from all its rados or from a sample of n."""
+
+    def __init__(
+        self,
+        table: Table,
+        pair: LossPair,
+        margin: float,
+        n: int | None,
+        key: Array | None,
+        method: str,
+    ) -> None:
+        self.scaling, self.backend, self.dtype = table.scaling, table.backend, table.X.dtype
+        self.class_totals = np.bincount(table.labels, table.weights)
+        self.num_rows = len(table.labels)
+        self._pair, self._margin, self._n, self._key = pair, read_margin(margin, self.dtype), n, key
+        self._table, self._sampler = table if n is None else table.merged(), None
+        if n is not None and pair.facts.quadratic:
+            warn_of_rare_classes(table, n)
+            self._sampler = sampler = Sampler(self._table, key, n, method)  # type: ignore[arg-type]
+            X, self._labels, self._weights = sampler.X, sampler.labels, sampler.weights
+        else:
+            X, self._labels, self._weights = self._table.padded()
+        self._host_design = design_of(X)
+        with self.backend.activated():
+            self._design = design_of(X) if self.backend.compiles else self._host_design
+        self._offsets: dict[Fold | None, np.ndarray] = {}
+
+    def _fold_weights(self, fold: Fold | None) -> np.ndarray:
+        if fold is None:
+            return self._weights
+        mask = fold.mask(fold_numbers(self._table.labels))
+        return self._weights * np.pad(mask, (0, len(self._weights) - len(mask)))
+
+    def _examples(self, design: Any, positive: int | None, fold: Fold | None) -> Examples:
+        labels = self._labels if positive is None else self._labels == positive
+        return Examples(
+            design, labels.astype(self.dtype), self._fold_weights(fold).astype(self.dtype)
+        )
+
+    def _task(self, positive: int | None, is_sampled: bool) -> Task:
+        if positive is None:
+            return Multinomial(len(self.class_totals))
+        loss = (self._pair, np.ones((), self.dtype), self._margin)
+        if not is_sampled:
+            return TwoClasses(*loss)
+        return SampledRounds(*loss, self._key, TiltedPlan.choose(self._n, self._design))  # type: ignore[arg-type]
+
+    def solve(
+        self, positive: int | None, fold: Fold | None, has_minimiser: bool, **given: Any
+    ) -> Solution:
+        with self.backend.activated():
+            task = self._task(positive, self._n is not None and self._sampler is None)
+            m, d = self._design.shape
+            options, plan = read_options(
+                jax.ShapeDtypeStruct((m, d * task.num_scores()), self.dtype),
+                self._pair,
+                solver="newton" if isinstance(task, SampledRounds) else "auto",
+                has_margin=self._margin is not None,
+                standardized=True,
+                **given,
+            )
+            plan = plan._replace(has_minimiser=has_minimiser)
+            if self._sampler is None:
+                examples = self._examples(self._design, positive, fold)
+                solution = solve_examples(task, examples, options, plan, None)
+            else:
+                rados, one = self._rados(self._sampler, positive, fold), np.ones((), self.dtype)
+                solution = solve_aggregates(rados, self._pair, one, options, None, plan)
+            return jax.tree.map(np.asarray, trimmed(solution, int(options.max_steps)))
+
+    def _rados(self, sampler: Sampler, positive: Any, fold: Fold | None) -> Any:
+        weights = self._fold_weights(fold)
+        if fold not in self._offsets:  # Only the center depends on the class.
+            self._offsets[fold] = sampler.offsets(np.sqrt(weights))
+        center = sampler.sums(sampler.signs(positive) * weights) / 2
+        return sampler.rados(center, self._offsets[fold], weights.sum())
+
+    def data_fit(
+        self, positive: int | None, fold: Fold | None = None, needs_rows: bool = True
+    ) -> DataFit:
+        examples = self._examples(self._host_design, positive, fold)
+        task = self._task(positive, False)
+        targets = task.targets(examples)
+        fit = task.data_fit(examples.design, targets, examples.sample_weight, Layout())
+        class_weights = self._table.class_weights[self._labels].astype(self.dtype)
+        return replace(fit, class_weights=class_weights)
+
+
+class RemoteRows(Source):
+    """The rows of some holders."""
+
+    def __init__(
+        self, learner: Learner, scaling: Scaling, backend: Backend, is_sampled: bool
+    ) -> None:
+        self._learner, self.dtype = learner, learner.dtype
+        self.scaling, self.backend = scaling, backend
+        self.class_totals, self.num_rows, self.num_dropped = learner.pooled[1:4]
+        self.has_exact_moments = not is_sampled
+        self.has_sandwich = learner.sites.are_live and learner.sites.version > 1
+
+    def solve(
+        self, positive: int | None, fold: Fold | None, has_minimiser: bool, **given: Any
+    ) -> Solution:
+        return self._learner.solve(
+            self.scaling, positive=positive, fold=fold, has_minimiser=has_minimiser, **given
+        )
+
+    def data_fit(
+        self, positive: int | None, fold: Fold | None = None, needs_rows: bool = True
+    ) -> DataFit:
+        return self._learner.data_fit(self.scaling, positive, fold, needs_rows)

@@ -1,0 +1,140 @@
+"""A data fit: the loss as a function of θ, whatever kind of data is behind it."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple, Self
+
+from jax import Array
+
+from radojax._backend import Node
+from radojax.pairs import LossPair
+
+
+class Point(NamedTuple):
+    """θ, with what its data fit has worked out there; for data at hand, the margins."""
+
+    theta: Array
+    cache: Any
+
+
+class Derivatives(NamedTuple):
+    """The loss at a point, its exact gradient, and a Hessian that may be an estimate.
+
+    Attributes:
+        overestimate: the most by which the estimate may count one row's curvature too often.
+        conclusive: whether that is known, so that a verdict may rest on the estimate.
+    """
+
+    loss: Array
+    gradient: Array
+    hessian: Array
+    overestimate: Array
+    conclusive: Array
+
+
+class DataFit(Node, abc.ABC):
+    """All that Newton's method and the stopping rule need. Margins are in units of μ."""
+
+    pair: LossPair
+    mu: Any
+
+    cancels: ClassVar[bool] = False
+    """Whether the loss is a difference of terms as large as its value at 0."""
+
+    @property
+    def num_scores(self) -> int:
+        """How many scores a row gets. θ is a (features, scores) matrix, flattened."""
+        return 1
+
+    @property
+    def hessian_is_sampled(self) -> bool:
+        """Whether even the best Hessian on offer is an estimate."""
+        return False
+
+    @property
+    def non_negative(self) -> bool:
+        """Whether the loss is known to be at least 0."""
+        return self.pair.facts.non_negative
+
+    @property
+    def may_fall_for_ever(self) -> bool:
+        """Whether `falls_along` can ever hold."""
+        return self.pair.facts.tails is not None
+
+    def first_sample_share(self) -> float:
+        """The share of the work of an exact Hessian that usually suffices for a Newton step."""
+        return 1.0
+
+    def trusted_length(self, start: Point, end: Point, slope: Array, length: Array) -> Array:
+        """The share of a Newton step to try first: `length`, unless the Hessian has misled."""
+        return length
+
+    @abc.abstractmethod
+    def sizes(self) -> Array:
+        """(d,): how large each column's entries are."""
+
+    @abc.abstractmethod
+    def scaled(self, factors: Array) -> Self:
+        """The same loss with each column multiplied by a factor."""
+
+    @abc.abstractmethod
+    def at(self, theta: Array) -> Point: ...
+
+    def toward(self, point: Point, theta: Array, likely_length: Any = 1) -> Point:
+        """`at`, for the end of a step from `point`. Holders answer all about a step at once.
+
+        `likely_length` is how much of it will probably be taken: 0 if it will only be tested.
+        """
+        return self.at(theta)
+
+    @abc.abstractmethod
+    def between(self, start: Point, end: Point, length: Array) -> Point:
+        """The point part of the way along a step. A whole step lands on `end` exactly."""
+
+    @abc.abstractmethod
+    def loss(self, point: Point) -> Array: ...
+
+    def loss_only(self, theta: Array) -> Array:
+        """The loss at a point from which no step will be taken."""
+        return self.loss(self.at(theta))
+
+    @abc.abstractmethod
+    def loss_at_zero(self) -> Array: ...
+
+    @abc.abstractmethod
+    def derivatives(self, point: Point, sample_share: Array, count: Array) -> Derivatives:
+        """A `sample_share` of 1 gives the best Hessian on offer. `count` numbers the calls."""
+
+    @abc.abstractmethod
+    def is_dual_feasible(self, start: Point, end: Point, overestimate: Array) -> Array:
+        """Whether the slopes that the quadratic model predicts at `end` are slopes of the loss.
+
+        If so they are a feasible dual point, and the model's gain bounds the true one.
+        """
+
+    @abc.abstractmethod
+    def dual_feasible_products(
+        self, start: Point, end: Point, directions: Array
+    ) -> tuple[Array, Array]:
+        """H·v (k, d) and vᵀ·H·v (k,) from the rows themselves, for (k, d) directions.
+
+        H is the Hessian at `start` of the rows that follow the model up to `end`.
+        """
+
+    @abc.abstractmethod
+    def falls_along(self, point: Point, growth: Array) -> Array:
+        """Whether the loss, plus a penalty of slope `growth`, falls for ever along a point's θ."""
+
+    @abc.abstractmethod
+    def falls_along_each(self, directions: Array, growths: Array) -> Array:
+        """(k,): the same for (k, d) directions, with margins within rounding of 0 taken as 0."""
+
+    def score_products(self, point: Point) -> Array:
+        """The sum over the examples of g·gᵀ, for each one's gradient g: a sandwich's filling."""
+        raise NotImplementedError
+
+    def leave_one_out_loss(self, point: Point, root: Array) -> Array:
+        """The loss if each example were judged by a fit without it, to one Newton step.
+
+        `root` times its transpose is the inverse Hessian of the whole objective, at its optimum.
+        """
+        raise NotImplementedError

@@ -1,0 +1,124 @@
+"""The fit to weighted examples of two classes."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jax import Array
+
+from radojax._backend import compiled, dot, eps, replace, xp
+from radojax._data import DenseDesign
+from radojax._problems.losses._base import Point
+from radojax._problems.losses._margins import Product
+from radojax._problems.losses._rows import RowFit
+
+
+class HingeBounds(NamedTuple):
+    """Two sums Σ slope_i·(z_i − κ), each at most the hinge loss if its slopes are feasible.
+
+    Attributes:
+        tangent: with the softened loss's slopes, at the start of a step.
+        predicted: with the slopes that the model predicts, at its end.
+    """
+
+    tangent: Array
+    predicted: Array
+
+
+class ExampleFit(RowFit):
+    """Σ weights_i·ℓ(signs_i·z_i − margin/μ).
+
+    With a `temperature` t, it is t times that sum with the arguments divided by t.
+    """
+
+    signs: Array
+    margin: Any = None
+    temperature: Any = None
+
+    def softened(self, temperature: Array) -> Self:
+        """The smooth fit that tends to this one, which has a kink, as the temperature falls."""
+        return replace(self, pair=self.pair.facts.softened, temperature=temperature)
+
+    def narrowed(self, columns: Array) -> Self:
+        """The fit of a θ that is zero outside these columns. It copies them."""
+        assert isinstance(self.design, DenseDesign)
+        return replace(self, design=self.design.columns(columns))
+
+    def _excess(self, z: Array) -> Array:
+        """The examples' margins less the one that is asked for, in units of μ."""
+        margins = self._in_mu(self.signs * z)
+        return margins if self.margin is None else margins - self.margin / self.mu
+
+    def arguments(self, z: Array) -> Array:
+        """(m,): where each example's loss is evaluated."""
+        return self._excess(z) if self.temperature is None else self._excess(z) / self.temperature
+
+    # Compiled on their own, these are traced once however many places need them.
+    @compiled()
+    def value(self, z: Array) -> Array:
+        total = (self.weights * self.pair.terms_at(self.arguments(z), self.mu)).sum()
+        return total if self.temperature is None else self.temperature * total
+
+    @compiled()
+    def slopes(self, z: Array) -> Array:
+        slopes = self.pair.slopes_at(self.arguments(z), self.mu)
+        return self._in_mu(self.weights * self.signs * slopes)
+
+    @compiled()
+    def curvatures(self, z: Array) -> Array:
+        """(m,): the second derivative of each example's term."""
+        values = self.weights * self.pair.curvatures_at(self.arguments(z), self.mu)
+        values = values * self._in_mu(self._in_mu(xp.ones_like(self.mu)))
+        return values if self.temperature is None else values / self.temperature
+
+    def curvature(self, z: Array) -> Product:
+        curvatures = self.curvatures(z)
+        return lambda change: curvatures * change
+
+    def hessian(self, z: Array, sample_share: Array) -> tuple[Array, Array]:
+        gram, boost = self.design.sampled_gram(xp.maximum(self.curvatures(z), 0), sample_share)
+        return self.layout.total(gram), self.layout.largest(boost)
+
+    def diagonal(self, z: Array) -> Array:
+        return self.layout.total(self.design.squares(xp.maximum(self.curvatures(z), 0)))
+
+    def _slope_allowance(self, z: Array, slopes: Array, curvature: Product) -> Array:
+        # Each slope depends on one margin, so only the rounding of the two needs room.
+        return 16 * eps(z) * (xp.abs(slopes) + xp.abs(curvature(z)))
+
+    def ray_rates(self, z: Array, rounding: Array | None = None) -> tuple[Array, Array]:
+        assert self.pair.facts.tails is not None
+        left, right = self.pair.facts.tails
+        z = self.signs * z * xp.sign(self.weights)
+        if rounding is not None:
+            z = xp.where(xp.abs(z) <= rounding, 0, z)
+        rates = self.weights * (left * xp.minimum(z, 0) + right * xp.maximum(z, 0))
+        rate = (rates + 8 * eps(z) * xp.abs(rates)).sum()
+        # Margins of the order of their rounding are noise, even those that happen to exceed it.
+        separated = z > (0 if rounding is None else 64 * rounding)
+        return self.layout.total((rate, separated.sum(dtype=np.int32)))
+
+    def _ray_rounding(self, direction: Array) -> Array:
+        return 4 * eps(direction) * self.design.term_sizes(direction)
+
+    def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
+        """For a softened fit, along a Newton step."""
+        slopes = self.slopes(start.cache)
+        change = self.curvatures(start.cache) * (end.cache - start.cache)
+        at_start, at_end = (self.signs * self._excess(point.cache) for point in (start, end))
+        return self.layout.total(HingeBounds(dot(slopes, at_start), dot(slopes + change, at_end)))
+
+    def score_products(self, point: Point) -> Array:
+        slopes = self.pair.slopes_at(self.arguments(point.cache), self.mu)
+        return self.design.gram(self.weights * self._one_copy() * slopes * slopes)
+
+    def leave_one_out_margins(self, point: Point, root: Array) -> Array:
+        """(m,): each example's margin under a fit without it (Rad and Maleki, 2020)."""
+        u = self.arguments(point.cache)
+        # One copy of a row is left out, or the whole of a row that weighs less than that.
+        leverages = xp.minimum(self.weights, self._one_copy()) * self.design.quadratic_forms(root)
+        room = 1 - leverages * self.pair.curvatures_at(u, self.mu)
+        return u + leverages * self.pair.slopes_at(u, self.mu) / xp.maximum(room, eps(u))
+
+    def leave_one_out_loss(self, point: Point, root: Array) -> Array:
+        terms = self.pair.terms_at(self.leave_one_out_margins(point, root), self.mu)
+        return dot(self.weights, terms)

@@ -1,0 +1,88 @@
+"""The fit to the exact moments of all the rados."""
+
+from typing import Self
+
+from jax import Array
+
+from radojax._backend import dot, eps, ops, replace, xp
+from radojax._data import design_of
+from radojax._problems.losses._base import Point
+from radojax._problems.losses._margins import Product
+from radojax._problems.losses._rados import ROUNDING_UNITS, AggregateFit
+from radojax.objectives import moment_loss
+from radojax.pairs import LossPair, RadoRay
+from radojax.rados import Moments
+
+_VOUCHED = 16  # Units of rounding.
+
+
+class MomentFit(AggregateFit):
+    """A rado loss that two moments settle. After the mean rado's margin comes θ itself."""
+
+    covariance: Array
+
+    @classmethod
+    def of(cls, moments: Moments, pair: LossPair, mu: Array) -> "MomentFit":
+        return cls(
+            pair, mu, design_of(moments.center[None]), moments.total_weight, moments.covariance
+        )
+
+    def sizes(self) -> Array:
+        spreads = xp.sqrt(xp.abs(xp.diagonal(ops.stop_gradient(self.covariance))))
+        return xp.maximum(spreads, super().sizes() / xp.sqrt(self.total_weight))
+
+    def scaled(self, factors: Array) -> Self:
+        covariance = self.covariance * factors[:, None] * factors[None]
+        return replace(super().scaled(factors), covariance=covariance)
+
+    def margins(self, theta: Array) -> Array:
+        return xp.concatenate([self.design.times(theta), theta])
+
+    def transpose_times(self, slopes: Array) -> Array:
+        return self.design.transpose_times(slopes[:1]) + slopes[1:]
+
+    def value(self, z: Array) -> Array:
+        z = self._in_mu(z)
+        variance = dot(z[1:], dot(self.covariance, z[1:]))
+        # Rounding can leave the covariance indefinite, and a descent would follow that for ever. So
+        # a variance never counts as less than what the covariance's digits can vouch for.
+        rounding = eps(z) * dot(z[1:] * z[1:], xp.abs(xp.diagonal(self.covariance)))
+        variance = xp.where(variance < _VOUCHED * rounding, _VOUCHED * rounding, variance)
+        return moment_loss(self.pair, z[0], variance, self.total_weight)
+
+    def loss_at_zero(self) -> Array:
+        return self.value(xp.zeros(len(self.covariance) + 1, self.covariance.dtype))
+
+    def _rates(self) -> tuple[Array, Array]:
+        """The loss is linear in the mean and in the variance; these are its two slopes."""
+        zero, one = xp.zeros_like(self.mu), xp.ones_like(self.mu)
+        return moment_loss(self.pair, one, zero, zero), moment_loss(self.pair, zero, one, zero)
+
+    def _per_variance(self) -> Array:
+        return 2 * self._in_mu(self._in_mu(self._rates()[1]))
+
+    def slopes(self, z: Array) -> Array:
+        return ops.set_at(self.curvature(z)(z), 0, self._in_mu(self._rates()[0]))
+
+    def curvature(self, z: Array) -> Product:
+        rate, zero = self._per_variance(), xp.zeros_like(z[:1])
+        return lambda change: xp.concatenate([zero, rate * dot(self.covariance, change[1:])])
+
+    def hessian(self, z: Array, sample_share: Array) -> tuple[Array, Array]:
+        return self._per_variance() * self.covariance, xp.ones_like(sample_share)
+
+    def diagonal(self, z: Array) -> Array:
+        return self._per_variance() * xp.diagonal(self.covariance)
+
+    def dual_feasible_products(
+        self, start: Point, end: Point, directions: Array
+    ) -> tuple[Array, Array]:
+        products, energies = super().dual_feasible_products(start, end, directions)
+        # With no rows to go back to, curvature below the covariance's rounding is not there.
+        rounding = 8 * eps(energies) * dot(directions * directions, self.diagonal(start.cache))
+        return products, xp.where(energies > rounding, energies, 0)
+
+    def _ray(self, direction: Array, z: Array) -> RadoRay:
+        rounding = ROUNDING_UNITS * eps(z) * self.design.term_sizes(direction)[0]
+        # Only a loss that ignores the variance can fall for ever on all the rados.
+        return RadoRay(z[0], xp.full(1, xp.inf, z.dtype), rounding, rounding)

@@ -1,0 +1,48 @@
+"""Which back end an entry point runs on. It follows the arguments, never the order of calls."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from radojax._backend._jax import JAX
+from radojax._backend._numpy import NUMPY
+from radojax._backend._operations import Backend
+from radojax._utils import checks
+
+BACKENDS = ("auto", "numpy", "jax")
+
+# On the host, a fit of this many entries takes about as long as a compilation does.
+_WORTH_AN_ACCELERATOR = 10**8
+
+
+def choose_backend(name: str, X: Any, *others: Any, needs_jax: str | None = None) -> Backend:
+    """The back end for an entry point's `backend` argument.
+
+    Args:
+        name: that argument.
+        X: the rows, or None if they are elsewhere.
+        others: every other argument that may hold arrays.
+        needs_jax: the part of the request, if any, that the host cannot run.
+    """
+    if checks.choice("backend", name, BACKENDS) == "jax":
+        return JAX
+    arrays = [leaf for leaf in jax.tree.leaves((X, others)) if isinstance(leaf, jax.Array)]
+    if any(map(checks.is_traced, arrays)):
+        needs_jax = "an argument that jit, vmap or grad is tracing"
+    if name == "numpy":
+        if needs_jax:
+            raise ValueError(f"backend='numpy' cannot run {needs_jax}. Pass backend='auto'.")
+        return NUMPY
+    if needs_jax or arrays or checks.is_tracing():
+        return JAX
+    size = getattr(X, "nnz", None) or math.prod(getattr(X, "shape", ()))
+    return JAX if size >= _WORTH_AN_ACCELERATOR and jax.default_backend() != "cpu" else NUMPY
+
+
+def as_jax_arrays(tree: Any) -> Any:
+    """A result with JAX arrays for leaves, whichever back end computed it."""
+    return jax.tree.map(
+        lambda leaf: leaf if isinstance(leaf, jax.Array) else JAX.place(np.asarray(leaf)), tree
+    )

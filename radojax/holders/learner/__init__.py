@@ -1,0 +1,9 @@
+"""The learner's side, which sees only replies. It imports nothing of the site's."""
+
+from radojax.holders.learner._connection import HolderError
+from radojax.holders.learner._fit import HolderSolution, fit_holders
+from radojax.holders.learner._learner import Learner, pooled, private_moments
+from radojax.holders.learner._private_fit import PrivateLearner
+from radojax.holders.learner._releases import pooled_releases
+from radojax.holders.learner._scores import Scores, score_holders, score_sites
+from radojax.holders.learner._sites import Sites

@@ -1,0 +1,188 @@
+"""The learner's view of one holder, whichever version it speaks."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from radojax.holders.learner._pooled import Pooled
+from radojax.holders.protocol import (
+    EXCHANGES,
+    GREETINGS,
+    MASKED,
+    MULTINOMIAL,
+    PRIVATE,
+    PRIVATE_FILE,
+    PUBLIC,
+    SUMMARY_FILE,
+    VERSION,
+    VERSION_1_REPLIES,
+    Message,
+    Schema,
+    as_sums,
+    checked,
+    masked_length,
+    num_limbs,
+    reply_fields,
+    stamped,
+    version_of,
+)
+from radojax.rados import read_names
+
+
+class HolderError(ValueError):
+    """A holder failed, refused, or said something that cannot be used. The message names it.
+
+    Example:
+        >>> rj.fit_holders([rj.Holder([[1.0]], [1], name="north")], rj.LOG_EXP)
+        Traceback (most recent call last):
+        radojax.holders.learner._connection.HolderError: holder 0 (north) raised ...
+    """
+
+
+def is_path(holder: Any) -> bool:
+    return isinstance(holder, str | os.PathLike)
+
+
+class Connection:
+    """A holder, a stand-in for one, a published file or a release.
+
+    Attributes:
+        owner: what errors call it.
+        local_shape: that of the rows that NumPy sums for it in this process, of which a message has
+            none; None if its answer is waited for.
+        version: that of its messages, once it has been greeted.
+        public: what its greeting said beside its sums.
+        columns: where the learner's columns are among its own.
+    """
+
+    def __init__(self, number: int, holder: Any) -> None:
+        name = holder if is_path(holder) else getattr(holder, "name", None)
+        self.owner = f"holder {number}" + (f" ({name})" if is_path(name) else "")
+        self._holder, self.is_live = holder, hasattr(holder, "answer")
+        if not (self.is_live or is_path(holder) or isinstance(holder, Mapping)):
+            raise TypeError(
+                f"{self.owner} must have an answer method, as a Holder has, or be a path or a "
+                f"release; got {type(holder).__name__}."
+            )
+        self.local_shape: tuple[int, int] | None = None if self.is_live else (0, 0)
+        if self.is_live:
+            self.local_shape = getattr(type(holder), "local_shape", None) and holder.local_shape
+        self.identity = os.path.realpath(holder) if is_path(holder) else id(holder)
+        self.version, self.num_bytes = 1, 0
+        self.public: Message = {}
+        self.schema: Schema | None = None
+        self.columns: Any = None
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """Its columns, in the order of its sums."""
+        return read_names(self.public.get("feature_names"), int(self.public["shape"][0]))
+
+    def num_scores(self, request: Message) -> int:
+        return int(self.public["shape"][1]) if request.get("pair") == MULTINOMIAL else 1
+
+    def lengths(self, request: Message) -> dict[str, int]:
+        """Those of the axes in its reply to a request that is in the learner's columns."""
+        d, classes = map(int, self.public["shape"])
+        intercept = str(request["kind"]).startswith("private") or bool(request.get("intercept"))
+        lengths = {"t": 2, "n": int(request.get("n", 0))}
+        for written, axes in EXCHANGES[str(request["kind"])].request.items():
+            lengths |= dict(zip(axes, np.shape(request.get(written.rstrip("?"), 0)), strict=False))
+        return lengths | {"d": d, "c": classes, "w": (d + intercept) * self.num_scores(request)}
+
+    def ask(self, request: Message) -> Message:
+        """Its sums in its own columns, or its masked vector, or its private release."""
+        kind, is_greeting = str(request["kind"]), request["kind"] in GREETINGS
+        if not self.is_live and (kind != "summary" or "class_weights" in request):
+            raise HolderError(
+                f"{self.owner} is one published message, which serves only the square loss, with "
+                "no n, margin, class weights, robust errors or further privacy. Anything else "
+                "takes rounds with a Holder."
+            )
+        if is_greeting:
+            own = stamped({**request, "newest": VERSION}, 1)
+        elif self.version == 1 and (kind not in VERSION_1_REPLIES or "fold" in request):
+            raise HolderError(
+                f"{self.owner} speaks version 1, which lacks this. Upgrade its radojax."
+            )
+        else:
+            fields, count = EXCHANGES[kind].request, self.num_scores(request)
+            own = stamped(self.columns.scattered(request, fields, count), self.version)
+        try:
+            reply = self._holder.answer(own) if self.is_live else self._load()
+        except Exception as error:
+            raise HolderError(f"{self.owner} raised {type(error).__name__}: {error}") from error
+        try:
+            result = self._read(request, reply)
+        except ValueError as error:
+            raise HolderError(f"From {self.owner}, {error}") from None
+        self.num_bytes += sum(np.asarray(v).nbytes for v in (*own.values(), *reply.values()))
+        return result
+
+    def _load(self) -> Mapping[str, Any]:
+        if not is_path(self._holder):
+            return self._holder
+        with SUMMARY_FILE.load(self._holder, also=PRIVATE_FILE) as arrays:
+            return arrays
+
+    def _read(self, request: Message, reply: Any) -> Message:
+        kind, version = str(request["kind"]), version_of(reply)
+        if not self.is_live and "sigma" in reply:
+            return self._read_release(reply, version)
+        if kind in GREETINGS and self.columns is None:
+            self.version = version
+        if version != self.version:
+            raise ValueError(f"the message has version {version}, after one of {self.version}.")
+        if version == 1:
+            if kind not in VERSION_1_REPLIES:
+                raise ValueError("the reply is of version 1, which has no private fits.")
+            known = {} if kind in GREETINGS else self.lengths(request)
+            fields = checked(reply, VERSION_1_REPLIES[kind], known)
+            if kind in GREETINGS:
+                shape = {"shape": np.array([len(fields["mean"]), 2])}
+                self._introduce(
+                    fields | shape | {"boolean": np.array(fields["classes"].dtype == bool)}
+                )
+            sums = as_sums(kind, fields)
+        else:
+            if checked(reply, {"nonce": ""}, {})["nonce"] != request["nonce"]:
+                raise ValueError("the reply is to another request than the one that was sent.")
+            if kind in GREETINGS:
+                self._introduce(checked(reply, PUBLIC, {}))
+            wanted, lengths = reply_fields(request), self.lengths(request)
+            if "roster" in reply:
+                sizes = {"l": num_limbs(kind), "z": masked_length(wanted, lengths)}
+                is_introduction = version == VERSION and "salts" not in request
+                return checked(
+                    reply,
+                    MASKED
+                    | {"salt" if is_introduction else "masked": "" if is_introduction else "lz"},
+                    sizes,
+                )
+            sums = checked(reply, wanted, lengths)
+        try:
+            if kind in ("describe", "summary"):
+                Pooled.of(sums)
+            if "covariance" in sums and (np.diagonal(sums["covariance"]) < 0).any():
+                raise ValueError("a variance is negative.")
+        except ValueError as error:
+            raise ValueError(f"the message is malformed: {error}") from None
+        return sums
+
+    def _read_release(self, reply: Mapping[str, Any], version: int) -> Message:
+        d = np.size(reply.get("center", ()))
+        release = checked(reply, PRIVATE, {"d": d, "w": d + 1})
+        for name in ("sigma", "scale"):
+            if not (release[name] > 0).all():
+                raise ValueError(f"the message is malformed: its {name} is not positive.")
+        self.version = version
+        self._introduce(release | {"shape": np.array([d, 2])})
+        return release
+
+    def _introduce(self, public: Message) -> None:
+        self.public = public
+        self.schema = Schema.from_text(str(public["schema"])) if "schema" in public else None
+        if sorted(public.get("table_order", self.names or ())) != sorted(self.names or ()):
+            raise ValueError("the message is malformed: its two lists of columns differ.")

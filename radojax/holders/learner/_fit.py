@@ -1,0 +1,106 @@
+"""The entry point for a fit across holders."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from jax import Array
+
+from radojax._backend import STATIC, pytree
+from radojax._utils import Data, Scalar, frames
+from radojax.holders.learner._learner import Learner
+from radojax.holders.learner._sites import Sites
+from radojax.holders.protocol import check_known
+from radojax.pairs import LossPair
+from radojax.regularizers import Regularizer
+from radojax.solvers import Solution, backend_for
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class HolderSolution(Solution):
+    """A `Solution` of NumPy arrays, whose `num_steps` counts the rounds.
+
+    Attributes:
+        num_exchanges: how many times all the holders were asked.
+        num_bytes: the size of all the arrays that went either way.
+        feature_names: the order of `theta`, if any holder has named columns. Static.
+
+    Example:
+        >>> holder = rj.Holder([[1.0], [3.0]], [1, 1], min_examples=1)
+        >>> print(rj.fit_holders([holder], rj.SQUARE_MEAN_VARIANCE).num_exchanges)
+        1
+    """
+
+    num_exchanges: int
+    num_bytes: int
+    feature_names: tuple[str, ...] | None = dataclasses.field(metadata=STATIC)
+
+
+def fit_holders(
+    holders: Iterable[Any],
+    pair: LossPair,
+    *,
+    regularizer: Regularizer | None = None,
+    mu: Scalar = 1.0,
+    margin: Scalar = 0.0,
+    n: int | None = None,
+    key: Array | None = None,
+    init: Data | None = None,
+    tol: Scalar | None = None,
+    max_steps: int | None = None,
+    keep_path: bool = False,
+    columns: Iterable[Any] | None = None,
+    backend: str = "auto",
+) -> HolderSolution:
+    """The fit that `fit_examples` would give on the holders' pooled rows, without pooling them.
+
+    The square loss takes one message. The logistic loss and the support vector machine take rounds,
+    each a Newton step from the moments of tilted rados. Remote holders are asked at the same time,
+    from threads. It runs outside `jit`, in float64 unless a holder has float32.
+
+    The arguments not listed here are those of `fit_examples`.
+
+    Args:
+        holders: `Holder`s, or anything with their `answer`. For the square loss, also what they
+            have released, or the paths of what they have published.
+        pair: one of the four pairs.
+        n: if given, a round uses this many sampled rados in place of the exact covariance.
+        key: makes those samples repeatable, but lets the learner work out who is in each rado. By
+            default each holder uses a secret key of its own.
+        columns: the names of the columns to use, in the order of θ; by default all.
+        backend: the learner's own. Each holder has its own too.
+
+    Raises:
+        HolderError: a holder failed or refused, its reply was malformed, or its columns differ.
+
+    Example:
+        >>> X, y, _ = rj.datasets.correlated_logistic(jax.random.key(0), 300, 3)
+        >>> holders = [rj.Holder(X[:100], y[:100]), rj.Holder(X[100:], y[100:])]
+        >>> fit, pooled = rj.fit_holders(holders, rj.LOG_EXP), rj.fit_examples(X, y, rj.LOG_EXP)
+        >>> print(fit.converged, np.allclose(fit.theta, pooled.theta, atol=1e-3))
+        True True
+    """
+    sites = Sites(holders, columns=columns)
+    check_known(pair)
+    chosen = backend_for(backend, None, pair=pair, regularizer=regularizer)
+    learner = Learner(sites, pair, chosen, margin=margin, n=n, key=key)
+    if sites.releases:
+        raise ValueError(
+            "Private releases come with a scaling and an intercept of their own. Learn from them "
+            "with RadoClassifier(loss='square').fit_holders."
+        )
+    if sites.num_classes > 2:
+        raise ValueError(
+            f"The holders have {sites.num_classes} classes. Use RadoClassifier().fit_holders."
+        )
+    options: dict[str, Any] = {
+        "init": init,
+        "tol": tol,
+        "max_steps": max_steps,
+        "names": sites.names,
+    }
+    solution = learner.solve(None, regularizer=regularizer, mu=mu, keep_path=keep_path, **options)
+    names = None if sites.names == frames.numbered(sites.width) else sites.names
+    traffic: dict[str, Any] = {"num_exchanges": sites.num_exchanges, "num_bytes": sites.num_bytes}
+    return HolderSolution(**vars(solution), **traffic, feature_names=names)

@@ -1,0 +1,162 @@
+"""The learner's side of a private fit. It sees noisy totals only, so nothing here costs privacy."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from radojax._backend import FALSE, TRUE, xp
+from radojax._problems import Penalty, Scaling
+from radojax.holders.learner._releases import floored, signal_to_noise
+from radojax.privacy import SCALE_CLIP, inverse
+from radojax.privacy._budget import Budget, public_scaling
+from radojax.privacy._noise import concentrated_budget, deviation
+from radojax.regularizers import Regularizer
+from radojax.solvers import Log, LogSize, Method, Optimality, dense_model
+
+Total = Callable[[str, dict[str, Any]], dict[str, np.ndarray]]
+
+# The constants were chosen on the eight sets of benchmarks/privacy.py, which also checks them on
+# nine others.
+_SCALING_SHARE, _SCALING_ROUNDS = 0.15, 7
+_CURVATURE_SHARE = 0.25  # Of what the scaling leaves.
+_ROUNDS, _MOMENTUM = 20, 0.5
+_RADIUS = 0.3  # Whitened rows are shortened to this many roots of the effective dimension.
+
+# A round shrinks a scale by so much at most, since the noise can hide any smaller spread.
+_MOST_SHRINKING = 16
+
+# The scale of a column that is mostly zero collapses, and its few rows would lose all weight. So a
+# scale is kept only if it has settled, with this much of it on both sides of the center. Others get
+# at least a share of their bounds' half-width.
+_SETTLED, _LEAST_SCALE = 0.35, 1 / 16
+
+# Rows that are a little too long lose less to their weights than short ones lose to the noise.
+_TIGHTENING = 0.8
+
+
+class PrivateLearner:
+    """Spends one budget on the sites' noisy totals, in a number of exchanges that is fixed.
+
+    Attributes:
+        scaling: what the sites apply to their rows; the fit's weights are for those.
+        signal_to_noise: once fitted, how far the rows' curvature stands above the noise.
+    """
+
+    def __init__(
+        self, total: Total, num_sites: int, budget: Budget, names: Any, bounds: np.ndarray
+    ) -> None:
+        self._total, self._num_sites, self._delta = total, num_sites, budget.delta
+        # A little is held back, so that rounding cannot take the shares' sum past the whole.
+        self._rho = concentrated_budget(budget.epsilon, budget.delta) * (1 - 1e-9)
+        self._center, self._scale = public_scaling(budget, names, bounds)
+        self._bounds, self._knows_scaling = bounds, budget.center is not None
+        self.signal_to_noise = math.inf
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling.of(self._center, inverse(self._scale), True)
+
+    def _ask(self, kind: str, rho: float, **fields: Any) -> dict[str, np.ndarray]:
+        scaling = {"center": self._center, "factors": inverse(self._scale)}
+        return self._total(kind, {"rho": rho, "delta": self._delta, **scaling, **fields})
+
+    def _noise(self, rho: float, sensitivity: float = 1.0) -> float:
+        """The deviation of a total's noise. Each site adds its own in full."""
+        return math.sqrt(self._num_sites) * deviation(rho, sensitivity)
+
+    def _find_scaling(self) -> float:
+        """Moves from the bounds towards the columns' means and spreads. Returns the ρ left."""
+        if self._knows_scaling:
+            return self._rho
+        rho, widest = _SCALING_SHARE * self._rho / _SCALING_ROUNDS, self._scale
+        noise, counts = self._noise(rho, math.sqrt(2 * len(widest) + 1)), []
+        for _ in range(_SCALING_ROUNDS):
+            totals = self._ask("private_spreads", rho)
+            counts.append(totals["count"])
+            count = max(np.mean(counts), noise)
+            mean, size = (SCALE_CLIP * totals[name] / count for name in ("sums", "sizes"))
+            error = SCALE_CLIP * noise / count
+            # The mean distance from the center bounds the spread, which for a Gaussian column is
+            # √(π/2) times it. Where the noise is large, little moves.
+            spread = np.sqrt(np.maximum(math.pi / 2 * size**2 - mean**2, 0) + error**2)
+            move = self._scale * mean / (1 + 4 * error**2)
+            self._center = np.clip(self._center + move, *self._bounds)
+            self._scale = np.minimum(self._scale * np.maximum(spread, 1 / _MOST_SHRINKING), widest)
+        has_settled = size - np.abs(mean) > _SETTLED + 2 * error
+        least = np.where(has_settled, 0, _LEAST_SCALE * widest)
+        self._scale = _TIGHTENING * np.maximum(self._scale, least)
+        return (1 - _SCALING_SHARE) * self._rho
+
+    def release(self) -> dict[str, Any]:
+        """The total of the sites' one-message releases, for the square loss."""
+        rho = self._find_scaling()
+        totals = self._ask("private_moments", rho, with_labels=True)
+        return totals | {"sigma": self._noise(rho, math.sqrt(2))}
+
+    def fit_logistic(self, regularizer: Regularizer | None) -> tuple[np.ndarray, int]:
+        """The weights on the scaled rows for a bound regularizer, and the number of rounds."""
+        rho = self._find_scaling()
+        second = self._ask("private_moments", _CURVATURE_SHARE * rho, with_labels=False)["second"]
+        sigma, width = self._noise(_CURVATURE_SHARE * rho), len(second)
+        self.signal_to_noise = signal_to_noise(second, sigma)
+        values, vectors = floored(second, sigma)
+        # The rows' squared lengths sum to the effective dimension, once they are whitened.
+        dimension = max((1 - math.sqrt(2 * width) * sigma / values).sum(), 1.0)
+        count = max(np.trace(second), values.min())
+        stretch = math.sqrt(count / dimension) / _RADIUS
+        whitening = stretch * vectors / np.sqrt(values)
+        rho = (1 - _CURVATURE_SHARE) * rho / _ROUNDS
+
+        def gradient(theta: np.ndarray) -> np.ndarray:
+            center = self._ask("private_center", rho, theta=theta, whitening=whitening)["center"]
+            return -math.sqrt(width) / stretch * (vectors * np.sqrt(values)) @ center
+
+        # The loss curves by a quarter of Σ c²·x̃·x̃ᵀ at most.
+        bound = width * (vectors * values) @ vectors.T / 4
+        problem = _Problem(gradient, bound, Penalty.of(regularizer, np.ones(width)), count)
+        method, zero = _NoisyDescent(), xp.zeros(width)
+        log = Log.empty(zero, xp.int32(_ROUNDS), LogSize(_ROUNDS, False))
+        state = method.run(problem, method.init(problem, zero), xp.zeros(()), log).state
+        # One more step, from the averages, gives the prox's exact zeros back.
+        averaged = _ROUNDS - _ROUNDS // 2
+        return problem.step_from(*state.sums / averaged), _ROUNDS
+
+
+class _Problem(NamedTuple):
+    gradient: Callable[[np.ndarray], np.ndarray]
+    curvature_bound: np.ndarray
+    penalty: Penalty
+    size: float
+
+    def step_from(self, theta: Any, gradient: Any) -> np.ndarray:
+        """The minimiser of the penalty plus the loss's quadratic upper bound."""
+        numbers: Any = (self.curvature_bound, self.penalty, np.array(self.size), np.array(1e-6))
+        return np.asarray(dense_model(theta, gradient, *numbers)[0].target)
+
+
+class _State(NamedTuple):
+    theta: np.ndarray
+    previous: np.ndarray
+    sums: np.ndarray  # Of the second half's points, and of the gradients there.
+    rounds: int
+    objective: Any = np.zeros(())  # It is never asked for.
+
+
+@dataclasses.dataclass(frozen=True)
+class _NoisyDescent(Method):
+    """Proximal steps with momentum. A line search or a stopping rule would cost privacy."""
+
+    def init(self, problem: _Problem, theta: Any) -> _State:
+        return _State(theta, theta, np.zeros((2, len(theta))), 0)
+
+    def check(self, problem: _Problem, state: _State, tol: Any) -> tuple[Optimality, _State]:
+        return Optimality(tol + 1, FALSE, FALSE, tol, tol, progressing=TRUE), state
+
+    def step(self, problem: _Problem, state: _State) -> _State:
+        ahead = state.theta + _MOMENTUM * (state.theta - state.previous)
+        gradient = problem.gradient(ahead)
+        sums = state.sums + (state.rounds >= _ROUNDS // 2) * np.array([ahead, gradient])
+        return _State(problem.step_from(ahead, gradient), state.theta, sums, state.rounds + 1)

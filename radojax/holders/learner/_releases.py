@@ -1,0 +1,44 @@
+"""How a learner adds up private releases, and allows for their noise."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def floored(second: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of a noisy Σ u·uᵀ.
+
+    Noise can make it indefinite, so negative eigenvalues are raised to 0, and then all of them by
+    the size of the noise's largest.
+    """
+    values, vectors = np.linalg.eigh(second)
+    return np.maximum(values, 0) + math.sqrt(2 * len(second)) * sigma, vectors
+
+
+def signal_to_noise(second: np.ndarray, sigma: float) -> float:
+    """The mean eigenvalue of a noisy Σ u·uᵀ, over the noise's largest."""
+    return float(np.trace(second) / len(second) / (math.sqrt(2 * len(second)) * sigma))
+
+
+def pooled_releases(releases: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, np.ndarray, float]:
+    """Σ c²·y·x̃, Σ c²·x̃·x̃ᵀ and `signal_to_noise` over all the releases. It costs no privacy.
+
+    Each counts by its signal over its variance, from the noise and from the sampling of its rows.
+    So releases with little noise count alike, and one that is mostly noise barely counts.
+    """
+    width = len(releases[0]["first"])
+    sigmas = np.array([float(part["sigma"]) for part in releases])
+    traces = np.array([np.trace(part["second"]) for part in releases])
+    # Two deviations come off each size, so that noise alone is not taken for rows.
+    sizes = np.maximum(traces - 2 * math.sqrt(width) * sigmas, sigmas / 10)
+    weights = sizes / (sigmas**2 + sizes / width) if np.ptp(sigmas) else np.ones(len(sigmas))
+    weights /= weights.max()
+    first, second = (
+        np.tensordot(weights, [part[name] for part in releases], 1) for name in ("first", "second")
+    )
+    sigma = float(np.linalg.norm(weights * sigmas))
+    values, vectors = floored(second, sigma)
+    matrix = width * (vectors * values) @ vectors.T
+    return math.sqrt(width) * first, matrix, signal_to_noise(second, sigma)

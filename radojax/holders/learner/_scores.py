@@ -1,0 +1,191 @@
+"""Judging candidate models on rows that stay with their holders."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from radojax._utils import Data, Scalar, checks, frames
+from radojax.holders.learner._learner import pooled
+from radojax.holders.learner._pooled import Pooled
+from radojax.holders.learner._sites import Sites
+from radojax.holders.protocol import check_known
+from radojax.pairs import LOG_EXP, LossPair
+from radojax.solvers import Solution
+
+# Bins widen in proportion to their distance from the mean score, by 0.6% each. So they are fine
+# wherever the scores lie, from 1e-4 of their largest possible spread to a hundred times it.
+_OFFSETS = 1e-4 * np.sinh(np.linspace(-14.5, 14.5, 4800))
+
+_DECILES = np.linspace(0, 1, 11)
+
+
+class Calibration(NamedTuple):
+    """For each tenth of the range of probabilities; the means are NaN where it holds no rows.
+
+    Attributes:
+        predicted: the mean probability, which is the sigmoid of the score.
+        observed: the share of positive rows.
+        weight: the total weight of the rows.
+    """
+
+    predicted: np.ndarray
+    observed: np.ndarray
+    weight: np.ndarray
+
+
+class _Means(NamedTuple):
+    loss: np.ndarray
+    error: np.ndarray
+    balanced_error: np.ndarray
+
+
+class Scores(_Means):
+    """Weighted means over all the holders' rows, each with one entry for each model.
+
+    As a tuple, it is the first three.
+
+    Attributes:
+        loss: the pair's example loss; for a logistic model of K classes, the log loss.
+        error: the share of rows that are given the wrong class.
+        balanced_error: the mean of the classes' own error rates, which a rare class cannot hide in.
+        auc: the area under the ROC curve; for K classes, the mean of each against the rest. It is
+            NaN if there is one class only, or if a holder speaks version 1.
+        calibration: `predicted`, `observed` and `weight`, by tenths of the probability; for K
+            classes, with a row for each. None if a holder speaks version 1.
+
+    Example:
+        >>> holder = rj.Holder([[1.0], [2.0], [3.0]], [0, 1, 1], min_examples=1)
+        >>> scores = rj.score_holders([holder], [1.0], rj.LOG_EXP)
+        >>> print(scores.balanced_error, scores.auc)
+        0.5 1.0
+    """
+
+    auc: Any = np.nan
+    calibration: Calibration | None = None
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, auc={self.auc!r})"
+
+
+def score_holders(
+    holders: Iterable[Any],
+    models: Data,
+    pair: LossPair,
+    *,
+    intercept: Data = 0.0,
+    mu: Scalar = 1.0,
+    margin: Scalar = 0.0,
+    feature_names: Any = None,
+    columns: Iterable[Any] | None = None,
+) -> Scores:
+    """Scores linear models on validation holders in two exchanges, so that ω can be chosen.
+
+    Args:
+        holders: as for `fit_holders`, but not published messages.
+        models: weights (d,) or (k, d), a `Solution`, or a list of solutions.
+        pair: the pair whose example loss to report.
+        intercept: a number, or (k,), added to the models' scores.
+        mu: the scale μ > 0 that divides the margins.
+        margin: κ, which is taken off every margin.
+        feature_names: the order of the weights. By default that of solutions from `fit_holders`,
+            or else that of the first holder.
+        columns: those that the models use, as in `fit_holders`; by default all.
+
+    Example:
+        >>> holder = rj.Holder([[-1.0], [2.0], [3.0]], [0, 1, 1], min_examples=1)
+        >>> print(rj.score_holders([holder], [[1.0], [-1.0]], rj.LOG_EXP).error)
+        [0. 1.]
+    """
+    check_known(pair)
+    listed = models if isinstance(models, list | tuple) else [models]
+    if listed and all(isinstance(model, Solution) for model in listed):
+        orders = {getattr(model, "feature_names", None) for model in listed}
+        if len(orders) > 1:
+            raise ValueError("models must have their columns in one order; score them separately.")
+        feature_names = orders.pop() if feature_names is None else feature_names
+        models = models.theta if isinstance(models, Solution) else [model.theta for model in listed]
+    if feature_names is None and (labels := frames.feature_labels(models)):
+        feature_names, models = labels, frames.by_name("models", models, labels)
+    sites = Sites(holders, feature_names, columns)
+    summary, d = pooled(sites.total("describe", {})), sites.width
+    if sites.num_classes > 2:
+        raise ValueError(
+            f"The holders have {sites.num_classes} classes. Use the estimator's method."
+        )
+    models = frames.by_name("models", models, sites.names)
+    weights = np.asarray(checks.numeric("models", models), np.float64)
+    if weights.ndim not in (1, 2) or weights.shape[-1] != d or not weights.size:
+        raise ValueError(f"models must have shape ({d},) or (k, {d}), got {weights.shape}.")
+    rows = weights.reshape(-1, d)
+    checks.require_finite("models", rows)
+    intercepts = np.asarray(checks.numeric("intercept", intercept), np.float64)
+    if intercepts.shape not in ((), (len(rows),)) or not np.isfinite(intercepts).all():
+        raise ValueError(f"intercept must be one finite number or {len(rows)}, got {intercept!r}.")
+    loss = {
+        "pair": pair.name,
+        "mu": checks.positive("mu", mu),
+        "margin": checks.finite("margin", margin),
+    }
+    intercepts = intercepts + np.zeros(len(rows))
+    return score_sites(sites, summary, rows, intercepts, loss, weights.shape[:-1])
+
+
+def score_sites(
+    sites: Sites,
+    summary: Pooled,
+    models: np.ndarray,
+    intercepts: np.ndarray,
+    loss: dict[str, Any],
+    shape: tuple[int, ...],
+) -> Scores:
+    """The scores of (k, d) models, in a shape; or of one model of k classes, if it is `joint`."""
+    columns, is_joint = summary.columns, "joint" in loss
+    if is_joint and loss["pair"] == LOG_EXP.name:  # The sites bin the classes' log odds.
+        middles, spreads = np.zeros(len(models)), np.full(len(models), 100.0)
+    else:
+        middles = (models @ columns.mean + intercepts) / loss["mu"]
+        spreads = np.abs(models) @ columns.spread / loss["mu"]
+    deciles = np.broadcast_to(logit(_DECILES[1:-1]), (len(models), 9))
+    edges = np.sort(np.hstack([middles[:, None] + np.outer(spreads, _OFFSETS), deciles]))
+    # A site that refuses small cells first pools neighbouring rows into large enough ones.
+    bins = {"edges": edges, "smallest_cell": max(sites.said("smallest_cell"), default=1)}
+    sums = sites.total("scores", {**loss, "models": models, "intercepts": intercepts, **bins})
+
+    sizes, total = summary.class_totals, summary.class_totals.sum()
+    wrong = np.array([sums["false_positives"], sums["false_negatives"]])
+    if is_joint:
+        sums["loss"], wrong = sums["loss"].sum(), sums["false_negatives"][:, None]
+    balanced = (wrong[sizes > 0] / sizes[sizes > 0, None]).mean(0)
+    scores = Scores(
+        *(np.reshape(v, shape) for v in (sums["loss"] / total, wrong.sum(0) / total, balanced))
+    )
+    scores.auc = np.full(shape, np.nan)
+    if "bins" in sums:
+        areas, curves = _areas(sums["bins"]), list(map(_calibration, edges, sums["bins"]))
+        scores.auc = np.reshape(areas[sizes > 0].mean() if is_joint else areas, shape)
+        rows = (len(models),) if is_joint else shape
+        scores.calibration = Calibration(
+            *(np.reshape(v, (*rows, -1)) for v in zip(*curves, strict=True))
+        )
+    return scores
+
+
+def _areas(bins: np.ndarray) -> np.ndarray:
+    """The chance that a positive row scores above a negative one; one half within a bin."""
+    negatives, positives = bins[:, 0], bins[:, 1]
+    wins = (positives * (negatives.cumsum(1) - negatives / 2)).sum(1)
+    with np.errstate(invalid="ignore"):
+        return wins / (negatives.sum(1) * positives.sum(1))
+
+
+def _calibration(edges: np.ndarray, bins: np.ndarray) -> Calibration:
+    middles = np.append(edges[0], (edges[:-1] + edges[1:]) / 2)
+    tenths = np.searchsorted(logit(_DECILES[1:-1]), edges)
+    tenths[-1], weights = np.searchsorted(logit(_DECILES[1:-1]), edges[-2], "right"), bins.sum(0)
+    weight, expected, positive = (
+        np.bincount(tenths, values, 10) for values in (weights, weights * expit(middles), bins[1])
+    )
+    with np.errstate(invalid="ignore"):
+        return Calibration(expected / weight, positive / weight, weight)

@@ -1,0 +1,7 @@
+"""A site's side: all that touches its rows. It imports nothing of the learner's."""
+
+from radojax.holders.site._holder import Holder
+from radojax.holders.site._ledger import BudgetError, Ledger
+from radojax.holders.site._policy import Policy
+from radojax.holders.site._private_sums import PrivateRows
+from radojax.holders.site._rows import Rows

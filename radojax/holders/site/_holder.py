@@ -1,0 +1,277 @@
+"""A site's side of the conversation."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from radojax._backend import JAX
+from radojax._data import is_sparse
+from radojax._utils import Data, checks, choose_backend
+from radojax.holders.protocol import (
+    ENVELOPE,
+    EXCHANGES,
+    GREETINGS,
+    MULTINOMIAL,
+    PRIVATE_FILE,
+    SUMMARY_FILE,
+    VERSION,
+    VERSION_1_REPLIES,
+    Masks,
+    Message,
+    Schema,
+    as_sums,
+    checked,
+    reply_fields,
+    stamped,
+    version_of,
+)
+from radojax.holders.site._ledger import Ledger
+from radojax.holders.site._policy import Policy
+from radojax.holders.site._private_sums import private_release
+from radojax.holders.site._responder import Responder
+from radojax.holders.site._rows import Rows
+from radojax.privacy import Budget, Spent, concentrated_budget, public_scaling
+from radojax.secure import Group
+
+
+class _Default(int):
+    """A number that the caller did not give."""
+
+
+_MIN_EXAMPLES = _Default(10)
+
+
+class Holder:
+    """One site's rows. It answers a learner's requests with sums over them, and never with a row.
+
+    Requests and replies are dicts of NumPy arrays, so any transport can carry them. Exact answers
+    have no formal privacy guarantee, and a hostile learner can choose requests that single out an
+    example. float32 rows are computed in float32 and all others in float64, whatever JAX's setting.
+
+    Args:
+        X: (m, d) features, dense or sparse. A frame's column names go with the replies. With a
+            schema, the site's frame as it is.
+        y: (m,) labels: ±1, 0/1 or booleans. One class alone is fine. With a schema, its classes, or
+            the name of the column that holds them.
+        sample_weight: (m,); a weight of k is k copies of the row.
+        min_examples: with fewer rows than this, it gives no exact answer. A policy's own rule
+            replaces the default; of two that are given, the stricter holds.
+        name: what the learner's errors call it, beside its number.
+        schema: the study's columns, levels and classes.
+        policy: the site's own rules.
+        secure: masks every answer, so that the learner can read only the total of the group's.
+        ledger: a file in which to record every request and the privacy spent, before each reply.
+        backend: as in `fit_examples`. Sampled rados are drawn on JAX.
+
+    Example:
+        >>> holder = rj.Holder([[1.0], [3.0]], [1, 0], min_examples=2)
+        >>> print(holder.answer({"version": np.array(1), "kind": np.array("describe")})["mean"])
+        [2.]
+    """
+
+    def __init__(
+        self,
+        X: Data,
+        y: Data,
+        *,
+        sample_weight: Data | None = None,
+        min_examples: int = _MIN_EXAMPLES,
+        name: str | None = None,
+        schema: Schema | None = None,
+        policy: Policy | None = None,
+        secure: Group | None = None,
+        ledger: str | os.PathLike[str] | None = None,
+        backend: str = "auto",
+    ) -> None:
+        for role, value, kind in (("policy", policy, Policy), ("secure", secure, Group)):
+            if not (value is None or isinstance(value, kind)):
+                raise TypeError(f"{role} must be a {kind.__name__}, got {type(value).__name__}.")
+        if policy is not None and min_examples is _MIN_EXAMPLES:
+            min_examples = min(min_examples, policy.min_examples)
+        self.min_examples, self.name = checks.count("min_examples", min_examples), name
+        self.backend = "jax" if choose_backend(backend, X, y, sample_weight) is JAX else backend
+        self._rows = Rows.read(X, y, sample_weight, schema)
+        self._policy, self._masks = policy, None if secure is None else Masks(secure)
+        self._ledger = Ledger(policy.cap if policy else None, ledger)
+        self._responders: dict[Any, Responder] = {}
+
+    @property
+    def schema(self) -> Schema | None:
+        """The schema that its rows were encoded by."""
+        return self._rows.schema
+
+    @property
+    def num_rows(self) -> tuple[int, int]:
+        """How many rows it holds, and how many the schema dropped."""
+        return len(self._rows.labels), self._rows.num_dropped
+
+    @property
+    def local_shape(self) -> tuple[int, int] | None:
+        """That of the rows that NumPy sums, by which a learner in this process shares its cores."""
+        return None if self.backend == "jax" else self._rows.X.shape
+
+    @property
+    def spent(self) -> Spent:
+        """The (ε, δ) that its private answers have used up; at the cap's δ, under a policy."""
+        return self._ledger.spent(self._policy.cap.delta if self._policy else None)
+
+    @spent.setter
+    def spent(self, value: Spent) -> None:
+        self._ledger.releases = Spent(*value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_responders": {}}
+
+    def answer(self, request: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The reply to one request. The manual lists the kinds of request and their fields."""
+        try:
+            version, envelope = version_of(request), checked(request, ENVELOPE, {})
+            kind = checks.choice("kind", str(envelope["kind"])[:40], EXCHANGES)
+            self._ledger.note(kind=kind)
+            version = max(version, min(int(envelope.get("newest", 1)), VERSION))
+            if self._masks is not None and version < VERSION:
+                raise ValueError(
+                    f"its secure sums need messages of version {VERSION}, since older masks could "
+                    "be taken off. Upgrade the learner's radojax."
+                )
+            if version == 1:
+                if self._rows.num_classes > 2 or kind not in VERSION_1_REPLIES:
+                    raise ValueError(
+                        "it needs messages of version 2. Upgrade the learner's radojax."
+                    )
+                return self._answer_version_1(kind, request)
+            reply = self._answer(kind, envelope | checked(request, {"nonce": ""}, {}), request)
+            return stamped(reply, version)
+        except ValueError as error:
+            self.note_refusal(str(error))
+            if isinstance(error, checks.RoomError):
+                raise ValueError(error.without_size) from None
+            raise
+
+    def note_refusal(self, reason: str) -> None:
+        """Records in the ledger a request that got no answer, such as one that was unreadable."""
+        self._ledger.note(refused=reason[:200])
+
+    def _responder(self, columns: np.ndarray | None) -> Responder:
+        listed = None if columns is None else columns.tolist()
+        key = None if listed is None else tuple(listed)
+        if (responder := self._responders.get(key)) is None:
+            # Masked sums are added as they come, so every site must put them in one order.
+            rows = self._rows.with_columns(listed, in_sorted_order=self._masks is not None)
+            responder = Responder(rows, self.backend, self._policy)
+            self._responders = {key: responder}
+        return responder
+
+    def _read(self, kind: str, request: Mapping[str, Any], rows: Rows) -> Message:
+        d, is_private = rows.X.shape[1], kind.startswith("private")
+        given = {} if is_private else checked(request, {"intercept?": "", "pair?": ""}, {})
+        scores = rows.num_classes if given.get("pair") == MULTINOMIAL else 1
+        width = (d + (is_private or bool(given.get("intercept", False)))) * scores
+        lengths = {"d": d, "w": width, "c": rows.num_classes} | ({"k": width} if is_private else {})
+        return checked(request, EXCHANGES[kind].request, lengths)
+
+    def _exact(self, responder: Responder, kind: str, fields: Message) -> dict[str, Any]:
+        if self._policy is not None:
+            self._policy.require_exact_answers()
+        return responder.exact(kind, fields, self.min_examples)
+
+    def _answer_version_1(self, kind: str, request: Mapping[str, Any]) -> Message:
+        responder = self._responder(None)
+        reply = self._exact(responder, kind, self._read(kind, request, responder.rows))
+        reply = (
+            self._public(responder.rows, None) | reply | {"follows": not reply.get("infeasible")}
+        )
+        return stamped(
+            {name.rstrip("?"): reply[name.rstrip("?")] for name in VERSION_1_REPLIES[kind]}, 1
+        )
+
+    def _answer(self, kind: str, envelope: Message, request: Mapping[str, Any]) -> Message:
+        responder = self._responder(envelope.get("columns"))
+        rows, fields = responder.rows, self._read(kind, request, responder.rows)
+        whole, sums = envelope | fields, {}
+        public = self._public(rows, envelope.get("columns")) if kind in GREETINGS else {}
+        if kind == "announce":
+            self._require_private()
+            self._ledger.require_room(float(fields["rho"]))
+        if self._masks is not None:
+            if kind in GREETINGS and "salts" not in envelope:
+                return {**public, **self._masks.introduction(), "nonce": envelope["nonce"]}
+            self._masks.claim(whole)
+        if self._masks or self._policy:  # With its own key, a learner could solve for the rows.
+            fields.pop("key", None)
+        if kind.startswith("private"):
+            self._require_private()
+            self._ledger.charge(float(fields["rho"]), float(fields["delta"]))
+            sums = responder.private(kind, fields)
+        elif kind != "announce":
+            sums = self._exact(responder, kind, fields)
+            sums = as_sums(kind, sums) if kind in GREETINGS else sums
+        wanted = reply_fields(whole)
+        reply = {name: np.asarray(sums[name]) for name in wanted}
+        if self._masks is not None:
+            reply = self._masks.applied(whole, reply, wanted, repr((rows.names, rows.X.shape[1])))
+        return {**public, **reply, "nonce": envelope["nonce"]}
+
+    def _public(self, rows: Rows, columns: np.ndarray | None) -> dict[str, Any]:
+        """What a greeting says that depends on no row."""
+        table_order = None
+        if self._masks is not None:
+            table_order = self._rows.names_for(None if columns is None else columns.tolist())
+        return {
+            "shape": (rows.X.shape[1], rows.num_classes),
+            "feature_names": rows.names,
+            "table_order": table_order,
+            "schema": rows.schema and rows.schema.to_text(),
+            "precision": rows.X.dtype.name,
+            "sparse": is_sparse(rows.X),
+            "own_key": bool(self._masks or self._policy),
+            "boolean": rows.coding.dtype == bool,
+            "smallest_cell": self._policy.min_cell if self._policy else 1,
+        }
+
+    def _require_private(self) -> None:
+        if self._rows.weights is not None:
+            raise ValueError(
+                "A private answer takes no sample_weight, since a weight would multiply what one "
+                "example can change. Make a Holder without it."
+            )
+        self._require_two_classes()
+
+    def _require_two_classes(self) -> None:
+        if self._rows.num_classes > 2:
+            raise ValueError("One message, and any private answer, is for two classes only.")
+
+    def release(self, *, privacy: Budget | None = None) -> dict[str, np.ndarray]:
+        """The one message that the square loss needs, which `fit_holders` takes as a holder.
+
+        It is the site's own act, so it is never masked. The policy applies.
+
+        Args:
+            privacy: makes it differentially private, and adds to `spent`. It needs the `privacy`
+                extra, takes no sample weights, and ignores the rules on rows, since a refusal would
+                depend on the rows.
+        """
+        rows = self._rows
+        if privacy is None:
+            self._require_two_classes()
+            self._ledger.note(kind="release")
+            own = Responder(rows, self.backend, self._policy)
+            reply = self._exact(own, "summary", {}) | self._public(rows, None)
+            return stamped(
+                {name: reply[name] for name in SUMMARY_FILE.fields}, SUMMARY_FILE.version
+            )
+        self._require_private()
+        scaling, d = public_scaling(privacy, rows.names, rows.bounds()), rows.X.shape[1]
+        checks.require_room(f"A release of {d:,} features", (d + 1, d + 1), np.int64, "Use fewer.")
+        rho = concentrated_budget(privacy.epsilon, privacy.delta)
+        self._ledger.charge(rho, privacy.delta, privacy.epsilon)
+        noisy = private_release(rows.X, rows.signs(), rows.bounds(), privacy, *scaling)
+        about = {"feature_names": rows.names, "schema": rows.schema and rows.schema.to_text()}
+        return stamped(noisy | about, PRIVATE_FILE.version)
+
+    def publish(self, path: str | os.PathLike[str], *, privacy: Budget | None = None) -> None:
+        """Writes `release` to exactly `path`, atomically, in float64 and with no pickle."""
+        file = SUMMARY_FILE if privacy is None else PRIVATE_FILE
+        file.save(path, lambda: self.release(privacy=privacy))

@@ -1,0 +1,239 @@
+"""Computing the sums that a checked request asks of some rows."""
+
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from radojax._backend import JAX, NUMPY, Backend
+from radojax._data import (
+    NUM_FOLDS,
+    Fold,
+    design_of,
+    fold_numbers,
+    is_sparse,
+    padded_length,
+    row_blocks,
+    summarize_columns,
+)
+from radojax._problems import FULL_COLUMN, ExampleFit, MultinomialFit, Point, Scaling
+from radojax._utils import checks
+from radojax.holders.protocol import MULTINOMIAL, Message
+from radojax.holders.site import _round_sums
+from radojax.holders.site._policy import Policy
+from radojax.holders.site._private_sums import PrivateRows
+from radojax.holders.site._rows import Rows
+from radojax.holders.site._score_sums import score_sums
+from radojax.pairs import LOG_EXP, PAIRS, LossPair
+from radojax.rados import TiltedPlan, tilted_moments
+
+_PAIRS = {pair.name: pair for pair in PAIRS} | {MULTINOMIAL: LOG_EXP}
+
+_MOST_POINTS = 64  # Lengths or directions in one request. Each costs a pass over the rows.
+
+_PART = 2**19  # The entries that a summary centres at a time, so that it never copies them all.
+
+
+class Responder:
+    """One choice of a site's columns. It keeps what the rounds of a fit have in common."""
+
+    def __init__(self, rows: Rows, backend: str, policy: Policy | None) -> None:
+        self.rows, self._backend, self._policy = rows, backend, policy
+        self._kept: dict[str, dict[tuple[bytes | None, ...], Any]] = {}
+
+    def _remembered(
+        self, what: str, keys: list[Any], compute: Callable[[], Any], most: int = 1
+    ) -> Any:
+        """`compute()`, or what it gave for these arrays in one of the last few requests."""
+        key = tuple(None if part is None else np.asarray(part).tobytes() for part in keys)
+        kept = dict(self._kept.get(what, {}))
+        value = kept.pop(key) if key in kept else compute()
+        self._kept[what] = dict([*kept.items(), (key, value)][-most:])
+        return value
+
+    def private(self, kind: str, request: Message) -> dict[str, Any]:
+        """Noisy sums, whose cost has been charged."""
+        rows, scaling = self.rows, [request["center"], request["factors"]]
+        scaled = self._remembered(
+            "private", scaling, lambda: PrivateRows(rows.X, rows.signs(), rows.bounds(), *scaling)
+        )
+        if kind == "private_spreads":
+            sums = scaled.spreads()
+        elif kind == "private_moments":
+            sums = scaled.moments(bool(request["with_labels"]))
+        else:
+            sums = scaled.tilted_center(request["theta"], request["whitening"])
+        return sums.noisy(float(request["rho"]))
+
+    def exact(self, kind: str, request: Message, min_examples: int) -> dict[str, Any]:
+        """Exact sums. A "describe" or a "summary" comes about the rows' own mean."""
+        keys = [request.get("class_weights"), request.get("fold")]
+        weights, size = self._remembered("weights", keys, lambda: self._weights(request), 2)
+        if np.count_nonzero(weights) < min_examples:
+            raise ValueError(
+                f"it has fewer than min_examples = {min_examples} rows of positive weight, so its "
+                "sums would all but disclose them."
+                + " They are one of five folds; give omega a number."
+                * ("fold" in request)
+            )
+        if self._policy is not None and kind not in ("describe", "scores"):
+            self._policy.check_parameters(self._num_parameters(request), size)
+        with NUMPY.activated():
+            if kind in ("describe", "summary"):
+                columns = self._remembered(
+                    "columns", keys, lambda: summarize_columns(self.rows.X, weights)
+                )
+                return self._describe(columns, weights, whole=kind == "summary")
+            if kind == "scores":
+                return score_sums(self.rows, weights, request, self._pair(request), self._policy)
+        if kind == "rados" and self._backend == "numpy":
+            raise ValueError(
+                "backend='numpy' cannot run the sampler of rados. Pass backend='auto'."
+            )
+        backend = JAX if kind == "rados" or self._backend == "jax" else NUMPY
+        with jax.enable_x64(self.rows.X.dtype == np.float64), backend.activated():
+            return self._round(kind, request, weights, backend)
+
+    def _weights(self, request: Message) -> tuple[np.ndarray, float]:
+        """Each row's weight in this request, and how many rows the policy counts those as."""
+        rows = self.rows
+        weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
+        factors = request.get("class_weights", np.ones(rows.num_classes))
+        if (factors < 0).any():
+            raise ValueError("class_weights must not be negative.")
+        parts = [weights]
+        if "fold" in request:
+            number, held_out = request["fold"].tolist()
+            fold = Fold(checks.count("fold", number, least=0, most=NUM_FOLDS - 1), bool(held_out))
+            mask = fold.mask(fold_numbers(rows.labels))
+            # The rows outside a fold must pass the policy too, since the learner can subtract.
+            parts = [weights * mask, weights * ~mask]
+        size = 0.0
+        if self._policy is not None:
+            for part in reversed(parts):
+                size = self._policy.check_rows(rows, part * factors[rows.labels])
+                if np.ptp(factors):  # Less the plain sums, such sums are those of one class.
+                    self._policy.check_rows(rows, part, by_class=True)
+        return parts[0] * factors[rows.labels], size
+
+    def _num_parameters(self, request: Message) -> int:
+        if "factors" not in request:
+            return self.rows.X.shape[1] + 1
+        width = int(np.count_nonzero(request["factors"])) + bool(request["intercept"])
+        return width * (self.rows.num_classes - 1 if request["pair"] == MULTINOMIAL else 1)
+
+    def _pair(self, request: Message) -> LossPair:
+        checks.positive("mu", request["mu"])
+        checks.count(
+            "positive", request.get("positive", 1), least=0, most=self.rows.num_classes - 1
+        )
+        return _PAIRS[checks.choice("pair", str(request["pair"]), _PAIRS)]
+
+    def _describe(self, columns: Any, weights: np.ndarray, whole: bool) -> dict[str, Any]:
+        rows, signs = self.rows, self.rows.signs()
+        total, label_sum, d = columns.total_weight, weights @ signs, rows.X.shape[1]
+        reply = {"total_weight": total, "label_sum": label_sum, "mean": columns.mean}
+        reply |= {"class_totals": np.bincount(rows.labels, weights, rows.num_classes)}
+        reply |= {"num_rows": np.count_nonzero(weights), "num_dropped": rows.num_dropped}
+        if not whole:
+            return reply | {"classes": rows.coding, "squares": columns.scatter}
+        _require_room(d, np.float64)
+        # Raw moments would cancel. In a sparse X, the means that are too small for that stay on.
+        stays = is_sparse(rows.X) & (np.abs(columns.mean) <= FULL_COLUMN * columns.spread)
+        rest = columns.mean * stays
+        scaling = Scaling.of(columns.mean - rest, np.ones(d), False)
+        products, scatter, rest = np.zeros(d), np.zeros((d, d)), np.zeros(d)
+        size = len(weights) if is_sparse(rows.X) else max(_PART // d, 4 * d)
+        for part in row_blocks(rows.X, size):
+            design = design_of(scaling.apply(rows.X[part].astype(np.float64, copy=False)))
+            own: Any = weights[part]
+            first, second = tilted_moments(design, -own * signs[part], own)
+            products, scatter = products + np.asarray(first), scatter + np.asarray(second)
+            rest += np.asarray(design.transpose_times(own)) / total
+        scatter -= total * np.outer(rest, rest)
+        np.fill_diagonal(scatter, columns.scatter)
+        reply |= {"classes": rows.coding, "scatter": scatter}
+        return reply | {"label_products": products - label_sum * rest}
+
+    def _round(self, kind: str, request: Message, weights: np.ndarray, backend: Backend) -> Any:
+        rows, dtype = self.rows, self.rows.X.dtype
+
+        def numbers(name: str) -> Any:
+            return request[name].astype(dtype) if name in request else None
+
+        if max(len(request.get(name, ())) for name in ("lengths", "directions")) > _MOST_POINTS:
+            raise ValueError(f"a request may hold {_MOST_POINTS} lengths or directions at most.")
+        m = padded_length(len(weights)) if backend.compiles else len(weights)
+        scaling = (request["center"], request["factors"], bool(request["intercept"]))
+        keys = [*scaling, backend.compiles]
+        design = self._remembered(
+            "design", keys, lambda: design_of(Scaling.of(*scaling).apply(rows.X, m))
+        )
+
+        def padded(values: np.ndarray, fill: float = 0) -> Any:
+            return np.concatenate([values, np.full(m - len(values), fill)], dtype=dtype)
+
+        pair, more = self._pair(request), {}
+        if "class_weights" in request:
+            more["class_weights"] = padded(request["class_weights"][rows.labels], 1)
+        fit: Any
+        if request["pair"] == MULTINOMIAL:
+            if kind in ("rados", "leave_one_out"):
+                raise ValueError(f"the multinomial loss takes no request of kind {kind!r}.")
+            labels = padded(rows.labels)
+            fit = MultinomialFit.of(design, labels, rows.num_classes, padded(weights), **more)
+        else:
+            signs = padded(rows.signs(int(request.get("positive", 1))), 1)
+            fit = ExampleFit(
+                pair, numbers("mu"), design, padded(weights), signs, numbers("margin"), **more
+            )
+        fit, temperature = fit.scaled(numbers("inverse_units")), numbers("temperature")
+        if temperature is not None and pair.facts.softened is None:
+            raise ValueError(f"pair {pair.name!r} takes no temperature.")
+
+        def point(name: str) -> Point:
+            # A step starts where the last one ended.
+            theta = numbers(name)
+            own = [*keys, request["inverse_units"], theta]
+            return Point(
+                theta, self._remembered("margins", own, lambda: _round_sums.margins(fit, theta), 2)
+            )
+
+        if kind in ("moments", "sandwich") or request.get("moments"):
+            _require_room(len(request["inverse_units"]), dtype)
+        match kind:
+            case "moments":
+                return _round_sums.moments(fit, temperature, point("theta"))
+            case "rados":
+                words = np.array(
+                    request.get("key", [secrets.randbits(32) for _ in range(2)]), np.uint32
+                )
+                key = jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
+                plan = TiltedPlan.choose(int(request["n"]), design)
+                return _round_sums.rados(fit, temperature, point("theta"), key, plan)
+            case "rays":
+                return _round_sums.rays(fit, numbers("directions"))
+            case "sandwich":
+                return _round_sums.sandwich(fit, point("theta"))
+            case "leave_one_out":
+                return _round_sums.leave_one_out(fit, point("theta"), numbers("root"))
+        start, end = point("start"), point("end")
+        if kind == "products":
+            return _round_sums.products(fit, temperature, start, end, numbers("directions"))
+        sums = _round_sums.step(
+            fit, temperature, start, end, numbers("overweight"), numbers("lengths")
+        )
+        if not request.get("moments"):
+            return sums
+        return (
+            _round_sums.moments(fit, temperature, fit.between(start, end, numbers("moments")))
+            | sums
+        )
+
+
+def _require_room(width: int, dtype: Any) -> None:
+    checks.require_room(
+        f"The covariance of {width:,} features", (width, width), dtype, "Use fewer."
+    )

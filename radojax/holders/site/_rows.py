@@ -1,0 +1,119 @@
+"""A site's rows, checked and copied."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from radojax._backend import NUMPY
+from radojax._data import canonical, is_sparse, over_blocks, read_examples, read_weights
+from radojax._utils import Data, checks, frames
+from radojax.holders.protocol import Schema
+
+
+class Rows(NamedTuple):
+    """Finite rows in float32 or float64, and the number of each one's class.
+
+    Attributes:
+        coding: how the two labels were written, if there is no schema; (1, 1) if all are positive.
+        num_dropped: the rows that the schema left out for their gaps.
+    """
+
+    X: Any
+    labels: np.ndarray
+    weights: np.ndarray | None
+    names: frames.Names
+    coding: np.ndarray
+    schema: Schema | None = None
+    num_dropped: int = 0
+
+    @classmethod
+    def read(cls, X: Data, y: Data, sample_weight: Data | None, schema: Schema | None) -> "Rows":
+        """They are copied, so that the answers cannot change under a learner's feet."""
+        frames.warn_of_other_indexes(X, y=y, sample_weight=sample_weight)
+        if schema is not None:
+            if not isinstance(schema, Schema):
+                raise TypeError(f"schema must be a radojax.Schema, got {schema!r}.")
+            rows, labels, kept = schema.encode_examples(X, y)
+            weights = (
+                None if sample_weight is None else read_weights(sample_weight, len(kept))[kept]
+            )
+            coding, dropped = np.array([0, 1]), int((~kept).sum())
+            return cls(rows[kept], labels[kept], weights, schema.names, coding, schema, dropped)
+        names = frames.column_names(X, strict=True)
+        rows = canonical(X) if is_sparse(X) else np.asarray(checks.numeric("X", X))
+        dtype = np.float32 if rows.dtype == np.float32 else np.float64
+        rows = rows.astype(dtype) if is_sparse(rows) else _copied(rows, dtype)
+        _require_two_classes(y)
+        with jax.enable_x64(True), NUMPY.activated():
+            examples = read_examples(rows, y, None, sample_weight, sparse=True)
+            examples.explain(np.nan, X)
+        weights = None if sample_weight is None else np.array(examples.sample_weight, float)
+        is_boolean = np.asarray(y).dtype == bool
+        coding = np.array([False, True] if is_boolean else [int(examples.labels.min()), 1])
+        return cls(rows, (examples.labels > 0).astype(int), weights, names, coding)
+
+    @property
+    def num_classes(self) -> int:
+        return 2 if self.schema is None else len(self.schema.classes)
+
+    def signs(self, positive: int = 1) -> np.ndarray:
+        """±1, for one class against the rest."""
+        return 2.0 * (self.labels == positive) - 1
+
+    def bounds(self) -> np.ndarray:
+        """(2, d): each column's public range, which may be infinite."""
+        if self.schema is None:
+            return np.outer([-np.inf, np.inf], np.ones(self.X.shape[1]))
+        return self.schema.bounds_of(self.names or ())
+
+    def categories(self) -> list[list[int]]:
+        """For each categorical column that is here, where its encoded columns are."""
+        if self.schema is None or self.names is None:
+            return []
+        groups = map(self.schema.names_of, self.schema.categories)
+        return [list(map(self.names.index, group)) for group in groups if group[0] in self.names]
+
+    def names_for(self, columns: list[str] | None) -> frames.Names:
+        """The encoded columns for some of the table's. Rows with no names have all of theirs."""
+        if self.names is None or columns is None:
+            return self.names
+        if self.schema is not None:
+            return self.schema.select(columns).names
+        if strays := sorted(set(columns) - set(self.names)):
+            raise ValueError(f"it has no columns {strays}.")
+        return tuple(dict.fromkeys(columns))
+
+    def with_columns(self, columns: list[str] | None, in_sorted_order: bool) -> "Rows":
+        """The same rows with the columns of `names_for`."""
+        if self.names is None:
+            return self
+        names = list(self.names_for(columns) or ())
+        names = sorted(names) if in_sorted_order else names
+        if tuple(names) == self.names:
+            return self
+        X = np.take(self.X, list(map(self.names.index, names)), axis=1)
+        return self._replace(X=X, names=tuple(names))
+
+
+def _copied(rows: np.ndarray, dtype: Any) -> np.ndarray:
+    if rows.ndim != 2 or not rows.size:  # The reader of examples says what is wrong.
+        return rows.astype(dtype)
+    copy = np.empty(rows.shape, dtype)
+    over_blocks(lambda block: np.copyto(copy[block], rows[block]), rows)
+    return copy
+
+
+def _require_two_classes(y: Data) -> None:
+    labels = np.asarray(y).ravel()
+    if labels.dtype.kind in "biuf" and (
+        np.isin(labels, (0, 1)).all() or np.isin(labels, (-1, 1)).all()
+    ):
+        return
+    seen = sorted(set(labels.tolist()), key=str)
+    if seen and not set(seen) <= {0, 1} and not set(seen) <= {-1, 1}:
+        raise ValueError(
+            f"y must hold the labels -1/+1, 0/1 or booleans, got {seen[:10]}. Pass "
+            f"Holder(X, y == {seen[-1]!r}) if that is the positive class, or declare the labels: "
+            f"Holder(X, y, schema=radojax.Schema(numbers=[...], classes={seen[:10]}))."
+        )
