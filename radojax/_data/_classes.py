@@ -34,9 +34,11 @@ def class_probabilities(labels: Array, count: int, counted: Array) -> Array:
 def check_class_labels(labels: np.ndarray, count: int) -> None:
     """Raises on the labels that `class_probabilities` turns into NaN."""
     if labels.ndim == 1:
-        strays = np.setdiff1d(labels, np.arange(count))
-        if len(strays):
-            raise ValueError(f"labels must be integers from 0 to {count - 1}, got {strays[:10]}.")
+        offending = np.setdiff1d(labels, np.arange(count))
+        if len(offending):
+            raise ValueError(
+                f"labels must be integers from 0 to {count - 1}, got {offending[:10]}."
+            )
         return
     bad = ~((labels >= 0).all(1) & (np.abs(labels.sum(1) - 1) <= _SUM_TOLERANCE))
     if bad.any():

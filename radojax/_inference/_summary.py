@@ -105,8 +105,8 @@ class Summary:
                 "Both models need a likelihood: unpenalised, and with no class weights."
             )
         same = ("loss", "outcomes", "num_rows", "num_dropped")
-        if strays := [name for name in same if getattr(self, name) != getattr(smaller, name)]:
-            raise ValueError(f"The models differ in {strays}; fit both to the same holders.")
+        if offending := [name for name in same if getattr(self, name) != getattr(smaller, name)]:
+            raise ValueError(f"The models differ in {offending}; fit both to the same holders.")
         df = self.num_parameters - smaller.num_parameters  # type: ignore[operator]
         if not set(smaller.names) < set(self.names) or df < 1:
             raise ValueError(

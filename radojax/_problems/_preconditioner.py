@@ -93,7 +93,7 @@ def _sample_share(fit: MultinomialFit) -> float:
 def _kronecker(fit: MultinomialFit, point: Point, curvature: Array, ridge: Array) -> Kronecker:
     count, share = fit.num_scores, xp.full((), _sample_share(fit), curvature.dtype)
     curvature, ridge = (v.reshape(-1, count).mean(1) for v in (curvature, ridge))
-    features, classes = fit.kronecker_factors(point.cache, share)
+    features, classes = fit.kronecker_factors(point.margins, share)
     # A sample can miss a rare column, whose exact curvature then fills in.
     missed = xp.maximum(count * (curvature - ridge) - 2 * ops.diagonal(features), 0)
     features = ops.plus_diagonal(features, missed)

@@ -15,7 +15,7 @@ class Problem(NamedTuple):
     """Minimise the fit's loss plus the penalty, in the scaling's coordinates.
 
     Attributes:
-        coarseness: the rounding in each column's entries, in units of eps times their size. It is
+        entry_rounding: the rounding in each column's entries, in units of eps times their size. It is
             over 1 where an offset was taken off after they had been rounded.
     """
 
@@ -23,7 +23,7 @@ class Problem(NamedTuple):
     penalty: Penalty
     scaling: Scaling
     loss_at_zero: Array
-    coarseness: Any = None
+    entry_rounding: Any = None
 
     @classmethod
     def of(cls, fit: DataFit, regularizer: Regularizer | None, scaling: Scaling) -> "Problem":

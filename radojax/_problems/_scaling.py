@@ -120,7 +120,7 @@ class Scaling(Node):
         """The number of scaled columns."""
         return len(self.factors)
 
-    def coarseness(self, columns: ColumnSummary) -> np.ndarray:
+    def entry_rounding(self, columns: ColumnSummary) -> np.ndarray:
         """For each scaled column, how much larger its raw entries were than its centred ones."""
         spread = np.pad(columns.spread, (0, int(self.intercept)))
         offsets = 0 if self.center is None else self.center

@@ -191,10 +191,10 @@ def _unbox(name: str, array: np.ndarray, source: Any) -> np.ndarray:
     """Numbers out of an object array, which is what a mixed DataFrame converts to."""
     # Text makes NumPy turn a whole list into text, so look at the original objects.
     boxed = np.asarray(source, dtype=object) if array.dtype.kind in "US" else array
-    strays = ((at, item) for at, item in np.ndenumerate(boxed) if not _is_number(item))
-    if first := next(strays, None):
+    offending = ((at, item) for at, item in np.ndenumerate(boxed) if not _is_number(item))
+    if first := next(offending, None):
         # One cell such as "?" makes a reader take its whole column for text, so blame that cell.
-        others = itertools.chain([first], strays)
+        others = itertools.chain([first], offending)
         position, item = next((s for s in others if not _spells_a_number(s[1])), first)
         where = ""
         if array.ndim == 2:

@@ -85,7 +85,7 @@ class RegularizedModel(RegularizedClassifier):
         self._is_multinomial_ = self.multi_class == "multinomial" and count > 2
         positives: Any = (None,) if self._is_multinomial_ else (1,) if count == 2 else range(count)
         starts = self._starts(source, classes, earlier)
-        coarseness = source.scaling.coarseness(columns).repeat(len(starts[0]) // width)
+        entry_rounding = source.scaling.entry_rounding(columns).repeat(len(starts[0]) // width)
 
         def regularizer(omega: float) -> Any:
             own = self._regularizer(int(self.fit_intercept), omega)
@@ -97,7 +97,7 @@ class RegularizedModel(RegularizedClassifier):
             # Every class has rows, so the intercept alone cannot separate them.
             has_minimiser = self.regularizer is not None and omega > 0
             options = {"init": init, "tol": tol, "max_steps": self.max_steps, "keep_path": False}
-            options |= {"regularizer": regularizer(omega), "coarseness": coarseness}
+            options |= {"regularizer": regularizer(omega), "entry_rounding": entry_rounding}
             return source.solve(positive, fold, has_minimiser, **options)
 
         self.omega_ = 0.0 if self.regularizer is None else self.omega

@@ -105,7 +105,7 @@ def _sample(
         fit = ExampleFit(LOG_EXP, jnp.ones((), theta.dtype), design, weights, signs, layout=layout)
         point = fit.at(theta)
         loss, center, offsets, _ = TiltedSample.draw(fit, key, point, plan, with_variances=False)
-        loss += layout.total(0 * point.cache.sum())  # An infinite margin has a finite loss.
+        loss += layout.total(0 * point.margins.sum())  # An infinite margin has a finite loss.
         return {"center": center, "offsets": offsets, "loss": loss}
 
     rows = examples.rows(), examples.signs(), examples.weights()

@@ -75,5 +75,5 @@ class Settings:
 
 def _require_known(given: dict[str, Any], kind: Any, noun: str) -> None:
     known = [field.name for field in dataclasses.fields(kind) if field.name != "folder"]
-    if strays := [name for name in given if name not in known]:
-        raise ValueError(f"{strays[0]!r} is no {noun}. These are: {', '.join(known)}.")
+    if offending := [name for name in given if name not in known]:
+        raise ValueError(f"{offending[0]!r} is no {noun}. These are: {', '.join(known)}.")

@@ -80,8 +80,8 @@ def _spare_columns(task: Task, design: Design, options: Options) -> tuple[int, O
             return 0, options
     init = np.asarray(options.init)
     init = np.pad(init, [(0, 0)] * (init.ndim - 1) + [(coordinates, 0)])
-    if options.coarseness is not None:
-        options = options._replace(coarseness=np.pad(options.coarseness, (coordinates, 0)))
+    if options.entry_rounding is not None:
+        options = options._replace(entry_rounding=np.pad(options.entry_rounding, (coordinates, 0)))
     return extra, options._replace(regularizer=regularizer, init=init)
 
 

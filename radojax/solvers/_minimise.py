@@ -31,7 +31,7 @@ def minimise(
         regularizer = regularizer.with_omega(xp.nanmax(omegas))
     centring = centring or Scaling(None)
     scaling = centring.equilibrated(fit.sizes(), fit.mu, regularizer, fit.num_scores)
-    problem = Problem.of(fit, regularizer, scaling)._replace(coarseness=options.coarseness)
+    problem = Problem.of(fit, regularizer, scaling)._replace(entry_rounding=options.entry_rounding)
     method = choose_method(problem, plan.solver, plan.has_minimiser, plan.standardized)
     tol, init = ops.stop_gradient((options.tol, options.init))
     start = method.init(ops.stop_gradient(problem), problem.scaling.inward(init))

@@ -29,7 +29,7 @@ class Options(NamedTuple):
     init: Any
     tol: Any
     max_steps: Any
-    coarseness: Any = None
+    entry_rounding: Any = None
 
 
 class Plan(NamedTuple):
@@ -81,7 +81,7 @@ def read_options(
     solver: Solver = "auto",
     has_margin: bool = False,
     names: frames.Names = None,
-    coarseness: np.ndarray | None = None,
+    entry_rounding: np.ndarray | None = None,
     standardized: bool = False,
     has_classes: bool = False,
 ) -> tuple[Options, Plan]:
@@ -90,7 +90,7 @@ def read_options(
     Args:
         data: has the shape (rows, d) and the dtype of the problem.
         names: those of the columns, for arguments that are given by name.
-        coarseness: as in `Problem`.
+        entry_rounding: as in `Problem`.
         standardized: as in `Plan`.
         has_classes: whether each column has a weight for each of K classes.
     """
@@ -113,7 +113,7 @@ def read_options(
         checks.cast(start, dtype),
         checks.cast(checks.non_negative("tol", tol), dtype),
         np.int32(max_steps),
-        None if coarseness is None else checks.cast(coarseness, dtype),
+        None if entry_rounding is None else checks.cast(entry_rounding, dtype),
     )
     log_size = LogSize.for_steps(max_steps, keep_path, data, not checks.is_tracing())
     return options, Plan(solver, log_size, grows_everywhere(options.regularizer), standardized)

@@ -10,10 +10,10 @@ from radojax.pairs import LossPair
 
 
 class Point(NamedTuple):
-    """θ, with what its data fit has worked out there; for data at hand, the margins."""
+    """θ, with its margins; or if the rows are elsewhere, with the sums that stand in for them."""
 
     theta: Array
-    cache: Any
+    margins: Any
 
 
 class Derivatives(NamedTuple):

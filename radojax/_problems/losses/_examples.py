@@ -102,18 +102,18 @@ class ExampleFit(RowFit):
 
     def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
         """For a softened fit, along a Newton step."""
-        slopes = self.slopes(start.cache)
-        change = self.curvatures(start.cache) * (end.cache - start.cache)
-        at_start, at_end = (self.signs * self._excess(point.cache) for point in (start, end))
+        slopes = self.slopes(start.margins)
+        change = self.curvatures(start.margins) * (end.margins - start.margins)
+        at_start, at_end = (self.signs * self._excess(point.margins) for point in (start, end))
         return self.layout.total(HingeBounds(dot(slopes, at_start), dot(slopes + change, at_end)))
 
     def score_products(self, point: Point) -> Array:
-        slopes = self.pair.slopes_at(self.arguments(point.cache), self.mu)
+        slopes = self.pair.slopes_at(self.arguments(point.margins), self.mu)
         return self.design.gram(self.weights * self._one_copy() * slopes * slopes)
 
     def leave_one_out_margins(self, point: Point, root: Array) -> Array:
         """(m,): each example's margin under a fit without it (Rad and Maleki, 2020)."""
-        u = self.arguments(point.cache)
+        u = self.arguments(point.margins)
         # One copy of a row is left out, or the whole of a row that weighs less than that.
         leverages = xp.minimum(self.weights, self._one_copy()) * self.design.quadratic_forms(root)
         room = 1 - leverages * self.pair.curvatures_at(u, self.mu)

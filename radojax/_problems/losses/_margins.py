@@ -54,11 +54,11 @@ class MarginFit(DataFit):
         return ops.with_derivative_rule(lambda z: z * (ops.stop_gradient(self.mu) / self.mu), z)
 
     def gradient(self, point: Point) -> Array:
-        return self.transpose_times(self.slopes(point.cache))
+        return self.transpose_times(self.slopes(point.margins))
 
     def hessian_product(self, point: Point) -> Product:
         """v ↦ H·v."""
-        curvature = self.curvature(point.cache)
+        curvature = self.curvature(point.margins)
         return lambda v: self.transpose_times(curvature(self.margins(v)))
 
     def curvature_along(self, z: Array, change: Array) -> Array:
@@ -84,13 +84,13 @@ class MarginFit(DataFit):
         return Point(*((1 - length) * a + length * b for a, b in zip(start, end, strict=True)))
 
     def loss(self, point: Point) -> Array:
-        return self.layout.total(self.value(point.cache))
+        return self.layout.total(self.value(point.margins))
 
     def loss_at_zero(self) -> Array:
         return self.layout.total(self.value(xp.zeros(self.design.shape[0], self.design.dtype)))
 
     def derivatives(self, point: Point, sample_share: Array, count: Array) -> Derivatives:
-        hessian, overestimate = self.hessian(point.cache, sample_share)
+        hessian, overestimate = self.hessian(point.margins, sample_share)
         return Derivatives(self.loss(point), self.gradient(point), hessian, overestimate, TRUE)
 
     def is_dual_feasible(self, start: Point, end: Point, overestimate: Array) -> Array:
@@ -100,7 +100,7 @@ class MarginFit(DataFit):
         """How many of the slopes that the model predicts at `end` are not slopes of the loss."""
         if self.pair.facts.quadratic:
             return xp.int32(0)
-        feasible = self._feasible_rows(start.cache, overestimate * (end.cache - start.cache))
+        feasible = self._feasible_rows(start.margins, overestimate * (end.margins - start.margins))
         return self.layout.total((~feasible).sum(dtype=np.int32))
 
     def _feasible_rows(self, z: Array, change: Array) -> Array:
@@ -122,8 +122,8 @@ class MarginFit(DataFit):
     def dual_feasible_products(
         self, start: Point, end: Point, directions: Array
     ) -> tuple[Array, Array]:
-        z, curvature = start.cache, self.curvature(start.cache)
-        feasible: Any = self.pair.facts.quadratic or self._feasible_rows(z, end.cache - z)
+        z, curvature = start.margins, self.curvature(start.margins)
+        feasible: Any = self.pair.facts.quadratic or self._feasible_rows(z, end.margins - z)
 
         def one(direction: Array) -> tuple[Array, Array]:
             change = xp.where(feasible, self.margins(direction), 0)

@@ -13,7 +13,7 @@ from radojax.objectives import moment_loss
 from radojax.pairs import LossPair, RadoRay
 from radojax.rados import Moments
 
-_VOUCHED = 16  # Units of rounding.
+_LEAST_VARIANCE = 16  # Units of rounding.
 
 
 class MomentFit(AggregateFit):
@@ -47,7 +47,9 @@ class MomentFit(AggregateFit):
         # Rounding can leave the covariance indefinite, and a descent would follow that for ever. So
         # a variance never counts as less than what the covariance's digits can vouch for.
         rounding = eps(z) * dot(z[1:] * z[1:], xp.abs(xp.diagonal(self.covariance)))
-        variance = xp.where(variance < _VOUCHED * rounding, _VOUCHED * rounding, variance)
+        variance = xp.where(
+            variance < _LEAST_VARIANCE * rounding, _LEAST_VARIANCE * rounding, variance
+        )
         return moment_loss(self.pair, z[0], variance, self.total_weight)
 
     def loss_at_zero(self) -> Array:
@@ -79,7 +81,7 @@ class MomentFit(AggregateFit):
     ) -> tuple[Array, Array]:
         products, energies = super().dual_feasible_products(start, end, directions)
         # With no rows to go back to, curvature below the covariance's rounding is not there.
-        rounding = 8 * eps(energies) * dot(directions * directions, self.diagonal(start.cache))
+        rounding = 8 * eps(energies) * dot(directions * directions, self.diagonal(start.margins))
         return products, xp.where(energies > rounding, energies, 0)
 
     def _ray(self, direction: Array, z: Array) -> RadoRay:

@@ -192,7 +192,7 @@ class MultinomialFit(RowFit):
         return self.layout.total(self.design.squares(curvatures)).ravel()
 
     def score_products(self, point: Point) -> Array:
-        r = self._residuals(point.cache, xp.ones_like(self.weights)).T
+        r = self._residuals(point.margins, xp.ones_like(self.weights)).T
         weights = self.weights * self._one_copy()
 
         def block(k: Array) -> Array:

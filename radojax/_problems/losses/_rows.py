@@ -41,7 +41,7 @@ class RowFit(MarginFit):
         return ops.map(lambda v: self.ray_rates(self.margins(v), self._ray_rounding(v)), directions)
 
     def falls_along(self, point: Point, growth: Array) -> Array:
-        return falls(self.pair.facts.never_flat, *self.ray_rates(point.cache), growth)
+        return falls(self.pair.facts.never_flat, *self.ray_rates(point.margins), growth)
 
     def falls_along_each(self, directions: Array, growths: Array) -> Array:
         return falls(self.pair.facts.never_flat, *self.rounded_ray_rates(directions), growths)

@@ -31,7 +31,7 @@ class TiltedSample(NamedTuple):
         cls, fit: ExampleFit, key: Array, point: Point, plan: TiltedPlan, with_variances: bool
     ) -> "TiltedSample":
         """From a logistic fit, or from a softened hinge."""
-        z, t = point.cache, 1 if fit.temperature is None else fit.temperature
+        z, t = point.margins, 1 if fit.temperature is None else fit.temperature
         # Offsets scaled by √w have the covariance of w copies of the example.
         factors, first = fit.signs * xp.sqrt(fit.weights / t), fit.layout.before(len(z))
         offsets = tilted_offsets(key, fit.design, factors, fit.arguments(z), plan, first)
@@ -70,7 +70,7 @@ class TiltedFit(ExampleFit):
     def trusted_length(self, start: Point, end: Point, slope: Array, length: Array) -> Array:
         # A sample that misses a few rare rows sends the step far down their flat tail, where a line
         # search sees no harm. The true curvature along the step shows it.
-        curvature = self.curvature_along(start.cache, end.cache - start.cache)
+        curvature = self.curvature_along(start.margins, end.margins - start.margins)
         return xp.where((slope < 0) & (curvature > -2 * slope), -slope / curvature, length)
 
     def derivatives(self, point: Point, sample_share: Array, count: Array) -> Derivatives:

@@ -70,7 +70,9 @@ class Learner:
                 UserWarning,
                 stacklevel=3,
             )
-        self.dtype = np.dtype(np.float32 if "float32" in sites.said("precision") else np.float64)
+        self.dtype = np.dtype(
+            np.float32 if "float32" in sites.announced("precision") else np.float64
+        )
         if self._is_quadratic and n is None and sites.num_classes == 2:
             self.dtype = np.dtype(np.float64)  # One message is in float64.
 
@@ -87,12 +89,12 @@ class Learner:
             return np.array(self.sites.schema.classes)
         if self.sites.releases or self._totals["minus_labels"] or not self._totals["zero_labels"]:
             return np.array([-1, 1])
-        return np.array([0, 1], bool if all(self.sites.said("boolean")) else int)
+        return np.array([0, 1], bool if all(self.sites.announced("boolean")) else int)
 
     @property
     def has_sparse_rows(self) -> bool:
         """Whether some holder would have to centre a sparse matrix."""
-        return any(self.sites.said("sparse"))
+        return any(self.sites.announced("sparse"))
 
     def solve(
         self,

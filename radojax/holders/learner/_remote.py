@@ -158,7 +158,7 @@ class RemoteFit(DataFit):
         return self._point((1 - length) * a + length * b, loss=loss, hard_loss=hard_loss)
 
     def loss(self, point: Point) -> Array:
-        return point.cache.hard_loss if self.temperature is None else point.cache.loss
+        return point.margins.hard_loss if self.temperature is None else point.margins.loss
 
     def loss_at_zero(self) -> Any:
         if self.num_scores > 1:
@@ -187,8 +187,8 @@ class RemoteFit(DataFit):
         return Derivatives(*(np.asarray(value, self.mu.dtype) for value in sums), TRUE)  # type: ignore[arg-type, call-arg]
 
     def is_dual_feasible(self, start: Point, end: Point, overestimate: Array) -> Any:
-        if overestimate == 1 or end.cache.infeasible:
-            return end.cache.infeasible == 0
+        if overestimate == 1 or end.margins.infeasible:
+            return end.margins.infeasible == 0
         return self._step(start.theta, end.theta, overestimate=overestimate)["infeasible"] == 0
 
     def dual_feasible_products(
@@ -198,14 +198,14 @@ class RemoteFit(DataFit):
         return reply["products"], reply["energies"]
 
     def falls_along(self, point: Point, growth: Array) -> Array:
-        return falls(self.pair.facts.never_flat, point.cache.rate, point.cache.gainers, growth)
+        return falls(self.pair.facts.never_flat, point.margins.rate, point.margins.gainers, growth)
 
     def falls_along_each(self, directions: Array, growths: Array) -> Array:
         reply = self.ask("rays", directions=directions)
         return falls(self.pair.facts.never_flat, reply["rate"], reply["gainers"], growths)
 
     def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
-        return HingeBounds(end.cache.tangent, end.cache.predicted)
+        return HingeBounds(end.margins.tangent, end.margins.predicted)
 
     def score_products(self, point: Point) -> Array:
         return self.ask("sandwich", theta=point.theta)["score_products"]

@@ -150,7 +150,7 @@ def score_sites(
     deciles = np.broadcast_to(logit(_DECILES[1:-1]), (len(models), 9))
     edges = np.sort(np.hstack([middles[:, None] + np.outer(spreads, _OFFSETS), deciles]))
     # A site that refuses small cells first pools neighbouring rows into large enough ones.
-    bins = {"edges": edges, "smallest_cell": max(sites.said("smallest_cell"), default=1)}
+    bins = {"edges": edges, "smallest_cell": max(sites.announced("smallest_cell"), default=1)}
     sums = sites.total("scores", {**loss, "models": models, "intercepts": intercepts, **bins})
 
     sizes, total = summary.class_totals, summary.class_totals.sum()

@@ -94,9 +94,9 @@ class Sites:
     @property
     def refuse_keys(self) -> bool:
         """Whether some holder samples with a secret key, whatever the learner sends."""
-        return self._is_masked or any(self.said("own_key"))
+        return self._is_masked or any(self.announced("own_key"))
 
-    def said(self, name: str) -> list[Any]:
+    def announced(self, name: str) -> list[Any]:
         """A public field, from each holder that gave it."""
         return [site.public[name].item() for site in self._sites if name in site.public]
 
@@ -211,8 +211,8 @@ class Sites:
         if wanted is None:
             return names, np.arange(width)
         names = names or frames.numbered(width)
-        if strays := [name for name in wanted if name not in names]:
-            raise HolderError(f"{site.owner} has no columns {strays}.")
+        if offending := [name for name in wanted if name not in names]:
+            raise HolderError(f"{site.owner} has no columns {offending}.")
         return tuple(wanted), np.array([names.index(name) for name in wanted])
 
     def _require_one_roster(self, replies: list[Message]) -> None:

@@ -34,8 +34,8 @@ def read_columns(source: Any, names: Iterable[str]) -> dict[str, Any]:
         )
     texts = list(map(str, labels))
     for problem, count in (("lacks", lambda n: n == 0), ("repeats", lambda n: n > 1)):
-        if strays := [name for name in names if count(texts.count(name))]:
-            raise SchemaError(f"The table {problem} the columns {strays}.", "columns")
+        if offending := [name for name in names if count(texts.count(name))]:
+            raise SchemaError(f"The table {problem} the columns {offending}.", "columns")
     own = {name: labels[texts.index(name)] for name in names}
     return {name: nw.from_native(source[label], series_only=True) for name, label in own.items()}
 

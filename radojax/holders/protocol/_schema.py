@@ -70,8 +70,8 @@ class Schema:
         assign(self, numbers=numbers, categories=categories, bounds=bounds, classes=classes)
         if not self.columns or any(len(set(v)) < len(v) for v in (self.columns, self.names)):
             raise ValueError(f"A schema needs columns, each listed once; got {list(self.columns)}.")
-        if strays := sorted(set(bounds) - set(numbers)):
-            raise ValueError(f"bounds are for columns in numbers, which lacks {strays}.")
+        if offending := sorted(set(bounds) - set(numbers)):
+            raise ValueError(f"bounds are for columns in numbers, which lacks {offending}.")
 
     def __hash__(self) -> int:
         return hash((self.numbers, self.classes))
@@ -100,8 +100,8 @@ class Schema:
     def select(self, columns: Iterable[str]) -> Self:
         """The schema of a sub-model."""
         columns = list(map(str, _listed("columns", columns)))
-        if strays := [column for column in columns if column not in self.columns]:
-            raise ValueError(f"columns lists {strays}, but the schema has {list(self.columns)}.")
+        if offending := [column for column in columns if column not in self.columns]:
+            raise ValueError(f"columns lists {offending}, but the schema has {list(self.columns)}.")
         return dataclasses.replace(
             self,
             numbers=[column for column in columns if column in self.numbers],

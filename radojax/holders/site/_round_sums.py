@@ -55,7 +55,7 @@ def step(
     lengths: Array,
 ) -> Reply:
     smooth, zero = _smooth(fit, temperature), xp.zeros_like(overestimate)
-    rate, separated = fit.ray_rates(end.cache) if fit.may_fall_for_ever else (zero, zero)
+    rate, separated = fit.ray_rates(end.margins) if fit.may_fall_for_ever else (zero, zero)
     tangent, predicted = (zero, zero) if temperature is None else smooth.hinge_bounds(start, end)
     counts = {"gainers": separated, "infeasible": smooth.count_infeasible(start, end, overestimate)}
 

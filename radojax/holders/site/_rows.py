@@ -80,8 +80,8 @@ class Rows(NamedTuple):
             return self.names
         if self.schema is not None:
             return self.schema.select(columns).names
-        if strays := sorted(set(columns) - set(self.names)):
-            raise ValueError(f"it has no columns {strays}.")
+        if offending := sorted(set(columns) - set(self.names)):
+            raise ValueError(f"it has no columns {offending}.")
         return tuple(dict.fromkeys(columns))
 
     def with_columns(self, columns: list[str] | None, in_sorted_order: bool) -> "Rows":

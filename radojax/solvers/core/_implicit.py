@@ -184,10 +184,10 @@ def _rough_hessian(
     fit, penalty, hessian = problem.fit, problem.penalty, None
     if len(gradient) <= SMALL_MATRIX:
         share = jnp.full_like(objective, max(fit.first_sample_share(), 0.1))
-        hessian = penalty.added_to(fit.hessian(point.cache, share)[0])
+        hessian = penalty.added_to(fit.hessian(point.margins, share)[0])
         diagonal = jnp.diagonal(hessian)
     else:
-        diagonal = fit.diagonal(point.cache) + penalty.diagonal()
+        diagonal = fit.diagonal(point.margins) + penalty.diagonal()
     curvature = positive_curvature(diagonal, gradient, problem.scale(objective))
     return None if hessian is None else hessian + jnp.diag(curvature - diagonal), curvature
 

@@ -41,17 +41,17 @@ class Fista(Descent):
         fit, penalty, total = problem.fit, problem.penalty, problem.fit.layout.total
         ahead, momentum, lipschitz = state.memory
         metric = penalty.metric(state.curvature)
-        value, slopes = fit.loss(ahead), fit.slopes(ahead.cache)
+        value, slopes = fit.loss(ahead), fit.slopes(ahead.margins)
         gradient = fit.transpose_times(slopes) + penalty.apply(ahead.theta)
         noise = problem.noise(ahead.theta, value, state.curvature)
 
         def attempt(trial: _Trial) -> _Trial:
             weights = 2 * trial.lipschitz * metric
             point = fit.at(penalty.prox(ahead.theta - gradient / weights, weights))
-            step, change = point.theta - ahead.theta, point.cache - ahead.cache
+            step, change = point.theta - ahead.theta, point.margins - ahead.margins
             room, loss = dot(step, weights * step - penalty.apply(step)), fit.loss(point)
             rise, bent = total(
-                ((slopes * change).sum(), ((fit.slopes(point.cache) - slopes) * change).sum())
+                ((slopes * change).sum(), ((fit.slopes(point.margins) - slopes) * change).sum())
             )
             # Near the optimum the values differ only by rounding, but the slopes still tell.
             accepted = (loss <= value + rise + room / 2 + noise) & (

@@ -131,10 +131,10 @@ class Lbfgs(Descent):
         pairs = pairs.updated(point.theta - before, gradient - last_gradient)
         line = fit.at(pairs.solve(-gradient, first))
         slope = dot(gradient, line.theta)
-        curvature = fit.curvature_along(point.cache, line.cache)
+        curvature = fit.curvature_along(point.margins, line.margins)
         curvature += dot(line.theta, penalty.apply(line.theta))
         length = ratio(-slope, xp.maximum(curvature, xp.abs(slope) / _LONGEST_STEP))
-        end = Point(point.theta + length * line.theta, point.cache + length * line.cache)
+        end = Point(point.theta + length * line.theta, point.margins + length * line.margins)
         noise = problem.noise(point.theta, state.objective, state.curvature)
         _, moved, objective = line_search(
             problem, point, state.objective, end, length * slope, noise
@@ -148,6 +148,6 @@ class Lbfgs(Descent):
 def _preconditioner(
     problem: Any, point: Point, gradient: Array, objective: Array
 ) -> Preconditioner:
-    diagonal = problem.fit.diagonal(point.cache) + problem.penalty.diagonal()
+    diagonal = problem.fit.diagonal(point.margins) + problem.penalty.diagonal()
     curvature = positive_curvature(diagonal, gradient, problem.scale(objective))
     return preconditioner(problem, point, curvature)

@@ -47,13 +47,13 @@ class WorkingSet(Method):
         objective, columns = problem.objective(point), xp.arange(self.size, dtype=xp.int32)
         narrow = _narrowed(problem, columns)
         inner = _inner(
-            narrow, Point(theta[columns], point.cache), objective, theta[columns], objective
+            narrow, Point(theta[columns], point.margins), objective, theta[columns], objective
         )
-        curvature = problem.fit.diagonal(point.cache) + problem.penalty.diagonal()
+        curvature = problem.fit.diagonal(point.margins) + problem.penalty.diagonal()
         return _State(theta, curvature, columns, narrow, inner, xp.int32(0))
 
     def check(self, problem: Any, state: _State, tol: Array) -> tuple[Optimality, _State]:
-        theta, margins, objective = state.theta, state.inner.point.cache, state.objective
+        theta, margins, objective = state.theta, state.inner.point.margins, state.objective
         gradient = problem.fit.gradient(Point(theta, margins)) + problem.penalty.apply(theta)
         scale = problem.scale(objective)
         curvature = positive_curvature(state.curvature, gradient, scale)

@@ -59,12 +59,14 @@ def check_optimality(
     if not fit.pair.facts.quadratic:
         test = functools.partial(fit.is_dual_feasible, point, overestimate=newton_step.overestimate)
         follows = ops.only_if(near, test, probe, follows)
-    strays = near & ~follows
+    leaves_model = near & ~follows
     suspect = model.damped | (estimate <= tol) & model.ill_conditioned
     if seeks_rays:  # A step that is mostly penalised follows an outlier's tail, not a ray.
         step = _unit_rows((probe.theta - point.theta)[None])[0]
-        suspect |= strays & (problem.penalty.growth(xp.where(xp.abs(step) > 0.1, step, 0)) == 0)
-    doubtful = suspect | strays
+        suspect |= leaves_model & (
+            problem.penalty.growth(xp.where(xp.abs(step) > 0.1, step, 0)) == 0
+        )
+    doubtful = suspect | leaves_model
 
     def investigate(model: Model) -> tuple[Array, Array]:
         return _measure_flat_directions(problem, newton_step._replace(model=model), seeks_rays)
@@ -124,7 +126,9 @@ def _measure_flat_directions(
 
     flat, energy = directions[0], energies[0]
     # Columns that are collinear to within the rounding of their entries count as exactly so.
-    rounding = 2 * eps(flat) * (flat if problem.coarseness is None else problem.coarseness * flat)
+    rounding = (
+        2 * eps(flat) * (flat if problem.entry_rounding is None else problem.entry_rounding * flat)
+    )
     is_real = energy > dot(model.curvature, rounding * rounding)
     if penalty.rest is not None:
         energy = energy + dot(

@@ -54,7 +54,7 @@ def matrix_free_model(
     fit, penalty, theta = problem.fit, problem.penalty, point.theta
     assert isinstance(fit, MarginFit)
     gradient = fit.gradient(point) + penalty.apply(theta)
-    diagonal = fit.diagonal(point.cache) + penalty.diagonal()
+    diagonal = fit.diagonal(point.margins) + penalty.diagonal()
     curvature = positive_curvature(diagonal, gradient, scale)
     proxed, error = proximal_gradient(theta, gradient, curvature, penalty)
     if penalty.rest is None:
@@ -143,7 +143,7 @@ def assumes_curvature(problem: Problem, point: Point) -> Array:
     """
     fit, ridge = problem.fit, problem.penalty.quadratic
     assert isinstance(fit, MarginFit)
-    weak = _FLATTEST * fit.diagonal(point.cache) > (ridge if ridge.ndim == 1 else 0)
+    weak = _FLATTEST * fit.diagonal(point.margins) > (ridge if ridge.ndim == 1 else 0)
     return weak.sum() > fit.num_scores
 
 
