@@ -19,7 +19,6 @@ from radojax.holders import Holder, Ledger, Masks, Rows
 _MOVED = {
     "estimators._boosting": "boosting",
     "estimators._classifiers": "estimators",
-    "estimators._errors": "_inference",
     "estimators._summary": "_inference._summary",
     "holders._connection": "holders",
     "holders._encoding": "holders",
@@ -69,6 +68,12 @@ class _Scaling(NamedTuple):
     intercept: bool
 
 
+class _StandardErrors(NamedTuple):
+    coef: Any = None
+    intercept: Any = None
+    why_not: str = ""
+
+
 def booster_state(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a `RadoBoostClassifier` that any release pickled."""
     state = dict(state)
@@ -97,6 +102,7 @@ def _stand_in(module: str, **names: Any) -> None:
 for _old, _new in _MOVED.items():
     _stand_in(_old, __getattr__=functools.partial(_look_up, _new))
 _stand_in("_data._scaling", Scaling=_Scaling)
+_stand_in("estimators._errors", StandardErrors=_StandardErrors)
 _stand_in("holders._holder", Holder=_Holder)
 _stand_in("privacy._ledger", Ledger=_Ledger, BudgetError=holders.BudgetError)
 for _name in ("FreeIntercept", "Unpenalized"):

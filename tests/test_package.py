@@ -19,8 +19,18 @@ LAYERS = [
     ["solvers"],
     ["boosting", "privacy", "secure"],
     ["holders"],
-    ["verify", "margins", "site", "_inference"],
-    ["__init__", "__main__", "estimators", "plot", "datasets", "flower", "_demo", "_released"],
+    ["verify", "margins", "site"],
+    [
+        "__init__",
+        "__main__",
+        "estimators",
+        "plot",
+        "datasets",
+        "flower",
+        "_demo",
+        "_released",
+        "_inference",
+    ],
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}
 SOURCES = sorted(path.relative_to(ROOT) for path in (ROOT / "radojax").rglob("*.py"))
@@ -75,3 +85,11 @@ def test_the_demo_runs_from_the_built_wheel(tmp_path):
     errors = {line[:34].strip(): float(line[34:43]) for line in lines if "%" in line}
     assert len(errors) == 10 and max(errors.values()) < 20
     assert errors["tilted rados, ridge"] == errors["logistic regression on examples"]
+
+
+@pytest.mark.parametrize(("side", "other"), [("site", "learner"), ("learner", "site")])
+def test_the_two_sides_import_nothing_of_each_other(side, other):
+    for folder in (side, "protocol"):
+        for path in (ROOT / "radojax/holders" / folder).glob("*.py"):
+            for parts in imports(ast.parse(path.read_text(encoding="utf-8"))):
+                assert parts[:2] != ["radojax", "holders"] or parts[2] in (side, "protocol"), other

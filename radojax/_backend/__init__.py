@@ -1,7 +1,7 @@
 """The NumPy and JAX back ends, and the linear algebra, compilation and sharding on them."""
 
 from radojax._backend._closures import Closure
-from radojax._backend._compilation import aligned_empty, bucket, compiled, enable_compilation_cache
+from radojax._backend._compilation import aligned_empty, compiled, enable_compilation_cache
 from radojax._backend._jax import JAX
 from radojax._backend._linalg import (
     HESSIAN_ROUNDING,

@@ -116,12 +116,6 @@ def _aligned(leaf: Any) -> Any:
     return copy
 
 
-def bucket(size: int, *, unit: int, steps: int) -> int:
-    """Rounds up to a multiple of `unit`, and to one of `steps` sizes in each doubling."""
-    unit = max(unit, 2 ** (size.bit_length() - 1) // steps)
-    return -(-size // unit) * unit
-
-
 def enable_compilation_cache(folder: str | os.PathLike[str]) -> None:
     """Keeps compiled programs in a folder, so that later processes need not compile them again.
 

@@ -26,7 +26,12 @@ class Backend(abc.ABC):
     xp: ClassVar[Any]
 
     compiles: ClassVar[bool]
-    """Whether each new shape costs a compilation, so that padding to a few shapes pays."""
+    """Whether each new shape costs a compilation."""
+
+    def padded_size(self, size: int, *, unit: int, steps: int) -> int:
+        """If shapes compile, the next multiple of `unit` among `steps` sizes in each doubling."""
+        unit = max(unit, 2 ** (size.bit_length() - 1) // steps)
+        return -(-size // unit) * unit if self.compiles else size
 
     @contextlib.contextmanager
     def activated(self) -> Iterator[None]:

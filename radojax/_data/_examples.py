@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from jax import Array
 
-from radojax._backend import Layout, aligned_empty, bucket, layout_of, ops, replace, xp
+from radojax._backend import Layout, aligned_empty, layout_of, ops, replace, xp
 from radojax._data._dense import Dense
 from radojax._data._design import DenseDesign, Design
 from radojax._data._host import HostDense, HostSparse
@@ -80,23 +80,23 @@ class Examples(NamedTuple):
         `leading_columns` of zeros do the same for the width.
         """
         m, d = self.design.shape
-        if not (ops.compiles and self.on_host):
-            return self
         extra = padded_length(m) - m
+        if not self.on_host:
+            return self
 
         def longer(values: Any, fill: float) -> Any:
-            if values is None:
-                return None
+            if values is None or not extra:
+                return values
             return np.concatenate([values, np.full((extra, *values.shape[1:]), fill, values.dtype)])
 
-        if isinstance(self.design, Sparse):
-            design: Design = replace(self.design, dimensions=(m + extra, d))
-        elif extra or leading_columns:
+        if not (extra or leading_columns):
+            design = self.design
+        elif isinstance(self.design, Sparse):
+            design = replace(self.design, dimensions=(m + extra, d))
+        else:
             rows = aligned_empty((m + extra, leading_columns + d), self.design.dtype)
             rows[:m, leading_columns:], rows[:m, :leading_columns], rows[m:] = self.X, 0, 0
             design = Dense(rows)
-        else:
-            design = self.design
         weights = np.ones(m, design.dtype) if self.sample_weight is None else self.sample_weight
         return Examples(design, longer(self.labels, 1), longer(weights, 0), longer(self.mask, 0))
 
@@ -143,7 +143,7 @@ def design_of(X: Any, dtype: Any = None) -> Design:
 
 def padded_length(m: int) -> int:
     """The length that m rows are padded to: coarse while compiling dwarfs a fit, then within 6%."""
-    return bucket(m, unit=128, steps=2 if m < 2**16 else 16)
+    return ops.padded_size(m, unit=128, steps=2 if m < 2**16 else 16)
 
 
 def read_examples(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import STATIC, aligned_empty, bucket, replace
+from radojax._backend import STATIC, aligned_empty, ops, replace
 from radojax._data._design import Design
 
 # Summing entries in runs of this many leaves an eighth of the additions to a scatter, which is
@@ -49,7 +49,7 @@ class _Runs(NamedTuple):
         counts = -(-lengths // _RUN)
         lines = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         firsts = np.cumsum(counts) - counts
-        size = bucket(max(len(lines), 1), unit=256, steps=8)
+        size = ops.padded_size(max(len(lines), 1), unit=256, steps=8)
         slots = np.repeat(_RUN * firsts - matrix.indptr[:-1], lengths)
         slots += np.arange(len(slots))
 

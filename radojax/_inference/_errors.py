@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from radojax._backend import eps, xp
-from radojax._inference._sources import Source
+from radojax._inference._rows import Source
 from radojax.rados import flat_columns, inverse_root
 
 MOST_PARAMETERS = 2048  # Beyond this, their matrix would cost more than the fit.
@@ -76,11 +76,3 @@ def log_likelihood(loss: float, total_weight: float, is_square: bool) -> float:
     if not is_square:
         return -loss
     return float(-total_weight / 2 * (np.log(2 * np.pi * loss / total_weight) + 1))
-
-
-class StandardErrors(NamedTuple):
-    """The errors in the user's units, or the reason why there are none."""
-
-    coef: Any = None
-    intercept: Any = None
-    why_not: str = ""

@@ -8,7 +8,7 @@ import numpy as np
 
 from radojax._backend import Factor, ops, xp
 from radojax._data import NUM_FOLDS, Fold
-from radojax._inference._sources import Source
+from radojax._inference._rows import Source
 from radojax._problems import Penalty
 from radojax.regularizers import Regularizer
 from radojax.solvers import Solution

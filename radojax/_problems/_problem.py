@@ -15,7 +15,7 @@ class Problem(NamedTuple):
     """Minimise the fit's loss plus the penalty, in the scaling's coordinates.
 
     Attributes:
-        entry_rounding: the rounding in each column's entries, in units of eps times their size. It is
+        entry_rounding: that of each column's entries, in units of eps times their size. It is
             over 1 where an offset was taken off after they had been rounded.
     """
 

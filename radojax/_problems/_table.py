@@ -32,7 +32,8 @@ class Table(NamedTuple):
     def padded(self) -> tuple[Any, np.ndarray, np.ndarray]:
         """The scaled rows, labels and weights, on JAX at a length that unequal folds share."""
         m = len(self.labels)
-        extra = padded_length(m) - m if self.backend.compiles else 0
+        with self.backend.activated():
+            extra = padded_length(m) - m
         labels, weights = (np.pad(values, (0, extra)) for values in (self.labels, self.weights))
         return self.scaling.apply(self.X, m + extra), labels, weights
 

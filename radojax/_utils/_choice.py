@@ -6,9 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from radojax._backend._jax import JAX
-from radojax._backend._numpy import NUMPY
-from radojax._backend._operations import Backend
+from radojax._backend import JAX, NUMPY, Backend
 from radojax._utils import checks
 
 BACKENDS = ("auto", "numpy", "jax")

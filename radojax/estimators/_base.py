@@ -3,22 +3,26 @@
 import abc
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
+from jax import Array
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from radojax._backend import NUMPY, Backend
 from radojax._data import canonical, is_sparse, read_weights, summarize_columns
+from radojax._inference import Features, advice
 from radojax._problems import Scaling, Table
 from radojax._utils import Data, checks, frames
-from radojax.solvers import Solution, Status
+from radojax.regularizers import ElasticNet, Lasso, LInf, Lq, Regularizer, Ridge, Slope, Unpenalized
+from radojax.solvers import Solution
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
@@ -174,12 +178,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         """(m,): the class with the highest score."""
         return self._labels(self.decision_function(X))
 
-    def _column(self, index: int) -> str:
-        """How a message refers to one of the scaled columns."""
-        if index == self.n_features_in_:
-            return "the intercept"
-        names = getattr(self, "_names_", None)
-        return f"column {index}" + ("" if names is None else f" ({names[index]!r})")
+    def _features(self) -> Features:
+        return Features(self.n_features_in_, self._names_, self.fit_intercept, self.standardize)
 
     def _weights_of(self, runs: list[Solution]) -> np.ndarray:
         """Records the step counts, and warns of any run that did not converge."""
@@ -188,29 +188,41 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             if not np.isfinite(run.theta).all():
                 raise ValueError(run.message)
             if not run.converged:
-                warnings.warn(self._advice(run), ConvergenceWarning, stacklevel=5)
+                warnings.warn(advice(run, self._features()), ConvergenceWarning, stacklevel=5)
         return np.array([run.theta for run in runs], np.float64)
 
-    def _advice(self, run: Solution) -> str:
-        """Why a run did not converge, in terms of the estimator's own options."""
-        start = f"{Status(int(run.status)).name} after {run.num_steps} steps"
-        if run.status == Status.UNBOUNDED:
-            ray = np.asarray(run.ray).reshape(self.n_features_in_ + self.fit_intercept, -1)
-            # With several scores, only their differences matter.
-            ray = ray[: self.n_features_in_]
-            parts = np.ptp(ray, axis=1) if ray.shape[1] > 1 else np.abs(ray[:, 0])
-            columns = [int(k) for k in np.argsort(-parts) if parts[k] > 0.05 * parts.max()]
-            more = f" and {len(columns) - 5} more" if len(columns) > 5 else ""
-            return (
-                f"{start}. The objective has no minimiser, so the coefficients mean little: some "
-                "or all of the examples are separated by "
-                f"{', '.join(map(self._column, columns[:5])) or 'the intercept'}{more}. Use a "
-                "regularizer with omega > 0."
-            )
-        start += f", residual {run.residual:.2g}"
-        if run.num_steps >= len(run.history):
-            return f"{start}. The residual is above the tolerance. Raise max_steps."
-        remedies = ["pass X as float64"] * (run.theta.dtype == np.float32)
-        remedies += ["set standardize=True"] * (not self.standardize)
-        remedies += ["drop columns that nearly repeat others", "regularize more", "or raise tol"]
-        return f"{start}. Progress stopped, so more steps will not help: {', '.join(remedies)}."
+
+class RegularizedClassifier(LinearClassifier):
+    """A classifier with the parameters of `RadoClassifier`'s regularizer."""
+
+    regularizer: str | None
+    omega: Any
+    l1_ratio: float
+    q: float | None
+    random_state: Any
+
+    @property
+    def penalty(self) -> str | None:
+        """Is "l1" if the regularizer makes exact zeros, which `SelectFromModel` looks for."""
+        has_zeros = {"lasso": True, "slope": True, "elastic_net": self.l1_ratio, "lq": self.q == 1}
+        return "l1" if has_zeros.get(str(self.regularizer)) else None
+
+    def _regularizer(self, omega: Any, free: Sequence[int] = ()) -> Regularizer | None:
+        """ω·Ω on all the weights but some."""
+        if self.regularizer is None:
+            return None
+        q = self.q
+        makers = {
+            "ridge": lambda: Ridge(omega),
+            "lasso": lambda: Lasso(omega),
+            "linf": lambda: LInf(omega),
+            "slope": lambda: Slope(omega, 0.1 if q is None else q),
+            "elastic_net": lambda: ElasticNet(omega, self.l1_ratio),
+            "lq": lambda: Lq(omega, 1.5 if q is None else q),
+        }
+        made = makers[checks.choice("regularizer", self.regularizer, makers)]()
+        return Unpenalized(made, free) if free else made
+
+    def _key(self) -> Array:
+        words = check_random_state(self.random_state).randint(2**32, size=2, dtype=np.uint32)
+        return jax.random.wrap_key_data(words, impl="threefry2x32")

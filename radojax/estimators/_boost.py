@@ -10,7 +10,7 @@ from radojax._problems import Sampler, Table
 from radojax._released import booster_state
 from radojax._utils import Data, checks, choose_backend
 from radojax.boosting import Rounds, boost_class, training_errors
-from radojax.estimators._regularized import RegularizedClassifier
+from radojax.estimators._base import RegularizedClassifier
 from radojax.rados import METHODS
 
 
@@ -90,7 +90,7 @@ class RadoBoostClassifier(RegularizedClassifier):
         )
         sampler, classes = Sampler(table.merged(), self._key(), n, method), table.positives
         options = {name: getattr(self, name) for name in ("num_rounds", "max_edge", "rank_capped")}
-        options["regularizer"] = self._regularizer(0, self.omega)
+        options["regularizer"] = self._regularizer(self.omega)
         runs = [boost_class(sampler, k, self.fit_intercept, **options) for k in classes]
         features, moves, starts = map(np.array, zip(*runs, strict=True))
         self._rounds_ = Rounds(features, moves, starts, table.scaling)

@@ -1,19 +1,57 @@
 """The main classifier."""
 
 import dataclasses
-from typing import Any
+import functools
+from collections.abc import Iterable
+from typing import Any, Self
 
+import jax
+import narwhals as nw
 import numpy as np
+from jax import Array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from radojax._inference import LocalRows, StandardErrors, Summary
-from radojax._problems import Table
-from radojax._utils import Data, checks
-from radojax.estimators._across import HolderMethods
+from radojax._backend import Backend
+from radojax._data import is_sparse
+from radojax._inference import (
+    Fit,
+    LocalRows,
+    Specification,
+    Summary,
+    fit_model,
+    fit_privately,
+    fit_releases,
+)
+from radojax._problems import Scaling, Table
+from radojax._utils import Data, checks, choose_backend, frames
+from radojax.estimators._base import RegularizedClassifier
+from radojax.holders import (
+    PRIVATE_ROUNDS,
+    HolderError,
+    LossPlan,
+    Pooled,
+    RemoteRows,
+    Scores,
+    Sites,
+    greet_for_scaled_fit,
+    pooled,
+    score_sites,
+    supports,
+)
+from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE
+from radojax.privacy import Budget, concentrated_budget
+from radojax.rados import METHODS
+from radojax.solvers import backend_for
+
+_LOSSES = {
+    "logistic": (LOG_EXP, 0.0),
+    "square": (SQUARE_MEAN_VARIANCE, 0.0),
+    "hinge": (HINGE_MAX, 1.0),
+}
 
 
-class RadoClassifier(HolderMethods):
+class RadoClassifier(RegularizedClassifier):
     """Logistic regression, least squares or a support vector machine, from rados.
 
     By default it uses all 2^m rados in closed form. Their loss equals the loss on the examples, so
@@ -61,6 +99,9 @@ class RadoClassifier(HolderMethods):
         ['low' 'high']
     """
 
+    # Estimators that earlier versions pickled lack these, and take them from here.
+    multi_class, warm_start, cov_type = "ovr", False, "nonrobust"
+
     def __init__(
         self,
         *,
@@ -100,10 +141,191 @@ class RadoClassifier(HolderMethods):
         self.cov_type = cov_type
         self.backend = backend
 
+    def _loss(self, key: Array | None = None) -> LossPlan:
+        """The loss, with the other options checked."""
+        pair, margin = _LOSSES[checks.choice("loss", self.loss, _LOSSES)]
+        checks.choice("method", self.method, METHODS)
+        checks.choice("cov_type", self.cov_type, ("nonrobust", "HC0"))
+        checks.flag("warm_start", self.warm_start)
+        if isinstance(self.omega, str) and self.omega != "auto":
+            raise ValueError(f"omega must be a number or 'auto', got {self.omega!r}.")
+        n = None if self.n_rados is None else checks.count("n_rados", self.n_rados)
+        multi_class = checks.choice("multi_class", self.multi_class, ("ovr", "multinomial"))
+        if multi_class == "multinomial" and (self.loss != "logistic" or n is not None):
+            raise ValueError("multi_class='multinomial' needs loss='logistic' and n_rados=None.")
+        return LossPlan(pair, margin, n, key)
+
+    def _backend_for(self, X: Data, *others: Any) -> Backend:
+        loss = self._loss()
+        if X is not None and loss.n is not None:
+            return choose_backend(self.backend, None, needs_jax="the sampler that n_rados asks for")
+        regularizer = self._regularizer(1.0)
+        return backend_for(self.backend, X, *others, pair=loss.pair, regularizer=regularizer)
+
+    def _model(self, classes: np.ndarray) -> Specification:
+        self._is_multinomial_ = self.multi_class == "multinomial" and len(classes) > 2
+        return Specification(
+            loss=self.loss,
+            features=self._features(),
+            classes=classes,
+            regularizer=functools.partial(self._regularizer, free=[-1] * self.fit_intercept),
+            omega=self.omega,
+            is_separable=self.regularizer in ("ridge", "lasso", "elastic_net"),
+            is_multinomial=self._is_multinomial_,
+            is_sampled=self.n_rados is not None,
+            has_class_weights=self.class_weight is not None,
+            cov_type=self.cov_type,
+            tol=self.tol,
+            max_steps=self.max_steps,
+        )
+
+    def _warm_start(self, earlier: dict[str, Any], classes: np.ndarray) -> np.ndarray | None:
+        same_shape = "coef_" in earlier and earlier["coef_"].shape[1] == self.n_features_in_
+        if self.warm_start and same_shape and np.array_equal(earlier["classes_"], np.sort(classes)):
+            weights = np.column_stack([earlier["coef_"], earlier["intercept_"]])
+            return _in_order(weights, earlier["classes_"], classes)
+        return None
+
+    def _keep(self, fit: Fit) -> np.ndarray:
+        """Sets the fitted attributes but the coefficients, and returns the scaled weights."""
+        self._weights_of(fit.runs)
+        self.n_iter_ = self.n_iter_ if fit.runs else np.array([PRIVATE_ROUNDS])
+        self._summary_, self.omega_ = fit.summary, 0.0 if self.regularizer is None else self.omega
+        if fit.path is not None:
+            self.omega_, self.omegas_, self.omega_losses_ = fit.path.best, *fit.path[:2]
+        return fit.thetas
+
     def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
-        pair, margin, n = self._settings()
-        source = LocalRows(table, pair, margin, n, None if n is None else self._key(), self.method)
-        return self._fit_source(source, table.columns, self.classes_, earlier)
+        loss = self._loss(None if self.n_rados is None else self._key())
+        rows, start = LocalRows(table, loss, self.method), self._warm_start(earlier, self.classes_)
+        return self._keep(fit_model(self._model(self.classes_), rows, table.columns, start))
+
+    def fit_holders(
+        self,
+        holders: Iterable[Any],
+        *,
+        classes: Data | None = None,
+        columns: Iterable[Any] | None = None,
+        privacy: Budget | None = None,
+    ) -> Self:
+        """Fits the model that `fit` would give on the holders' pooled rows, without pooling them.
+
+        The holders agree on one scaling from their columns' sums, and named columns are aligned by
+        name. If they have a schema, the model takes raw frames. If this raises, an earlier fit
+        stays whole.
+
+        Args:
+            holders: as for `radojax.fit_holders`. With `loss="square"` they may also be private
+                releases, whose own public scaling is then used.
+            classes: what to call the negative class and then the positive one. By default, the
+                schema's classes or the holders' labels; −1 and 1 if a private answer does not tell.
+            columns: the table's columns for a sub-model, which is fitted to the same rows.
+            privacy: makes the fit differentially private, at this cost to each holder. It takes
+                two classes, and the logistic or the square loss.
+        """
+        with self._refitting() as earlier, jax.enable_x64(True):
+            backend, sites = self._backend_for(None), Sites(holders, columns=columns)
+            loss = self._loss(None if None in (self.n_rados, self.random_state) else self._key())
+            if privacy is None:
+                summary = greet_for_scaled_fit(sites, loss)
+            else:
+                self._require_private(privacy)
+                sites.greet(
+                    "announce", {"rho": concentrated_budget(privacy.epsilon, privacy.delta)}
+                )
+                summary = None
+            model = self._model(self._adopt(sites, classes, summary))
+            if summary is not None:
+                rows = self._remote_rows(sites, summary, loss, backend)
+                start = self._warm_start(earlier, model.classes)
+                fit = fit_model(model, rows, rows.pooled.columns, start)
+            elif privacy is not None:
+                fit = fit_privately(model, sites, privacy, backend)
+            else:
+                self._require_private(None)
+                fit = fit_releases(model, sites, backend)
+            self.classes_ = np.sort(model.classes)
+            thetas = _in_order(self._keep(fit), model.classes, self.classes_)
+            self.coef_, self.intercept_ = fit.scaling.to_user(thetas)
+        return self
+
+    def _adopt(self, sites: Sites, classes: Data | None, summary: Pooled | None) -> np.ndarray:
+        """Takes on the holders' columns. Returns the classes in their declared order."""
+        declared = np.asarray(sites.classes(summary) if classes is None else classes)
+        if declared.shape != (sites.num_classes,) or len(np.unique(declared)) < len(declared):
+            raise ValueError(
+                f"classes must be {sites.num_classes} different labels, the negative one first; "
+                f"got {classes!r}."
+            )
+        self.classes_ = self._declared_ = declared
+        self.n_features_in_, self.schema_, self._columns_ = sites.width, sites.schema, sites.columns
+        self._names_ = None if sites.names == frames.numbered(sites.width) else sites.names
+        if not all(name.isdigit() for name in self._names_ or ()):
+            self.feature_names_in_ = np.array(sites.names, object)
+        return declared
+
+    def _remote_rows(
+        self, sites: Sites, summary: Pooled, loss: LossPlan, backend: Backend
+    ) -> RemoteRows:
+        totals, is_sparse = summary.class_totals, any(sites.announced("sparse"))
+        if not totals.all() and np.count_nonzero(totals) > 1:
+            raise ValueError(
+                f"No holder has the classes {self.classes_[totals == 0].tolist()}; take them out "
+                "of the schema."
+            )
+        factors = self._class_weights(totals)
+        if self.class_weight is not None:
+            sites.class_weights = factors
+            summary = pooled(sites.total("describe" if summary.scatter is None else "summary", {}))
+        scaling, d = self._scaling(summary.columns, is_sparse), sites.width
+        if is_sparse and not supports(sites.version, "sparse centring"):
+            scaling = Scaling.of(np.zeros(d), scaling.factors[:d], scaling.intercept)
+        return RemoteRows(sites, summary, scaling, loss, backend)
+
+    def _require_private(self, budget: Budget | None) -> None:
+        if not self.fit_intercept or self.class_weight is not None:
+            raise ValueError("Private fits need fit_intercept=True and class_weight=None.")
+        chooses_omega = self.omega == "auto" and self.regularizer is not None
+        if self.loss == "hinge" or self.n_rados is not None or chooses_omega:
+            raise ValueError(
+                "Private fits need the logistic or the square loss, n_rados=None, and a number "
+                "for omega."
+            )
+        if not isinstance(budget, Budget | None):
+            raise TypeError(f"privacy must be a radojax.privacy.Budget, got {budget!r}.")
+
+    def score_holders(self, holders: Iterable[Any]) -> Scores:
+        """`radojax.score_holders` for this model, with its own loss and any number of classes."""
+        check_is_fitted(self)
+        pair, margin = _LOSSES[self.loss]
+        names = getattr(self, "_names_", getattr(self, "feature_names_in_", None))
+        sites = Sites(holders, names, getattr(self, "_columns_", None))
+        summary, schema = pooled(sites.greet("describe", {})), getattr(self, "schema_", None)
+        if schema and sites.schema and (difference := schema.difference(sites.schema)):
+            raise HolderError(f"The holders' schema differs from the model's: {difference}.")
+        declared = getattr(self, "_declared_", self.classes_)
+        if sites.schema is not None and set(sites.schema.classes) == set(self.classes_.tolist()):
+            declared = np.array(sites.schema.classes)
+        if (sites.num_classes, sites.width) != (len(declared), self.n_features_in_):
+            raise ValueError(
+                f"The holders have {sites.num_classes} classes and {sites.width} columns, and this "
+                f"model has {len(declared)} and {self.n_features_in_}."
+            )
+        weights = np.column_stack([self.coef_, self.intercept_])
+        weights = _in_order(weights, self.classes_, declared)
+        loss: dict[str, Any] = {"pair": pair.name, "mu": 1.0, "margin": margin}
+        if len(declared) > 2:
+            loss["joint"] = "multinomial" if getattr(self, "_is_multinomial_", False) else "ovr"
+        return score_sites(sites, summary, weights[:, :-1], weights[:, -1], loss, ())
+
+    def _read(self, X: Data) -> Any:
+        """A raw frame is encoded by the holders' schema, and cut down to a sub-model's columns."""
+        check_is_fitted(self)
+        schema, columns = getattr(self, "schema_", None), getattr(self, "_columns_", None)
+        if schema is not None and frames.column_labels(X) is not None:
+            order = [schema.names.index(name) for name in self._names_ or schema.names]
+            return schema.encode(X)[:, order]
+        return super()._read(X if columns is None else _cut_down(X, columns))
 
     def summary(self, *, level: float = 0.95) -> Summary:
         """The coefficients with their standard errors, p-values, intervals and odds ratios.
@@ -115,22 +337,29 @@ class RadoClassifier(HolderMethods):
             raise ValueError("This model was fitted by an earlier radojax. Fit it again.")
         return dataclasses.replace(self._summary_, level=checks.fraction("level", level))
 
-    def _standard_errors(self) -> StandardErrors:
-        errors = vars(self).get("_errors_")
-        if errors is None or errors.why_not:
+    def _standard_errors(self) -> tuple[np.ndarray, np.ndarray]:
+        table, older = vars(self).get("_summary_"), vars(self).get("_errors_")
+        if table is None and older is not None and not older.why_not:
+            return older.coef, older.intercept
+        if table is None or np.isnan(table.stderr).all():
             default = "Standard errors need a fit with regularizer=None."
-            raise AttributeError(default if errors is None else errors.why_not)
-        return errors
+            raise AttributeError(table.notes[0] if table and table.notes else default)
+        if self._is_multinomial_:
+            raise AttributeError(
+                "A multinomial fit has errors against its reference class: see summary()."
+            )
+        rows = np.atleast_2d(table.stderr)[np.argsort(table.outcomes)]
+        return rows[:, : self.n_features_in_], rows[:, self.n_features_in_ :].ravel()
 
     @property
     def coef_stderr_(self) -> np.ndarray:
-        """The standard errors of an unregularized fit's `coef_`; NaN for constant columns."""
-        return self._standard_errors().coef
+        """The standard errors of an unregularized fit's `coef_`; NaN where there is no estimate."""
+        return self._standard_errors()[0]
 
     @property
     def intercept_stderr_(self) -> np.ndarray:
         """Those of `intercept_`, likewise."""
-        return self._standard_errors().intercept
+        return self._standard_errors()[1]
 
     @available_if(lambda self: self.loss == "logistic")
     def predict_log_proba(self, X: Data) -> np.ndarray:
@@ -144,3 +373,21 @@ class RadoClassifier(HolderMethods):
     def predict_proba(self, X: Data) -> np.ndarray:
         """(m, classes): the softmax, or each class's probability against the rest, normalised."""
         return np.exp(self.predict_log_proba(X))
+
+
+def _in_order(weights: np.ndarray, have: np.ndarray, want: np.ndarray) -> np.ndarray:
+    """The separators' weights for the same classes in another order."""
+    if len(have) == 2:
+        return weights if have[1] == want[1] else -weights
+    return weights[[have.tolist().index(label) for label in want.tolist()]]
+
+
+def _cut_down(X: Data, columns: tuple[str, ...]) -> Data:
+    """These columns of X, by name or else by number; X itself if it is no wider table with them."""
+    if (labels := frames.column_labels(X)) is not None:
+        names = [str(label) for label in labels]
+        if set(columns) <= set(names):
+            return nw.from_native(X)[:, [names.index(column) for column in columns]].to_native()
+    elif all(map(str.isdigit, columns)) and np.shape(X)[-1] > len(columns):
+        return (X.tocsr() if is_sparse(X) else np.asarray(X))[:, list(map(int, columns))]
+    return X

@@ -9,21 +9,25 @@ from radojax.holders._rounds import (
     trial_losses,
 )
 from radojax.holders.learner import (
+    PRIVATE_ROUNDS,
     HolderError,
     HolderSolution,
-    Learner,
+    LossPlan,
+    Pooled,
     PrivateLearner,
+    RemoteRows,
     Scores,
     Sites,
     fit_holders,
+    greet_for_scaled_fit,
     pooled,
     pooled_releases,
     private_moments,
     score_holders,
     score_sites,
 )
-from radojax.holders.protocol import Masks, Schema, SchemaError
-from radojax.holders.site import BudgetError, Holder, Ledger, Policy, PrivateRows, Rows
+from radojax.holders.protocol import Schema, SchemaError, supports
+from radojax.holders.site import BudgetError, Holder, Ledger, Masks, Policy, PrivateRows, Rows
 
 __all__ = [
     "Holder",

@@ -6,6 +6,15 @@ privacy. The manual's page on privacy states the assumptions. There has been no 
 """
 
 from radojax.privacy._budget import Budget, Spent, inverse, public_scaling
-from radojax.privacy._noise import GRID, SCALE_CLIP, concentrated_budget, deviation
+from radojax.privacy._noise import (
+    GRID,
+    LEAST_RHO,
+    MOST_RHO,
+    SCALE_CLIP,
+    add_noise,
+    concentrated_budget,
+    deviation,
+    epsilon_of,
+)
 
 __all__ = ["Budget", "Spent"]

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from radojax._backend import Layout, Node, bucket, compiled, ops, over_rows, xp
+from radojax._backend import Layout, Node, compiled, ops, over_rows, xp
 from radojax._data import DenseDesign, Design, Examples, check_labels, design_of
 from radojax._problems import DataFit, Scaling
 from radojax._utils import Data, checks
@@ -54,7 +54,7 @@ def solve_examples(
 ) -> Solution:
     """Runs a task. `source` is X as the user gave it."""
     layout, padded, extra = examples.layout, examples, 0
-    if ops.compiles and not checks.is_tracing() and examples.on_host:
+    if not checks.is_tracing() and examples.on_host:
         extra, options = _spare_columns(task, examples.design, options)
         padded = examples.padded(extra)
     centring, free = None, _unpenalized(task, padded.design, options.regularizer)
@@ -70,7 +70,7 @@ def solve_examples(
 def _spare_columns(task: Task, design: Design, options: Options) -> tuple[int, Options]:
     """How many zero columns bring X to one of a few widths, and the options for that width."""
     d, regularizer = design.shape[1], options.regularizer
-    extra = bucket(d, unit=8, steps=4) - d
+    extra = ops.padded_size(d, unit=8, steps=4) - d
     if not extra or not isinstance(design, DenseDesign) or math.prod(design.shape) > _SMALL_TABLE:
         return 0, options
     coordinates = extra * task.num_scores()

@@ -2,8 +2,9 @@
 
 from radojax.holders.learner._connection import HolderError
 from radojax.holders.learner._fit import HolderSolution, fit_holders
-from radojax.holders.learner._learner import Learner, pooled, private_moments
-from radojax.holders.learner._private_fit import PrivateLearner
-from radojax.holders.learner._releases import pooled_releases
+from radojax.holders.learner._learner import LossPlan, RemoteRows, greet_for_scaled_fit
+from radojax.holders.learner._pooled import Pooled
+from radojax.holders.learner._private_fit import PRIVATE_ROUNDS, PrivateLearner
+from radojax.holders.learner._releases import pooled_releases, private_moments
 from radojax.holders.learner._scores import Scores, score_holders, score_sites
-from radojax.holders.learner._sites import Sites
+from radojax.holders.learner._sites import Sites, pooled

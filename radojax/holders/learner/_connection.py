@@ -7,26 +7,26 @@ from typing import Any
 import numpy as np
 
 from radojax.holders.learner._pooled import Pooled
+from radojax.holders.learner._unmasking import masked_length
 from radojax.holders.protocol import (
-    EXCHANGES,
-    GREETINGS,
-    MASKED,
+    KINDS,
+    MEMBER,
     MULTINOMIAL,
     PRIVATE,
     PRIVATE_FILE,
     PUBLIC,
     SUMMARY_FILE,
     VERSION,
-    VERSION_1_REPLIES,
     Message,
     Schema,
-    as_sums,
     checked,
-    masked_length,
+    from_version_1,
     num_limbs,
     reply_fields,
     stamped,
+    supports,
     version_of,
+    width_of,
 )
 from radojax.rados import read_names
 
@@ -86,29 +86,25 @@ class Connection:
     def lengths(self, request: Message) -> dict[str, int]:
         """Those of the axes in its reply to a request that is in the learner's columns."""
         d, classes = map(int, self.public["shape"])
-        intercept = str(request["kind"]).startswith("private") or bool(request.get("intercept"))
         lengths = {"t": 2, "n": int(request.get("n", 0))}
-        for written, axes in EXCHANGES[str(request["kind"])].request.items():
+        for written, axes in KINDS[str(request["kind"])].request.items():
             lengths |= dict(zip(axes, np.shape(request.get(written.rstrip("?"), 0)), strict=False))
-        return lengths | {"d": d, "c": classes, "w": (d + intercept) * self.num_scores(request)}
+        return lengths | {"d": d, "c": classes, "w": width_of(request, d, classes)}
 
     def ask(self, request: Message) -> Message:
         """Its sums in its own columns, or its masked vector, or its private release."""
-        kind, is_greeting = str(request["kind"]), request["kind"] in GREETINGS
-        if not self.is_live and (kind != "summary" or "class_weights" in request):
+        name = str(request["kind"])
+        if not self.is_live and (name != "summary" or "class_weights" in request):
             raise HolderError(
                 f"{self.owner} is one published message, which serves only the square loss, with "
                 "no n, margin, class weights, robust errors or further privacy. Anything else "
                 "takes rounds with a Holder."
             )
-        if is_greeting:
+        if KINDS[name].greets:
             own = stamped({**request, "newest": VERSION}, 1)
-        elif self.version == 1 and (kind not in VERSION_1_REPLIES or "fold" in request):
-            raise HolderError(
-                f"{self.owner} speaks version 1, which lacks this. Upgrade its radojax."
-            )
         else:
-            fields, count = EXCHANGES[kind].request, self.num_scores(request)
+            self.require_support(name, *request)
+            fields, count = KINDS[name].request, self.num_scores(request)
             own = stamped(self.columns.scattered(request, fields, count), self.version)
         try:
             reply = self._holder.answer(own) if self.is_live else self._load()
@@ -121,6 +117,14 @@ class Connection:
         self.num_bytes += sum(np.asarray(v).nbytes for v in (*own.values(), *reply.values()))
         return result
 
+    def require_support(self, *features: str) -> None:
+        """It would ignore a field that it does not know, and so answer another question."""
+        if not all(supports(self.version, feature) for feature in features):
+            raise HolderError(
+                f"{self.owner} speaks version {self.version}, which lacks this. Upgrade its "
+                "radojax."
+            )
+
     def _load(self) -> Mapping[str, Any]:
         if not is_path(self._holder):
             return self._holder
@@ -131,37 +135,24 @@ class Connection:
         kind, version = str(request["kind"]), version_of(reply)
         if not self.is_live and "sigma" in reply:
             return self._read_release(reply, version)
-        if kind in GREETINGS and self.columns is None:
+        greets = KINDS[kind].greets
+        if greets and self.columns is None:
             self.version = version
         if version != self.version:
             raise ValueError(f"the message has version {version}, after one of {self.version}.")
         if version == 1:
-            if kind not in VERSION_1_REPLIES:
-                raise ValueError("the reply is of version 1, which has no private fits.")
-            known = {} if kind in GREETINGS else self.lengths(request)
-            fields = checked(reply, VERSION_1_REPLIES[kind], known)
-            if kind in GREETINGS:
-                shape = {"shape": np.array([len(fields["mean"]), 2])}
-                self._introduce(
-                    fields | shape | {"boolean": np.array(fields["classes"].dtype == bool)}
-                )
-            sums = as_sums(kind, fields)
-        else:
-            if checked(reply, {"nonce": ""}, {})["nonce"] != request["nonce"]:
-                raise ValueError("the reply is to another request than the one that was sent.")
-            if kind in GREETINGS:
-                self._introduce(checked(reply, PUBLIC, {}))
-            wanted, lengths = reply_fields(request), self.lengths(request)
-            if "roster" in reply:
-                sizes = {"l": num_limbs(kind), "z": masked_length(wanted, lengths)}
-                is_introduction = version == VERSION and "salts" not in request
-                return checked(
-                    reply,
-                    MASKED
-                    | {"salt" if is_introduction else "masked": "" if is_introduction else "lz"},
-                    sizes,
-                )
-            sums = checked(reply, wanted, lengths)
+            reply = from_version_1(kind, reply, {} if greets else self.lengths(request))
+        elif checked(reply, {"nonce": ""}, {})["nonce"] != request["nonce"]:
+            raise ValueError("the reply is to another request than the one that was sent.")
+        if greets:
+            self._introduce(checked(reply, PUBLIC, {}))
+        wanted, lengths = reply_fields(request), self.lengths(request)
+        if "roster" in reply:
+            is_introduction = supports(version, "salts") and "salts" not in request
+            sizes = {"l": num_limbs(kind), "z": masked_length(wanted, lengths)}
+            more = {"salt": ""} if is_introduction else {"masked": "lz"}
+            return checked(reply, MEMBER | more, sizes)
+        sums = checked(reply, wanted, lengths)
         try:
             if kind in ("describe", "summary"):
                 Pooled.of(sums)

@@ -8,9 +8,8 @@ from jax import Array
 
 from radojax._backend import STATIC, pytree
 from radojax._utils import Data, Scalar, frames
-from radojax.holders.learner._learner import Learner
-from radojax.holders.learner._sites import Sites
-from radojax.holders.protocol import check_known
+from radojax.holders.learner._learner import LossPlan, RemoteRows
+from radojax.holders.learner._sites import Sites, pooled
 from radojax.pairs import LossPair
 from radojax.regularizers import Regularizer
 from radojax.solvers import Solution, backend_for
@@ -82,9 +81,9 @@ def fit_holders(
         True True
     """
     sites = Sites(holders, columns=columns)
-    check_known(pair)
+    loss = LossPlan.read(pair, margin, n, key)
     chosen = backend_for(backend, None, pair=pair, regularizer=regularizer)
-    learner = Learner(sites, pair, chosen, margin=margin, n=n, key=key)
+    totals = sites.greet(loss.greeting, {})
     if sites.releases:
         raise ValueError(
             "Private releases come with a scaling and an intercept of their own. Learn from them "
@@ -100,7 +99,10 @@ def fit_holders(
         "max_steps": max_steps,
         "names": sites.names,
     }
-    solution = learner.solve(None, regularizer=regularizer, mu=mu, keep_path=keep_path, **options)
+    rows = RemoteRows(sites, pooled(totals), None, loss, chosen)
+    solution = rows.solve(
+        1, None, False, regularizer=regularizer, mu=mu, keep_path=keep_path, **options
+    )
     names = None if sites.names == frames.numbered(sites.width) else sites.names
     traffic: dict[str, Any] = {"num_exchanges": sites.num_exchanges, "num_bytes": sites.num_bytes}
     return HolderSolution(**vars(solution), **traffic, feature_names=names)

@@ -1,7 +1,7 @@
 """The learner's side of an exact fit. Nothing here sees a row."""
 
 import warnings
-from typing import Any, cast
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import numpy as np
@@ -11,57 +11,80 @@ from radojax._backend import NUMPY, Backend
 from radojax._data import Fold
 from radojax._problems import DataFit, MomentFit, Scaling
 from radojax._utils import Scalar, checks
-from radojax.holders.learner._connection import HolderError
 from radojax.holders.learner._head_start import head_start
 from radojax.holders.learner._pooled import Pooled
-from radojax.holders.learner._releases import pooled_releases
 from radojax.holders.learner._remote import Channel, RemoteFit
-from radojax.holders.learner._sites import Sites
+from radojax.holders.learner._sites import Sites, pooled
 from radojax.holders.protocol import MULTINOMIAL
-from radojax.pairs import LOG_EXP, LossPair
+from radojax.pairs import LOG_EXP, PAIRS, LossPair, check_pair
 from radojax.rados import Moments, Rados, build
 from radojax.regularizers import Regularizer
 from radojax.solvers import Solution, minimise, read_margin, read_options, solve_aggregates, trimmed
 
 
-class Learner:
-    """Meets the holders, and then fits on any scaling of their columns.
+class LossPlan(NamedTuple):
+    """A pair with its margin, and the number of rados to sample in a round, with their key."""
+
+    pair: LossPair
+    margin: float
+    n: int | None
+    key: Array | None
+
+    @classmethod
+    def read(cls, pair: LossPair, margin: Scalar, n: int | None, key: Array | None) -> Self:
+        """Checks them."""
+        check_known(pair)
+        if n is not None and pair.facts.quadratic and margin:
+            raise ValueError(f"With sampled rados, pair {pair.name!r} takes no margin.")
+        n, key = (
+            None if n is None else checks.count("n", n),
+            None if key is None else checks.key(key),
+        )
+        return cls(pair, checks.finite("margin", margin), n, key)
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether sums that do not depend on θ determine it."""
+        return self.pair.facts.from_moments is not None and not self.margin
+
+    @property
+    def greeting(self) -> str:
+        """The least that a fit needs to hear first."""
+        return "summary" if self.is_quadratic and self.n is None else "describe"
+
+
+def greet_for_scaled_fit(sites: Sites, loss: LossPlan) -> Pooled | None:
+    """The summary of all the rows, or None for private releases.
+
+    A logistic fit asks for the whole summary, which is worth a round.
+    """
+    starts_ahead = loss.pair is LOG_EXP and loss.n is None
+    totals = sites.greet("summary" if starts_ahead else loss.greeting, {})
+    if starts_ahead and not sites.support("moments with a step"):
+        totals = sites.total("describe", {})  # An older summary lacks what the rounds need.
+    return None if sites.releases else pooled(totals)
+
+
+class RemoteRows:
+    """The rows of holders that have been greeted, in a scaling; with None, as they are.
 
     A `positive` is the number of the class that is fitted against the rest, or None for the
-    multinomial loss.
-
-    Args:
-        starts_ahead: whether a logistic fit asks for the whole summary, and starts from it.
-
-    Attributes:
-        pooled: the summary of all the rows; None for private releases.
+    multinomial loss. Given a whole summary, a logistic fit starts from it.
     """
 
     def __init__(
-        self,
-        sites: Sites,
-        pair: LossPair,
-        backend: Backend,
-        *,
-        margin: Scalar,
-        n: int | None,
-        key: Array | None,
-        starts_ahead: bool = False,
+        self, sites: Sites, summary: Pooled, scaling: Any, loss: LossPlan, backend: Backend
     ) -> None:
-        self.sites, self._pair, self._backend = sites, pair, backend
-        self._margin = checks.finite("margin", margin)
-        self._n = None if n is None else checks.count("n", n)
-        self._key = None if key is None else checks.key(key)
-        self._is_quadratic = pair.facts.from_moments is not None and not self._margin
-        if n is not None and pair.facts.quadratic and self._margin:
-            raise ValueError(f"With sampled rados, pair {pair.name!r} takes no margin.")
+        self.sites, self.pooled, self.scaling, self.backend = sites, summary, scaling, backend
+        self.class_totals, self.num_rows, self.num_dropped = summary[1:4]
+        self.has_exact_moments, self.has_sandwich = loss.n is None, sites.support("sandwich")
+        self._pair, self._margin, self._n, self._key = loss
+        self._is_quadratic = loss.is_quadratic and sites.num_classes == 2
+        self._is_one_message = self._is_quadratic and loss.n is None
+        is_single = "float32" in sites.announced("precision") and not self._is_one_message
+        self.dtype = np.dtype(np.float32 if is_single else np.float64)
         self._channel: tuple[Any, Any] = (None, None)
-        self._starts_ahead = starts_ahead and pair is LOG_EXP and n is None
-        self.meet()
-        if self._starts_ahead and not (sites.version > 1 and sites.are_live):
-            self._starts_ahead = False  # A summary of version 1 lacks what the rounds need.
-            self.meet()
-        if n is not None and key is not None and sites.refuse_keys:
+        if loss.n is not None and loss.key is not None and sites.refuse_keys:
             self._key = None
             warnings.warn(
                 "A site with a policy or secure sums draws its own secret key, since the learner's "
@@ -70,47 +93,21 @@ class Learner:
                 UserWarning,
                 stacklevel=3,
             )
-        self.dtype = np.dtype(
-            np.float32 if "float32" in sites.announced("precision") else np.float64
-        )
-        if self._is_quadratic and n is None and sites.num_classes == 2:
-            self.dtype = np.dtype(np.float64)  # One message is in float64.
-
-    def meet(self) -> None:
-        """Asks for the summary of the rows, under the sites' present class weights."""
-        whole = (self._is_quadratic and self._n is None) or self._starts_ahead
-        self._totals = self.sites.total("summary" if whole else "describe", {})
-        self.pooled: Any = None if self.sites.releases else pooled(self._totals)
-
-    @property
-    def classes(self) -> np.ndarray:
-        """The labels as the holders write them; −1 and 1 if they differ or do not say."""
-        if self.sites.schema is not None:
-            return np.array(self.sites.schema.classes)
-        if self.sites.releases or self._totals["minus_labels"] or not self._totals["zero_labels"]:
-            return np.array([-1, 1])
-        return np.array([0, 1], bool if all(self.sites.announced("boolean")) else int)
-
-    @property
-    def has_sparse_rows(self) -> bool:
-        """Whether some holder would have to centre a sparse matrix."""
-        return any(self.sites.announced("sparse"))
 
     def solve(
         self,
-        scaling: Scaling | None,
-        *,
-        positive: int | None = 1,
-        fold: Fold | None = None,
+        positive: int | None,
+        fold: Fold | None,
+        has_minimiser: bool,
         mu: Scalar = 1.0,
-        has_minimiser: bool = False,
         **given: Any,
     ) -> Solution:
-        """A solution of NumPy arrays on the scaled rows, or with no scaling on the raw ones."""
+        """A solution of NumPy arrays, given the options of `fit_examples`."""
+        scaling = self.scaling
         d = self.sites.width if scaling is None else scaling.width
         d *= self.sites.num_classes if positive is None else 1
         checks.require_room(f"The covariance of {d:,} features", (d, d), self.dtype, "Use fewer.")
-        with jax.enable_x64(self.dtype == np.float64), self._backend.activated():
+        with jax.enable_x64(self.dtype == np.float64), self.backend.activated():
             mu = checks.cast(checks.positive("mu", mu), self.dtype)
             options, plan = read_options(
                 jax.ShapeDtypeStruct((d, d), self.dtype),
@@ -122,9 +119,10 @@ class Learner:
             plan, centring = plan._replace(has_minimiser=plan.has_minimiser or has_minimiser), None
             if scaling is None:
                 scaling, centring = self._centred(options.regularizer)
-            if self._starts_ahead and fold is None and self.sites.num_classes == 2:
+            starts_ahead = self._pair is LOG_EXP and self.pooled.scatter is not None
+            if starts_ahead and fold is None and self.sites.num_classes == 2:
                 options = options._replace(init=head_start(self.pooled, scaling, options))
-            if self._is_quadratic and fold is None and self.sites.num_classes == 2:
+            if self._is_quadratic and fold is None:
                 sums = self._aggregates(scaling)
                 solution = solve_aggregates(sums, self._pair, mu, options, centring, plan)
             else:
@@ -134,14 +132,13 @@ class Learner:
             return jax.tree.map(np.asarray, trimmed(solution, int(options.max_steps)))
 
     def data_fit(
-        self, scaling: Scaling, positive: int | None, fold: Fold | None, needs_rows: bool
+        self, positive: int | None, fold: Fold | None = None, needs_rows: bool = True
     ) -> DataFit:
         """The loss on the scaled rows, for the host. With `needs_rows`, one message will not do."""
         one: Any = np.ones((), self.dtype)
-        is_one_message = self._is_quadratic and self._n is None and self.sites.num_classes == 2
-        if needs_rows or not is_one_message:
-            return self._remote(scaling, positive, fold, one)
-        return MomentFit.of(cast(Moments, self._aggregates(scaling)), self._pair, one)
+        if needs_rows or not self._is_one_message:
+            return self._remote(self.scaling, positive, fold, one)
+        return MomentFit.of(cast(Moments, self._aggregates(self.scaling)), self._pair, one)
 
     def _centred(self, regularizer: Regularizer | None) -> tuple[Scaling, Scaling | None]:
         """What the holders do to their columns, and the same as a centring for the solver."""
@@ -150,7 +147,7 @@ class Learner:
         # The holders subtract in float64, so any constant can anchor, once it is taken as the unit.
         units = np.where((spread == 0) & (mean != 0), mean, 1)
         sample: Any = (mean + np.outer([-0.5, 0.5], spread)) / units
-        if len(free) and not self.has_sparse_rows:
+        if len(free) and not any(self.sites.announced("sparse")):
             with NUMPY.activated():
                 found = Scaling.centring(sample, free)
             if found.center.any():
@@ -197,17 +194,7 @@ class Learner:
         return build(Rados, center=sample.center, offsets=sample.offsets, num_examples=total)
 
 
-def pooled(totals: Any) -> Pooled:
-    """The summary of all the rows, from the totals of a greeting."""
-    try:
-        return Pooled.of(totals)
-    except ValueError as error:
-        raise HolderError(f"The total of the holders' messages is malformed: {error}") from None
-
-
-def private_moments(releases: Any) -> Moments:
-    """The moments that private releases stand for."""
-    first, second, _ = pooled_releases(releases)
-    # The number of rows is not released. It only sets the objective's constant.
-    total = np.asarray(np.trace(second) / len(second))
-    return build(Moments, center=first / 2, covariance=second / 4, total_weight=total)
+def check_known(pair: LossPair) -> None:
+    """Refuses a user's own pair: a message carries a pair's name, never its code."""
+    if check_pair(pair) not in PAIRS:
+        raise ValueError(f"pair must be one of the four that holders know, got {pair!r}.")

@@ -1,20 +1,23 @@
 """The learner's side of a private fit. It sees noisy totals only, so nothing here costs privacy."""
 
-import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from radojax._backend import FALSE, TRUE, xp
 from radojax._problems import Penalty, Scaling
 from radojax.holders.learner._releases import floored, signal_to_noise
-from radojax.privacy import SCALE_CLIP, inverse
-from radojax.privacy._budget import Budget, public_scaling
-from radojax.privacy._noise import concentrated_budget, deviation
+from radojax.privacy import (
+    SCALE_CLIP,
+    Budget,
+    concentrated_budget,
+    deviation,
+    inverse,
+    public_scaling,
+)
 from radojax.regularizers import Regularizer
-from radojax.solvers import Log, LogSize, Method, Optimality, dense_model
+from radojax.solvers import dense_model
 
 Total = Callable[[str, dict[str, Any]], dict[str, np.ndarray]]
 
@@ -22,7 +25,7 @@ Total = Callable[[str, dict[str, Any]], dict[str, np.ndarray]]
 # nine others.
 _SCALING_SHARE, _SCALING_ROUNDS = 0.15, 7
 _CURVATURE_SHARE = 0.25  # Of what the scaling leaves.
-_ROUNDS, _MOMENTUM = 20, 0.5
+PRIVATE_ROUNDS, _MOMENTUM = 20, 0.5
 _RADIUS = 0.3  # Whitened rows are shortened to this many roots of the effective dimension.
 
 # A round shrinks a scale by so much at most, since the noise can hide any smaller spread.
@@ -96,8 +99,8 @@ class PrivateLearner:
         totals = self._ask("private_moments", rho, with_labels=True)
         return totals | {"sigma": self._noise(rho, math.sqrt(2))}
 
-    def fit_logistic(self, regularizer: Regularizer | None) -> tuple[np.ndarray, int]:
-        """The weights on the scaled rows for a bound regularizer, and the number of rounds."""
+    def fit_logistic(self, regularizer: Regularizer | None) -> np.ndarray:
+        """The weights on the scaled rows, for a bound regularizer."""
         rho = self._find_scaling()
         second = self._ask("private_moments", _CURVATURE_SHARE * rho, with_labels=False)["second"]
         sigma, width = self._noise(_CURVATURE_SHARE * rho), len(second)
@@ -108,7 +111,7 @@ class PrivateLearner:
         count = max(np.trace(second), values.min())
         stretch = math.sqrt(count / dimension) / _RADIUS
         whitening = stretch * vectors / np.sqrt(values)
-        rho = (1 - _CURVATURE_SHARE) * rho / _ROUNDS
+        rho = (1 - _CURVATURE_SHARE) * rho / PRIVATE_ROUNDS
 
         def gradient(theta: np.ndarray) -> np.ndarray:
             center = self._ask("private_center", rho, theta=theta, whitening=whitening)["center"]
@@ -116,47 +119,25 @@ class PrivateLearner:
 
         # The loss curves by a quarter of Σ c²·x̃·x̃ᵀ at most.
         bound = width * (vectors * values) @ vectors.T / 4
-        problem = _Problem(gradient, bound, Penalty.of(regularizer, np.ones(width)), count)
-        method, zero = _NoisyDescent(), xp.zeros(width)
-        log = Log.empty(zero, xp.int32(_ROUNDS), LogSize(_ROUNDS, False))
-        state = method.run(problem, method.init(problem, zero), xp.zeros(()), log).state
-        # One more step, from the averages, gives the prox's exact zeros back.
-        averaged = _ROUNDS - _ROUNDS // 2
-        return problem.step_from(*state.sums / averaged), _ROUNDS
+        penalty = Penalty.of(regularizer, np.ones(width))
+        return _descend(gradient, bound, penalty, count)
 
 
-class _Problem(NamedTuple):
-    gradient: Callable[[np.ndarray], np.ndarray]
-    curvature_bound: np.ndarray
-    penalty: Penalty
-    size: float
-
-    def step_from(self, theta: Any, gradient: Any) -> np.ndarray:
-        """The minimiser of the penalty plus the loss's quadratic upper bound."""
-        numbers: Any = (self.curvature_bound, self.penalty, np.array(self.size), np.array(1e-6))
-        return np.asarray(dense_model(theta, gradient, *numbers)[0].target)
-
-
-class _State(NamedTuple):
-    theta: np.ndarray
-    previous: np.ndarray
-    sums: np.ndarray  # Of the second half's points, and of the gradients there.
-    rounds: int
-    objective: Any = np.zeros(())  # It is never asked for.
-
-
-@dataclasses.dataclass(frozen=True)
-class _NoisyDescent(Method):
+def _descend(
+    gradient: Callable[[np.ndarray], np.ndarray], bound: np.ndarray, penalty: Penalty, size: float
+) -> np.ndarray:
     """Proximal steps with momentum. A line search or a stopping rule would cost privacy."""
 
-    def init(self, problem: _Problem, theta: Any) -> _State:
-        return _State(theta, theta, np.zeros((2, len(theta))), 0)
+    def step_from(theta: Any, slope: Any) -> np.ndarray:
+        """The minimiser of the penalty plus the loss's quadratic upper bound."""
+        numbers: Any = (bound, penalty, np.array(size), np.array(1e-6))
+        return np.asarray(dense_model(theta, slope, *numbers)[0].target)
 
-    def check(self, problem: _Problem, state: _State, tol: Any) -> tuple[Optimality, _State]:
-        return Optimality(tol + 1, FALSE, FALSE, tol, tol, progressing=TRUE), state
-
-    def step(self, problem: _Problem, state: _State) -> _State:
-        ahead = state.theta + _MOMENTUM * (state.theta - state.previous)
-        gradient = problem.gradient(ahead)
-        sums = state.sums + (state.rounds >= _ROUNDS // 2) * np.array([ahead, gradient])
-        return _State(problem.step_from(ahead, gradient), state.theta, sums, state.rounds + 1)
+    theta = previous = np.zeros(len(bound))
+    visited = []
+    for _ in range(PRIVATE_ROUNDS):
+        ahead = theta + _MOMENTUM * (theta - previous)
+        visited.append((ahead, gradient(ahead)))
+        previous, theta = theta, step_from(*visited[-1])
+    # One more step, from the second half's averages, gives the prox's exact zeros back.
+    return step_from(*np.mean(visited[PRIVATE_ROUNDS // 2 :], axis=0))

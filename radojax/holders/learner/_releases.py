@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from radojax.rados import Moments, build
+
 
 def floored(second: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues and eigenvectors of a noisy Σ u·uᵀ.
@@ -42,3 +44,11 @@ def pooled_releases(releases: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, 
     values, vectors = floored(second, sigma)
     matrix = width * (vectors * values) @ vectors.T
     return math.sqrt(width) * first, matrix, signal_to_noise(second, sigma)
+
+
+def private_moments(releases: Any) -> Moments:
+    """The moments that private releases stand for."""
+    first, second, _ = pooled_releases(releases)
+    # The number of rows is not released. It only sets the objective's constant.
+    total = np.asarray(np.trace(second) / len(second))
+    return build(Moments, center=first / 2, covariance=second / 4, total_weight=total)

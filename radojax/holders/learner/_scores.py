@@ -7,10 +7,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from radojax._utils import Data, Scalar, checks, frames
-from radojax.holders.learner._learner import pooled
+from radojax.holders.learner._learner import check_known
 from radojax.holders.learner._pooled import Pooled
-from radojax.holders.learner._sites import Sites
-from radojax.holders.protocol import check_known
+from radojax.holders.learner._sites import Sites, pooled
 from radojax.pairs import LOG_EXP, LossPair
 from radojax.solvers import Solution
 
@@ -109,7 +108,7 @@ def score_holders(
     if feature_names is None and (labels := frames.feature_labels(models)):
         feature_names, models = labels, frames.by_name("models", models, labels)
     sites = Sites(holders, feature_names, columns)
-    summary, d = pooled(sites.total("describe", {})), sites.width
+    summary, d = pooled(sites.greet("describe", {})), sites.width
     if sites.num_classes > 2:
         raise ValueError(
             f"The holders have {sites.num_classes} classes. Use the estimator's method."
@@ -151,6 +150,7 @@ def score_sites(
     edges = np.sort(np.hstack([middles[:, None] + np.outer(spreads, _OFFSETS), deciles]))
     # A site that refuses small cells first pools neighbouring rows into large enough ones.
     bins = {"edges": edges, "smallest_cell": max(sites.announced("smallest_cell"), default=1)}
+    bins = bins if sites.support("edges") else {}
     sums = sites.total("scores", {**loss, "models": models, "intercepts": intercepts, **bins})
 
     sizes, total = summary.class_totals, summary.class_totals.sum()

@@ -12,16 +12,16 @@ import numpy as np
 from radojax._utils import frames
 from radojax.holders.learner._columns import Columns
 from radojax.holders.learner._connection import Connection, HolderError
-from radojax.holders.learner._pooled import added
+from radojax.holders.learner._pooled import Pooled, added
 from radojax.holders.learner._scheduling import replies_of
+from radojax.holders.learner._unmasking import unmasked
 from radojax.holders.protocol import (
     PRIVATE,
-    VERSION,
     Message,
     Schema,
     reply_fields,
     stamped,
-    unmasked,
+    supports,
 )
 from radojax.rados import align_columns, read_names
 
@@ -100,63 +100,74 @@ class Sites:
         """A public field, from each holder that gave it."""
         return [site.public[name].item() for site in self._sites if name in site.public]
 
-    def total(self, kind: str, fields: Mapping[str, Any], keys: Any = None) -> Message:
-        """The sums of all the holders' replies. `keys` has one for each, for their samplers.
+    def classes(self, summary: Pooled | None) -> np.ndarray:
+        """The labels as the holders write them; −1 and 1 if they differ or do not say."""
+        if self.schema is not None:
+            return np.array(self.schema.classes)
+        if summary is None or not summary.has_zero_labels:
+            return np.array([-1, 1])
+        return np.array([0, 1], bool if all(self.announced("boolean")) else int)
 
-        The first request must be a greeting, which also aligns the columns.
-        """
-        common = {
-            "kind": kind,
-            "nonce": secrets.token_hex(16),
-            "columns": self.columns,
-            "salts": self._salts,
-        }
-        request = stamped({**common, "class_weights": self.class_weights, **fields})
+    def support(self, feature: str) -> bool:
+        """Whether every holder is live, and its messages have a kind, a field or an ability."""
+        return self.are_live and supports(self.version, feature)
 
-        def ask(number: int) -> Message:
-            key = {} if keys is None else {"key": keys[number]}
-            return self._sites[number].ask(request | key)
-
-        replies = replies_of(ask, [site.local_shape for site in self._sites])
-        self.num_exchanges += 1
-        first, wanted = self._sites[0], reply_fields(request)
-        if first.columns is None:
-            self._align()
-            self._is_masked = "roster" in replies[0]
-            self._check_masks(replies)
+    def greet(self, kind: str, fields: Mapping[str, Any]) -> Message:
+        """Opens the conversation, and aligns the columns. Returns the greeting's `total`."""
+        request = self._request(kind, fields)
+        replies = self._ask(request)
+        self._align()
         if any("sigma" in reply for reply in replies):
             self._keep_releases(replies)
             return {}
+        self._is_masked = "roster" in replies[0]
         self._require_one_roster(replies)
-        if self._is_masked and self.version == VERSION and self._salts is None:
-            self._salts = [
-                str(reply["salt"]) for reply in sorted(replies, key=lambda r: str(r["site"]))
-            ]
-            return self.total(kind, fields) if wanted else {}
-        if self._is_masked:
-            total = unmasked(replies, wanted, first.lengths(request))
-            if total is None:
-                raise HolderError(
-                    "The masks did not cancel, so some holder answered another request, has other "
-                    "columns, sent a damaged reply, or has a sum too large for secure sums. For "
-                    "the last, rescale the features."
-                )
-            return first.columns.gathered(total, wanted, first.num_scores(request))
-        if self.version == 1:
-            wanted.pop("bins", None)
-        parts = (
-            site.columns.gathered(reply, wanted, site.num_scores(request))
-            for site, reply in zip(self._sites, replies, strict=True)
-        )
-        return functools.reduce(functools.partial(added, fields=wanted), parts)
+        if self._is_masked and self._has_salts():
+            in_order = sorted(replies, key=lambda reply: str(reply["site"]))
+            self._salts = [str(reply["salt"]) for reply in in_order]
+            return self.total(kind, fields) if reply_fields(request) else {}
+        return self._added(request, replies)
 
-    def _check_masks(self, greetings: list[Message]) -> None:
-        old = [
-            s.owner
-            for s, reply in zip(self._sites, greetings, strict=True)
-            if "masked" in reply and s.version < VERSION
-        ]
-        if old and len(old) < len(self) and all("roster" in reply for reply in greetings):
+    def total(self, kind: str, fields: Mapping[str, Any], keys: Any = None) -> Message:
+        """The sums of all the holders' replies. `keys` has one for each, for their samplers."""
+        request = self._request(kind, fields)
+        replies = self._ask(request, keys)
+        self._require_one_roster(replies)
+        return self._added(request, replies)
+
+    def _request(self, kind: str, fields: Mapping[str, Any]) -> Message:
+        common = {"kind": kind, "nonce": secrets.token_hex(16), "salts": self._salts}
+        rows = {"columns": self.columns, "class_weights": self.class_weights}
+        return stamped({**common, **rows, **fields})
+
+    def _ask(self, request: Message, keys: Any = None) -> list[Message]:
+        def ask(number: int) -> Message:
+            return self._sites[number].ask(
+                request | ({} if keys is None else {"key": keys[number]})
+            )
+
+        self.num_exchanges += 1
+        return replies_of(ask, [site.local_shape for site in self._sites])
+
+    def _added(self, request: Message, replies: list[Message]) -> Message:
+        first, wanted = self._sites[0], reply_fields(request)
+        if not self._is_masked:
+            parts = (
+                site.columns.gathered(reply, wanted, site.num_scores(request))
+                for site, reply in zip(self._sites, replies, strict=True)
+            )
+            return functools.reduce(functools.partial(added, fields=wanted), parts)
+        if (total := unmasked(replies, wanted, first.lengths(request))) is None:
+            raise HolderError(
+                "The masks did not cancel, so some holder answered another request, has other "
+                "columns, sent a damaged reply, or has a sum too large for secure sums. For the "
+                "last, rescale the features."
+            )
+        return first.columns.gathered(total, wanted, first.num_scores(request))
+
+    def _has_salts(self) -> bool:
+        old = [site.owner for site in self._sites if not supports(site.version, "salts")]
+        if 0 < len(old) < len(self):
             raise HolderError(
                 f"{old[0]} has the masks of radojax 0.3, which do not cancel against newer ones. "
                 "The sites of a group must all upgrade together."
@@ -166,8 +177,9 @@ class Sites:
                 "These sites mask their sums as radojax 0.3 did, and a learner or another site "
                 "can take those masks off. Upgrade radojax at every site.",
                 UserWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
+        return not old
 
     def _align(self) -> None:
         first = self._sites[0]
@@ -268,3 +280,11 @@ def _read_columns(columns: Any) -> tuple[str, ...] | None:
     if not names or len(set(names)) < len(names):
         raise ValueError(f"columns must be a list of different column names, got {columns!r}.")
     return names
+
+
+def pooled(totals: Any) -> Pooled:
+    """The summary of all the rows, from the totals of a greeting."""
+    try:
+        return Pooled.of(totals)
+    except ValueError as error:
+        raise HolderError(f"The total of the holders' messages is malformed: {error}") from None

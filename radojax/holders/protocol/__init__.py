@@ -1,26 +1,30 @@
 """What a site and a learner share: the messages, the schema, and the sums and their masks."""
 
 from radojax.holders.protocol._encoding import SchemaError
-from radojax.holders.protocol._masks import Masks, masked_length, num_limbs, unmasked
+from radojax.holders.protocol._files import PRIVATE, PRIVATE_FILE, SUMMARY_FILE
 from radojax.holders.protocol._messages import (
     ENVELOPE,
-    EXCHANGES,
-    GREETINGS,
-    MASKED,
+    KINDS,
+    MEMBER,
     MULTINOMIAL,
-    PRIVATE,
-    PRIVATE_FILE,
     PUBLIC,
-    SUMMARY_FILE,
     VERSION,
-    VERSION_1_REPLIES,
     Fields,
     Message,
-    check_known,
+    Request,
     checked,
+    num_limbs,
     reply_fields,
     stamped,
     version_of,
+    width_of,
+)
+from radojax.holders.protocol._older import (
+    VERSION_1_REPLIES,
+    from_version_1,
+    require_answerable,
+    supports,
+    to_version_1,
 )
 from radojax.holders.protocol._schema import Schema
-from radojax.holders.protocol._totals import as_sums
+from radojax.holders.protocol._totals import raw_sums

@@ -1,23 +1,21 @@
-"""What may be said between a learner and a holder, and the files that hold one message.
+"""What may be said between a learner and a holder.
 
 A message is a dict from names to NumPy arrays. Each field's axes are written as letters: d runs
 over the features, w over the features and then any intercept (and within each over the classes, in
 a multinomial fit), c over the classes, e over the two parts of an extended number, and the others
-over whatever the request sets. A field whose name ends in ? may be left out.
-
-Version 2 adds fields to the requests, so a holder that knows only version 1 can read any of them.
-A learner's first request has version 1 and `newest` 2, and each holder replies in the newest that
-it knows. In version 2, every field of a reply is either public or a sum over the rows.
+over whatever the request sets. A field whose name ends in ? may be left out. Every field of a reply
+is either public or a sum over the rows.
 """
 
+import functools
 import hashlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from radojax._io import Archive, Field
-from radojax.pairs import PAIRS, LossPair, check_pair
+from radojax._io import Field
+from radojax._utils import checks
 
 VERSION = 3
 
@@ -38,11 +36,22 @@ _NAMES_BY_DTYPE_KINDS = {
 _KINDS = {name: kinds for kinds, names in _NAMES_BY_DTYPE_KINDS.items() for name in names.split()}
 
 
-class Exchange(NamedTuple):
-    """The fields of a request, and the sums in its reply."""
+class Kind(NamedTuple):
+    """One kind of answer. The site's `Responder` computes its sums.
+
+    Attributes:
+        request: the fields that it needs.
+        reply: the sums that it gives.
+        rules: what a policy checks beside the rows and cells, which it does for any exact answer.
+        is_private: if so, no rule on rows applies, and the ledger is charged the request's `rho`.
+        greets: whether it can open a conversation. Its reply then holds the `PUBLIC` fields too.
+    """
 
     request: Fields
     reply: Fields
+    rules: tuple[str, ...] = ("parameters",)
+    is_private: bool = False
+    greets: bool = False
 
 
 ENVELOPE = {"kind": "", "newest?": "", "nonce?": "", "columns?": "s", "salts?": "r"}
@@ -60,85 +69,47 @@ _COUNTS |= {"zero_labels": "", "minus_labels": "", "sums": "ed"}
 _MOMENTS = {"center": "w", "covariance": "ww"}
 _ALONG = {"loss": "k", "hard_loss": "k", "rate": "", "gainers": "", "tangent": "", "predicted": ""}
 _ERRORS = {"loss": "k", "false_positives": "k", "false_negatives": "k"}
+_PRODUCTS = {"products": "edd", "label_sum": "e", "label_sums": "ed"}
+_SCORING = {**_LOSS, "models": "kd", "intercepts": "k", "joint?": "", "edges?": "kb"}
+_SAMPLE = {"loss": "", "center": "w", "offsets": "nw", "variances": "w"}
+_SEARCH = {**_STEP, "overweight": "", "lengths": "k", "moments?": ""}
+_private = functools.partial(Kind, rules=(), is_private=True)
 
-EXCHANGES = {
-    "describe": Exchange(_ROWS, {**_COUNTS, "squares": "ed"}),
-    "summary": Exchange(
-        _ROWS, {**_COUNTS, "products": "edd", "label_sum": "e", "label_sums": "ed"}
-    ),
-    "moments": Exchange({**_MODEL, "theta": "w"}, {"loss": "", **_MOMENTS}),
-    "rados": Exchange(
-        {**_MODEL, "theta": "w", "n": "", "key?": "t"},
-        {"loss": "", "center": "w", "offsets": "nw", "variances": "w"},
-    ),
-    "step": Exchange(
-        {**_STEP, "overweight": "", "lengths": "k", "moments?": ""}, {**_ALONG, "infeasible": ""}
-    ),
-    "products": Exchange({**_STEP, "directions": "kw"}, {"products": "kw", "energies": "k"}),
-    "rays": Exchange({**_MODEL, "directions": "kw"}, {"rate": "k", "gainers": "k"}),
-    "scores": Exchange(
-        {**_LOSS, "models": "kd", "intercepts": "k", "joint?": ""}
-        | {"edges?": "kb", "smallest_cell?": ""},
-        _ERRORS,
-    ),
-    "sandwich": Exchange({**_MODEL, "theta": "w"}, {"score_products": "ww"}),
-    "leave_one_out": Exchange({**_MODEL, "theta": "w", "root": "wk"}, {"loss": ""}),
-    "announce": Exchange({"rho": ""}, {}),
-    "private_spreads": Exchange(_NOISY, {"count": "", "sums": "d", "sizes": "d"}),
-    "private_moments": Exchange({**_NOISY, "with_labels": ""}, {"second": "ww"}),
-    "private_center": Exchange({**_NOISY, "theta": "w", "whitening": "wk"}, {"center": "k"}),
+KINDS = {
+    "describe": Kind(_ROWS, {**_COUNTS, "squares": "ed"}, (), greets=True),
+    "summary": Kind(_ROWS, {**_COUNTS, **_PRODUCTS}, greets=True),
+    "moments": Kind({**_MODEL, "theta": "w"}, {"loss": "", **_MOMENTS}),
+    "rados": Kind({**_MODEL, "theta": "w", "n": "", "key?": "t"}, _SAMPLE),
+    "step": Kind(_SEARCH, {**_ALONG, "infeasible": ""}),
+    "products": Kind({**_STEP, "directions": "kw"}, {"products": "kw", "energies": "k"}),
+    "rays": Kind({**_MODEL, "directions": "kw"}, {"rate": "k", "gainers": "k"}),
+    "scores": Kind({**_SCORING, "smallest_cell?": ""}, _ERRORS, ()),
+    "sandwich": Kind({**_MODEL, "theta": "w"}, {"score_products": "ww"}),
+    "leave_one_out": Kind({**_MODEL, "theta": "w", "root": "wk"}, {"loss": ""}),
+    "announce": _private({"rho": ""}, {}, greets=True),  # It sums nothing, and so costs nothing.
+    "private_spreads": _private(_NOISY, {"count": "", "sums": "d", "sizes": "d"}),
+    "private_moments": _private({**_NOISY, "with_labels": ""}, {"second": "ww"}),
+    "private_center": _private({**_NOISY, "theta": "w", "whitening": "wk"}, {"center": "k"}),
 }
 
 # A request that holds the key gets these sums too. `moments` says at which length of its step.
 _ON_REQUEST = {"moments": _MOMENTS, "edges": {"bins": "ktb"}, "with_labels": {"first": "w"}}
 
-GREETINGS = ("describe", "summary", "announce")
-"""The kinds that open a conversation. Their replies also hold the public fields."""
-
 PUBLIC = {"shape": "t", "feature_names?": "d", "table_order?": "d", "schema?": ""}
-PUBLIC |= {"precision": "", "sparse": "", "boolean": "", "smallest_cell": "", "own_key?": ""}
+PUBLIC |= {"precision?": "", "sparse?": "", "boolean": "", "smallest_cell?": "", "own_key?": ""}
 
-MASKED = {"masked?": "lz", "roster": "r", "site": "", "salt?": ""}
-"""What stands in place of the sums, from a site with secure sums. A first greeting gets no sums."""
-
-_ABOUT = {"total_weight": "", "label_sum": "", "mean": "d", "classes": "t", "feature_names?": "d"}
-
-VERSION_1_REPLIES = {
-    kind: EXCHANGES[kind].reply for kind in ("moments", "rados", "products", "rays")
-}
-VERSION_1_REPLIES |= {
-    "describe": {**_ABOUT, "squares": "d", "precision": "", "sparse": ""},
-    "summary": {**_ABOUT, "scatter": "dd", "label_products": "d", "schema?": ""},
-    "step": {**_ALONG, "follows": ""},
-    "scores": _ERRORS,
-}
-
-PRIVATE = {"epsilon": "", "delta": "", "sigma": "", "center": "d", "scale": "d", "first": "w"}
-PRIVATE |= {"second": "ww", "feature_names?": "d", "schema?": ""}
+MEMBER = {"roster": "r", "site": ""}
+"""What a site with secure sums says: first with its `salt`, and then with its `masked` sums."""
 
 
-def _field(name: str, axes: str) -> Field:
+def field_of(name: str, axes: str) -> Field:
+    """What an array of this name and these axes may be."""
     return Field(_KINDS.get(name.rstrip("?"), "f"), len(axes), name.endswith("?"))
 
 
-def _archive(name: str, version: int, fields: Fields) -> Archive:
-    arrays = {name.rstrip("?"): _field(name, axes) for name, axes in fields.items()}
-    return Archive(name, version, "published file", "Holder.publish", arrays)
-
-
-SUMMARY_FILE = _archive("radojax.summary", 1, VERSION_1_REPLIES["summary"])
-PRIVATE_FILE = _archive("radojax.private_summary", 2, PRIVATE)
-
-
-def check_known(pair: LossPair) -> None:
-    """Refuses a user's own pair: a message carries a pair's name, never its code."""
-    if check_pair(pair) not in PAIRS:
-        raise ValueError(f"pair must be one of the four that holders know, got {pair!r}.")
-
-
 def reply_fields(request: Mapping[str, Any]) -> dict[str, str]:
-    """The sums that a request of version 2 asks for."""
-    fields = dict(EXCHANGES[str(request["kind"])].reply)
+    """The sums that a request asks for."""
+    fields = dict(KINDS[str(request["kind"])].reply)
     for name, more in _ON_REQUEST.items():
         if name in request and (name == "edges" or request[name]):
             fields |= more
@@ -171,7 +142,7 @@ def checked(message: Mapping[str, Any], fields: Fields, lengths: Mapping[str, in
     """
     known, result = {"t": 2, "e": 2, **lengths}, {}
     for written, axes in fields.items():
-        name, field = written.rstrip("?"), _field(written, axes)
+        name, field = written.rstrip("?"), field_of(written, axes)
         if name not in message:
             if field.optional:
                 continue
@@ -200,9 +171,41 @@ def _shape(axes: str, value: np.ndarray, known: dict[str, int]) -> tuple[int, ..
     return tuple(known.setdefault(axis, size) for axis, size in zip(axes, value.shape, strict=True))
 
 
-def digest(request: Message) -> bytes:
-    """A hash of all that a request says."""
-    hasher = hashlib.sha256()
-    for name, value in sorted(request.items()):
-        hasher.update(repr((name, value.dtype.str, value.shape)).encode() + value.tobytes())
-    return hasher.digest()
+def width_of(request: Mapping[str, Any], d: int, num_classes: int) -> int:
+    """The length of the axis w."""
+    intercept = KINDS[str(request["kind"])].is_private or bool(request.get("intercept", False))
+    return (d + intercept) * (num_classes if request.get("pair") == MULTINOMIAL else 1)
+
+
+class Request(dict[str, np.ndarray]):
+    """A request in its one canonical form: only the fields of its kind, each in a fixed dtype.
+
+    Attributes:
+        version: the newest that both sides know, in which it is to be answered.
+        num_features: how many columns it is about, if it has an axis over them.
+    """
+
+    def __init__(self, message: Any, num_classes: int) -> None:
+        sent, envelope = version_of(message), checked(message, ENVELOPE, {})
+        self.version = max(sent, min(int(envelope.get("newest", 1)), VERSION))
+        self.name = checks.choice("kind", str(envelope["kind"])[:40], KINDS)
+        self.kind = KINDS[self.name]
+        fields = dict(self.kind.request) | ({"nonce": ""} if self.version > 1 else {})
+        wide = {name: fields.pop(name) for name in list(fields) if "w" in fields[name]}
+        super().__init__(envelope | checked(message, fields, {"c": num_classes}))
+        rows = [self[name] for name in ("center", "models") if name in self]
+        self.num_features: int | None = rows[0].shape[-1] if rows else None
+        w = width_of(self, self.num_features or 0, num_classes)
+        self.update(checked(message, wide, {"w": w} | ({"k": w} if self.kind.is_private else {})))
+
+    def digest(self, about: str = "") -> bytes:
+        """A hash of all that it says, and of some text."""
+        hasher = hashlib.sha256(repr(about).encode())
+        for name, value in sorted(self.items()):
+            hasher.update(repr((name, value.dtype.str, value.shape)).encode() + value.tobytes())
+        return hasher.digest()
+
+
+def num_limbs(kind: str) -> int:
+    """Raw sums of squares get 512 bits, and the sums of scaled columns 256."""
+    return 16 if KINDS[kind].greets else 8

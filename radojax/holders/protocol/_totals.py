@@ -1,8 +1,4 @@
-"""Between sums about a site's own mean, and raw sums that add across sites.
-
-Version 1 and the published file hold the first kind. Version 2 holds the second, in extended
-precision, so that the learner can centre the totals on the pooled mean without cancellation.
-"""
+"""Raw sums, which add across sites, in extended precision so that they can be centred again."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,12 +9,8 @@ from radojax._utils import extended
 from radojax.holders.protocol._messages import Message
 
 
-def as_sums(kind: str, reply: Mapping[str, Any]) -> Message:
-    """A reply of version 2, from one in the form of version 1."""
-    if kind == "step":
-        return {**reply, "infeasible": np.array(1.0 - reply["follows"])}
-    if kind not in ("describe", "summary"):
-        return dict(reply)
+def raw_sums(reply: Mapping[str, Any]) -> Message:
+    """The sums of a "describe" or a "summary", from those about the site's own mean."""
     total, signed, mean = (
         np.asarray(reply[name], float) for name in ("total_weight", "label_sum", "mean")
     )
@@ -34,7 +26,7 @@ def as_sums(kind: str, reply: Mapping[str, Any]) -> Message:
         "minus_labels": classes[0] * (reply["classes"][0] < 0),
         "sums": sums,
     }
-    if kind == "describe":
+    if "squares" in reply:
         result["squares"] = extended.add(extended.times(sums, mean), extended.of(reply["squares"]))
     else:
         outer = extended.times(sums[:, :, None], mean[None])

@@ -2,6 +2,7 @@
 
 from radojax.holders.site._holder import Holder
 from radojax.holders.site._ledger import BudgetError, Ledger
+from radojax.holders.site._masks import Masks
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._private_sums import PrivateRows
 from radojax.holders.site._rows import Rows

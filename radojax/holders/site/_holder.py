@@ -10,24 +10,19 @@ from radojax._backend import JAX
 from radojax._data import is_sparse
 from radojax._utils import Data, checks, choose_backend
 from radojax.holders.protocol import (
-    ENVELOPE,
-    EXCHANGES,
-    GREETINGS,
-    MULTINOMIAL,
     PRIVATE_FILE,
     SUMMARY_FILE,
-    VERSION,
-    VERSION_1_REPLIES,
-    Masks,
     Message,
+    Request,
     Schema,
-    as_sums,
-    checked,
+    raw_sums,
     reply_fields,
+    require_answerable,
     stamped,
-    version_of,
+    to_version_1,
 )
 from radojax.holders.site._ledger import Ledger
+from radojax.holders.site._masks import Masks
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._private_sums import private_release
 from radojax.holders.site._responder import Responder
@@ -127,23 +122,7 @@ class Holder:
     def answer(self, request: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The reply to one request. The manual lists the kinds of request and their fields."""
         try:
-            version, envelope = version_of(request), checked(request, ENVELOPE, {})
-            kind = checks.choice("kind", str(envelope["kind"])[:40], EXCHANGES)
-            self._ledger.note(kind=kind)
-            version = max(version, min(int(envelope.get("newest", 1)), VERSION))
-            if self._masks is not None and version < VERSION:
-                raise ValueError(
-                    f"its secure sums need messages of version {VERSION}, since older masks could "
-                    "be taken off. Upgrade the learner's radojax."
-                )
-            if version == 1:
-                if self._rows.num_classes > 2 or kind not in VERSION_1_REPLIES:
-                    raise ValueError(
-                        "it needs messages of version 2. Upgrade the learner's radojax."
-                    )
-                return self._answer_version_1(kind, request)
-            reply = self._answer(kind, envelope | checked(request, {"nonce": ""}, {}), request)
-            return stamped(reply, version)
+            return self._answer(Request(request, self._rows.num_classes))
         except ValueError as error:
             self.note_refusal(str(error))
             if isinstance(error, checks.RoomError):
@@ -154,75 +133,53 @@ class Holder:
         """Records in the ledger a request that got no answer, such as one that was unreadable."""
         self._ledger.note(refused=reason[:200])
 
-    def _responder(self, columns: np.ndarray | None) -> Responder:
-        listed = None if columns is None else columns.tolist()
-        key = None if listed is None else tuple(listed)
-        if (responder := self._responders.get(key)) is None:
+    def _answer(self, request: Request) -> Message:
+        self._ledger.note(kind=request.name)
+        require_answerable(request, self._rows.num_classes, self._masks is not None)
+        if request.kind.is_private:
+            self._require_private()
+            self._ledger.require_room(float(request["rho"]))
+        elif self._policy is not None:
+            self._policy.require_exact_answers()
+        responder, masks = self._responder(request), self._masks
+        if masks or self._policy:  # With its own key, a learner could solve for the rows.
+            request.pop("key", None)
+        rows, reply = responder.rows, {"nonce": request.get("nonce")}
+        if request.num_features not in (None, rows.X.shape[1]):
+            raise ValueError(f"the message is malformed: there are {rows.X.shape[1]} columns.")
+        if request.kind.greets:
+            reply |= self._public(rows)
+        if masks is not None:
+            if request.kind.greets and "salts" not in request:
+                return stamped(reply | masks.introduction())
+            masks.claim(request)
+        if not request.kind.is_private:
+            sums = responder.exact(request, self.min_examples)
+        else:
+            sums = responder.private(request, self._ledger) if request.kind.reply else {}
+        if request.version == 1:
+            return to_version_1(request.name, reply | sums)
+        sums = raw_sums(sums) if "mean" in sums else sums
+        sums = {name: np.asarray(sums[name]) for name in reply_fields(request)}
+        if masks is not None:
+            sums = masks.applied(request, sums, repr((rows.names, rows.X.shape[1])))
+        return stamped(reply | sums, request.version)
+
+    def _responder(self, request: Request) -> Responder:
+        columns = tuple(request["columns"].tolist()) if "columns" in request else None
+        if (responder := self._responders.get(columns)) is None:
             # Masked sums are added as they come, so every site must put them in one order.
-            rows = self._rows.with_columns(listed, in_sorted_order=self._masks is not None)
+            rows = self._rows.with_columns(columns, in_sorted_order=self._masks is not None)
             responder = Responder(rows, self.backend, self._policy)
-            self._responders = {key: responder}
+            self._responders = {columns: responder}
         return responder
 
-    def _read(self, kind: str, request: Mapping[str, Any], rows: Rows) -> Message:
-        d, is_private = rows.X.shape[1], kind.startswith("private")
-        given = {} if is_private else checked(request, {"intercept?": "", "pair?": ""}, {})
-        scores = rows.num_classes if given.get("pair") == MULTINOMIAL else 1
-        width = (d + (is_private or bool(given.get("intercept", False)))) * scores
-        lengths = {"d": d, "w": width, "c": rows.num_classes} | ({"k": width} if is_private else {})
-        return checked(request, EXCHANGES[kind].request, lengths)
-
-    def _exact(self, responder: Responder, kind: str, fields: Message) -> dict[str, Any]:
-        if self._policy is not None:
-            self._policy.require_exact_answers()
-        return responder.exact(kind, fields, self.min_examples)
-
-    def _answer_version_1(self, kind: str, request: Mapping[str, Any]) -> Message:
-        responder = self._responder(None)
-        reply = self._exact(responder, kind, self._read(kind, request, responder.rows))
-        reply = (
-            self._public(responder.rows, None) | reply | {"follows": not reply.get("infeasible")}
-        )
-        return stamped(
-            {name.rstrip("?"): reply[name.rstrip("?")] for name in VERSION_1_REPLIES[kind]}, 1
-        )
-
-    def _answer(self, kind: str, envelope: Message, request: Mapping[str, Any]) -> Message:
-        responder = self._responder(envelope.get("columns"))
-        rows, fields = responder.rows, self._read(kind, request, responder.rows)
-        whole, sums = envelope | fields, {}
-        public = self._public(rows, envelope.get("columns")) if kind in GREETINGS else {}
-        if kind == "announce":
-            self._require_private()
-            self._ledger.require_room(float(fields["rho"]))
-        if self._masks is not None:
-            if kind in GREETINGS and "salts" not in envelope:
-                return {**public, **self._masks.introduction(), "nonce": envelope["nonce"]}
-            self._masks.claim(whole)
-        if self._masks or self._policy:  # With its own key, a learner could solve for the rows.
-            fields.pop("key", None)
-        if kind.startswith("private"):
-            self._require_private()
-            self._ledger.charge(float(fields["rho"]), float(fields["delta"]))
-            sums = responder.private(kind, fields)
-        elif kind != "announce":
-            sums = self._exact(responder, kind, fields)
-            sums = as_sums(kind, sums) if kind in GREETINGS else sums
-        wanted = reply_fields(whole)
-        reply = {name: np.asarray(sums[name]) for name in wanted}
-        if self._masks is not None:
-            reply = self._masks.applied(whole, reply, wanted, repr((rows.names, rows.X.shape[1])))
-        return {**public, **reply, "nonce": envelope["nonce"]}
-
-    def _public(self, rows: Rows, columns: np.ndarray | None) -> dict[str, Any]:
+    def _public(self, rows: Rows) -> dict[str, Any]:
         """What a greeting says that depends on no row."""
-        table_order = None
-        if self._masks is not None:
-            table_order = self._rows.names_for(None if columns is None else columns.tolist())
         return {
             "shape": (rows.X.shape[1], rows.num_classes),
             "feature_names": rows.names,
-            "table_order": table_order,
+            "table_order": rows.table_order,
             "schema": rows.schema and rows.schema.to_text(),
             "precision": rows.X.dtype.name,
             "sparse": is_sparse(rows.X),
@@ -257,11 +214,11 @@ class Holder:
         if privacy is None:
             self._require_two_classes()
             self._ledger.note(kind="release")
-            own = Responder(rows, self.backend, self._policy)
-            reply = self._exact(own, "summary", {}) | self._public(rows, None)
-            return stamped(
-                {name: reply[name] for name in SUMMARY_FILE.fields}, SUMMARY_FILE.version
-            )
+            if self._policy is not None:
+                self._policy.require_exact_answers()
+            request = Request(stamped({"kind": "summary"}, 1), 2)
+            sums = Responder(rows, self.backend, self._policy).exact(request, self.min_examples)
+            return to_version_1("summary", self._public(rows) | sums)
         self._require_private()
         scaling, d = public_scaling(privacy, rows.names, rows.bounds()), rows.X.shape[1]
         checks.require_room(f"A release of {d:,} features", (d + 1, d + 1), np.int64, "Use fewer.")

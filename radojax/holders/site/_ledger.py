@@ -11,8 +11,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from radojax.privacy._budget import Spent
-from radojax.privacy._noise import LEAST_RHO, MOST_RHO, concentrated_budget, epsilon_of
+from radojax.privacy import LEAST_RHO, MOST_RHO, Spent, concentrated_budget, epsilon_of
 
 
 class BudgetError(ValueError):

@@ -17,8 +17,15 @@ import numpy as np
 from scipy.special import expit
 
 from radojax._data import is_sparse
-from radojax.privacy import SCALE_CLIP, Budget, concentrated_budget, deviation, inverse
-from radojax.privacy._noise import GRID, add_noise
+from radojax.privacy import (
+    GRID,
+    SCALE_CLIP,
+    Budget,
+    add_noise,
+    concentrated_budget,
+    deviation,
+    inverse,
+)
 
 _BLOCK = 2**10  # Rows at a time. Sums of their integer products are exact in float64.
 

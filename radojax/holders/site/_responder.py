@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from radojax._backend import JAX, NUMPY, Backend
+from radojax._backend import JAX, NUMPY, ops
 from radojax._data import (
     NUM_FOLDS,
     Fold,
@@ -20,8 +20,9 @@ from radojax._data import (
 )
 from radojax._problems import FULL_COLUMN, ExampleFit, MultinomialFit, Point, Scaling
 from radojax._utils import checks
-from radojax.holders.protocol import MULTINOMIAL, Message
+from radojax.holders.protocol import MULTINOMIAL, Message, Request
 from radojax.holders.site import _round_sums
+from radojax.holders.site._ledger import Ledger
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._private_sums import PrivateRows
 from radojax.holders.site._rows import Rows
@@ -53,48 +54,46 @@ class Responder:
         self._kept[what] = dict([*kept.items(), (key, value)][-most:])
         return value
 
-    def private(self, kind: str, request: Message) -> dict[str, Any]:
-        """Noisy sums, whose cost has been charged."""
+    def private(self, request: Request, ledger: Ledger) -> dict[str, Any]:
+        """Noisy sums, whose cost is charged before the noise is drawn."""
         rows, scaling = self.rows, [request["center"], request["factors"]]
         scaled = self._remembered(
             "private", scaling, lambda: PrivateRows(rows.X, rows.signs(), rows.bounds(), *scaling)
         )
-        if kind == "private_spreads":
+        ledger.charge(float(request["rho"]), float(request["delta"]))
+        if request.name == "private_spreads":
             sums = scaled.spreads()
-        elif kind == "private_moments":
+        elif request.name == "private_moments":
             sums = scaled.moments(bool(request["with_labels"]))
         else:
             sums = scaled.tilted_center(request["theta"], request["whitening"])
         return sums.noisy(float(request["rho"]))
 
-    def exact(self, kind: str, request: Message, min_examples: int) -> dict[str, Any]:
+    def exact(self, request: Request, min_examples: int) -> dict[str, Any]:
         """Exact sums. A "describe" or a "summary" comes about the rows' own mean."""
-        keys = [request.get("class_weights"), request.get("fold")]
+        rows, keys = self.rows, [request.get("class_weights"), request.get("fold")]
         weights, size = self._remembered("weights", keys, lambda: self._weights(request), 2)
         if np.count_nonzero(weights) < min_examples:
+            advice = " They are one of five folds; give omega a number." * ("fold" in request)
             raise ValueError(
                 f"it has fewer than min_examples = {min_examples} rows of positive weight, so its "
-                "sums would all but disclose them."
-                + " They are one of five folds; give omega a number."
-                * ("fold" in request)
+                f"sums would all but disclose them.{advice}"
             )
-        if self._policy is not None and kind not in ("describe", "scores"):
+        if self._policy is not None and "parameters" in request.kind.rules:
             self._policy.check_parameters(self._num_parameters(request), size)
         with NUMPY.activated():
-            if kind in ("describe", "summary"):
+            if request.kind.greets:
                 columns = self._remembered(
-                    "columns", keys, lambda: summarize_columns(self.rows.X, weights)
+                    "columns", keys, lambda: summarize_columns(rows.X, weights)
                 )
-                return self._describe(columns, weights, whole=kind == "summary")
-            if kind == "scores":
-                return score_sums(self.rows, weights, request, self._pair(request), self._policy)
-        if kind == "rados" and self._backend == "numpy":
-            raise ValueError(
-                "backend='numpy' cannot run the sampler of rados. Pass backend='auto'."
-            )
-        backend = JAX if kind == "rados" or self._backend == "jax" else NUMPY
-        with jax.enable_x64(self.rows.X.dtype == np.float64), backend.activated():
-            return self._round(kind, request, weights, backend)
+                return self._describe(columns, weights, whole=request.name == "summary")
+            if request.name == "scores":
+                return score_sums(rows, weights, request, self._pair(request), self._policy)
+        if request.name == "rados" and self._backend == "numpy":
+            raise ValueError("backend='numpy' cannot run the sampler. Pass backend='auto'.")
+        backend = JAX if request.name == "rados" or self._backend == "jax" else NUMPY
+        with jax.enable_x64(rows.X.dtype == np.float64), backend.activated():
+            return self._round(request.name, request, weights)
 
     def _weights(self, request: Message) -> tuple[np.ndarray, float]:
         """Each row's weight in this request, and how many rows the policy counts those as."""
@@ -157,7 +156,7 @@ class Responder:
         reply |= {"classes": rows.coding, "scatter": scatter}
         return reply | {"label_products": products - label_sum * rest}
 
-    def _round(self, kind: str, request: Message, weights: np.ndarray, backend: Backend) -> Any:
+    def _round(self, kind: str, request: Message, weights: np.ndarray) -> Any:
         rows, dtype = self.rows, self.rows.X.dtype
 
         def numbers(name: str) -> Any:
@@ -165,9 +164,9 @@ class Responder:
 
         if max(len(request.get(name, ())) for name in ("lengths", "directions")) > _MOST_POINTS:
             raise ValueError(f"a request may hold {_MOST_POINTS} lengths or directions at most.")
-        m = padded_length(len(weights)) if backend.compiles else len(weights)
+        m = padded_length(len(weights))
         scaling = (request["center"], request["factors"], bool(request["intercept"]))
-        keys = [*scaling, backend.compiles]
+        keys = [*scaling, ops.name]
         design = self._remembered(
             "design", keys, lambda: design_of(Scaling.of(*scaling).apply(rows.X, m))
         )

@@ -1,5 +1,6 @@
 """A site's rows, checked and copied."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ class Rows(NamedTuple):
     Attributes:
         coding: how the two labels were written, if there is no schema; (1, 1) if all are positive.
         num_dropped: the rows that the schema left out for their gaps.
+        table_order: the names as the table or the request had them, if they have been sorted.
     """
 
     X: Any
@@ -26,6 +28,7 @@ class Rows(NamedTuple):
     coding: np.ndarray
     schema: Schema | None = None
     num_dropped: int = 0
+    table_order: frames.Names = None
 
     @classmethod
     def read(cls, X: Data, y: Data, sample_weight: Data | None, schema: Schema | None) -> "Rows":
@@ -74,26 +77,18 @@ class Rows(NamedTuple):
         groups = map(self.schema.names_of, self.schema.categories)
         return [list(map(self.names.index, group)) for group in groups if group[0] in self.names]
 
-    def names_for(self, columns: list[str] | None) -> frames.Names:
-        """The encoded columns for some of the table's. Rows with no names have all of theirs."""
-        if self.names is None or columns is None:
-            return self.names
-        if self.schema is not None:
-            return self.schema.select(columns).names
-        if offending := sorted(set(columns) - set(self.names)):
-            raise ValueError(f"it has no columns {offending}.")
-        return tuple(dict.fromkeys(columns))
-
-    def with_columns(self, columns: list[str] | None, in_sorted_order: bool) -> "Rows":
-        """The same rows with the columns of `names_for`."""
+    def with_columns(self, columns: Sequence[str] | None, in_sorted_order: bool) -> "Rows":
+        """The same rows with some of the table's columns. Rows with no names keep all of theirs."""
         if self.names is None:
             return self
-        names = list(self.names_for(columns) or ())
-        names = sorted(names) if in_sorted_order else names
-        if tuple(names) == self.names:
-            return self
-        X = np.take(self.X, list(map(self.names.index, names)), axis=1)
-        return self._replace(X=X, names=tuple(names))
+        wanted = self.names if columns is None else tuple(dict.fromkeys(columns))
+        if columns is not None and self.schema is not None:
+            wanted = self.schema.select(columns).names
+        if offending := sorted(set(wanted) - set(self.names)):
+            raise ValueError(f"it has no columns {offending}.")
+        names = tuple(sorted(wanted)) if in_sorted_order else wanted
+        X = self.X if names == self.names else self.X.take(list(map(self.names.index, names)), 1)
+        return self._replace(X=X, names=names, table_order=wanted if in_sorted_order else None)
 
 
 def _copied(rows: np.ndarray, dtype: Any) -> np.ndarray:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from radojax._backend import FALSE, bucket, compiled, ops, replace, xp
+from radojax._backend import FALSE, compiled, ops, replace, xp
 from radojax._utils import checks
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers.stopping import Optimality
@@ -66,9 +66,10 @@ class LogSize(NamedTuple):
         checks.require_room(
             f"A record of {max_steps:,} steps", shape, like.dtype, "Lower max_steps."
         )
-        shared = shared and ops.compiles
         unit = 256 if keep_path else 2**14
-        return cls(bucket(max_steps, unit=unit, steps=1) if shared else max_steps, bool(keep_path))
+        return cls(
+            ops.padded_size(max_steps, unit=unit, steps=1) if shared else max_steps, bool(keep_path)
+        )
 
 
 class Log(NamedTuple):

@@ -1,17 +1,14 @@
 """Where a classifier's rows are: at hand, or with holders. The rest of a fit cannot tell."""
 
-import abc
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
-from jax import Array
 
 from radojax._backend import Backend, Layout, replace
 from radojax._data import Examples, Fold, design_of, fold_numbers
 from radojax._problems import DataFit, Sampler, Scaling, Table, warn_of_rare_classes
-from radojax.holders import Learner
-from radojax.pairs import LossPair
+from radojax.holders import LossPlan
 from radojax.rados import TiltedPlan
 from radojax.solvers import (
     Multinomial,
@@ -27,7 +24,7 @@ from radojax.solvers import (
 )
 
 
-class Source(abc.ABC):
+class Source(Protocol):
     """Scaled rows. A `positive` is a class to fit against the rest, or None for all at once.
 
     Attributes:
@@ -41,37 +38,32 @@ class Source(abc.ABC):
     dtype: np.dtype
     class_totals: np.ndarray
     num_rows: float
-    num_dropped: float = 0
-    has_exact_moments = has_sandwich = True
+    num_dropped: float
+    has_exact_moments: bool
+    has_sandwich: bool
 
-    @abc.abstractmethod
     def solve(
         self, positive: int | None, fold: Fold | None, has_minimiser: bool, **given: Any
     ) -> Solution:
         """A solution of NumPy arrays, given the options of `fit_examples`."""
 
-    @abc.abstractmethod
     def data_fit(
         self, positive: int | None, fold: Fold | None = None, needs_rows: bool = True
     ) -> DataFit:
         """The loss, for use on the host."""
 
 
-class LocalRows(Source):
+class LocalRows:
     """A table, fitted from all its rados or from a sample of n."""
 
-    def __init__(
-        self,
-        table: Table,
-        pair: LossPair,
-        margin: float,
-        n: int | None,
-        key: Array | None,
-        method: str,
-    ) -> None:
+    num_dropped: float = 0
+    has_exact_moments = has_sandwich = True
+
+    def __init__(self, table: Table, loss: LossPlan, method: str) -> None:
+        pair, margin, n, key = loss
         self.scaling, self.backend, self.dtype = table.scaling, table.backend, table.X.dtype
         self.class_totals = np.bincount(table.labels, table.weights)
-        self.num_rows = len(table.labels)
+        self.num_rows: float = len(table.labels)
         self._pair, self._margin, self._n, self._key = pair, read_margin(margin, self.dtype), n, key
         self._table, self._sampler = table if n is None else table.merged(), None
         if n is not None and pair.facts.quadratic:
@@ -82,7 +74,7 @@ class LocalRows(Source):
             X, self._labels, self._weights = self._table.padded()
         self._host_design = design_of(X)
         with self.backend.activated():
-            self._design = design_of(X) if self.backend.compiles else self._host_design
+            self._design = design_of(X)
         self._offsets: dict[Fold | None, np.ndarray] = {}
 
     def _fold_weights(self, fold: Fold | None) -> np.ndarray:
@@ -144,28 +136,3 @@ class LocalRows(Source):
         fit = task.data_fit(examples.design, targets, examples.sample_weight, Layout())
         class_weights = self._table.class_weights[self._labels].astype(self.dtype)
         return replace(fit, class_weights=class_weights)
-
-
-class RemoteRows(Source):
-    """The rows of some holders."""
-
-    def __init__(
-        self, learner: Learner, scaling: Scaling, backend: Backend, is_sampled: bool
-    ) -> None:
-        self._learner, self.dtype = learner, learner.dtype
-        self.scaling, self.backend = scaling, backend
-        self.class_totals, self.num_rows, self.num_dropped = learner.pooled[1:4]
-        self.has_exact_moments = not is_sampled
-        self.has_sandwich = learner.sites.are_live and learner.sites.version > 1
-
-    def solve(
-        self, positive: int | None, fold: Fold | None, has_minimiser: bool, **given: Any
-    ) -> Solution:
-        return self._learner.solve(
-            self.scaling, positive=positive, fold=fold, has_minimiser=has_minimiser, **given
-        )
-
-    def data_fit(
-        self, positive: int | None, fold: Fold | None = None, needs_rows: bool = True
-    ) -> DataFit:
-        return self._learner.data_fit(self.scaling, positive, fold, needs_rows)

@@ -1,0 +1,212 @@
+"""Fitting `RadoClassifier`'s model to a source of rows, and recording what is known of it."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from radojax._data import ColumnSummary, Fold
+from radojax._inference._advice import Features, advice
+from radojax._inference._errors import MOST_PARAMETERS, Collinear, Inference, infer, log_likelihood
+from radojax._inference._omega import Path, choose_omega
+from radojax._inference._rows import Source
+from radojax._inference._summary import Summary
+from radojax._problems import Scaling
+from radojax.regularizers import Regularizer, for_classes, unpenalized_columns
+from radojax.solvers import Solution
+
+_PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
+
+_PENALISED = (
+    "A penalty biases the coefficients towards 0, so Wald's intervals and p-values would be wrong. "
+    "Standard errors need regularizer=None."
+)
+
+
+class Specification(NamedTuple):
+    """What is to be fitted, from an estimator's checked options.
+
+    Attributes:
+        classes: in their declared order, which the results keep.
+        regularizer: ω·Ω on one separator's scaled weights, from ω; None if there is none.
+        omega: a number, or "auto".
+        is_separable: whether Ω is a sum over the weights.
+    """
+
+    loss: str
+    features: Features
+    classes: np.ndarray
+    regularizer: Callable[[Any], Regularizer | None]
+    omega: Any
+    is_separable: bool
+    is_multinomial: bool
+    is_sampled: bool
+    has_class_weights: bool
+    cov_type: str
+    tol: float
+    max_steps: int | None
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.regularizer(1.0) is not None
+
+    @property
+    def is_robust(self) -> bool:
+        # A class weight is no count of copies, so the model's own covariance would be too small.
+        return self.cov_type != "nonrobust" or self.has_class_weights
+
+
+class Fit(NamedTuple):
+    """The scaled weights of each separator, the runs that found them, and their summary."""
+
+    scaling: Scaling
+    thetas: np.ndarray
+    runs: list[Solution]
+    summary: Summary
+    path: Path | None = None
+
+
+def fit_model(model: Specification, source: Source, columns: ColumnSummary, earlier: Any) -> Fit:
+    """`earlier` holds the weights to start from, in the user's units, or is None."""
+    count, width = len(model.classes), source.scaling.width
+    positives: Any = (None,) if model.is_multinomial else (1,) if count == 2 else range(count)
+    starts = _starts(model, source, earlier)
+    rounding = source.scaling.entry_rounding(columns).repeat(len(starts[0]) // width)
+
+    def regularizer(omega: float) -> Any:
+        own = model.regularizer(omega)
+        return for_classes(own, count, width) if model.is_multinomial else own
+
+    def solve(positive: Any, fold: Fold | None, omega: float, init: Any, tol: float) -> Solution:
+        # Every class has rows, so the intercept alone cannot separate them.
+        has_minimiser = model.is_penalised and omega > 0
+        options = {"init": init, "tol": tol, "max_steps": model.max_steps, "keep_path": False}
+        options |= {"regularizer": regularizer(omega), "entry_rounding": rounding}
+        return source.solve(positive, fold, has_minimiser, **options)
+
+    omega, path = model.omega if model.is_penalised else 0.0, None
+    if omega == "auto":
+        spreads = columns.spread * source.scaling.factors[: len(columns.mean)]
+        variance = float(np.square(spreads).mean()) or 1.0
+        tol, first = max(model.tol, _PATH_TOLERANCE), dict(zip(positives, starts, strict=True))
+        is_exact = not (model.is_sampled or model.loss == "hinge" or model.is_multinomial)
+        path = choose_omega(
+            source,
+            lambda k, fold, omega, init: solve(
+                k, fold, omega, first[k] if init is None else init, tol
+            ),
+            positives,
+            regularizer,
+            variance,
+            is_exact and model.is_separable and width <= MOST_PARAMETERS,
+        )
+        omega, starts = path.best, path.start
+    runs, inferences = [], []
+    for positive, start in zip(positives, starts, strict=True):
+        runs.append(run := solve(positive, None, omega, start, model.tol))
+        if not np.isfinite(run.theta).all():
+            raise ValueError(run.message)
+        inferences.append(_infer(model, source, positive, run))
+    with source.backend.activated():
+        penalty = regularizer(omega)
+        losses = [float(run.objective - (penalty(run.theta) if penalty else 0)) for run in runs]
+    known = [inference for inference in inferences if isinstance(inference, Inference)]
+    thetas = np.array([own.theta for own in (known if len(known) == len(runs) else runs)], float)
+    if model.is_multinomial:
+        thetas = thetas.reshape(-1, count).T
+        # Adding one vector to every class changes nothing. Where Ω leaves it free, it is 0.
+        free = unpenalized_columns(penalty, thetas.size, count)
+        thetas[:, free] -= thetas[:, free].mean(0)
+    facts = _facts(model, source, inferences, losses)
+    return Fit(
+        source.scaling, thetas, runs, summary_of(model, source.scaling, thetas, **facts), path
+    )
+
+
+def _starts(model: Specification, source: Source, earlier: Any) -> list[Any]:
+    """Where each run starts: at the earlier weights, or else at the classes' odds."""
+    scaling, totals = source.scaling, source.class_totals
+    thetas: Any = np.zeros((len(totals), scaling.width))
+    if earlier is not None:
+        thetas = scaling.inward(earlier[:, : scaling.width].T).T
+    else:
+        if scaling.intercept and model.loss == "logistic":
+            thetas[:, -1] = np.log(totals / (1 if model.is_multinomial else totals.sum() - totals))
+        thetas = thetas[len(totals) == 2 :]
+    return [thetas.T.ravel()] if model.is_multinomial else list(thetas)
+
+
+def _infer(
+    model: Specification, source: Source, positive: int | None, run: Solution
+) -> Inference | str:
+    """The standard errors, or why there are none. A fit never fails for want of them."""
+    if model.is_penalised:
+        return _PENALISED
+    if model.loss == "hinge":
+        return "A support vector machine has no likelihood, and so no standard errors."
+    if not source.has_exact_moments or (model.is_sampled and model.loss == "square"):
+        return "Standard errors for this fit need n_rados=None."
+    if not run.converged:
+        reason = advice(run, model.features)
+        return f"There are no standard errors: the fit did not converge. {reason}"
+    if len(run.theta) > MOST_PARAMETERS:
+        return f"Past {MOST_PARAMETERS} parameters, call radojax.standard_errors."
+    if model.is_robust and not source.has_sandwich:
+        return "Robust errors, which class weights need too, take live holders of version 2."
+    try:
+        is_square = model.loss == "square"
+        return infer(source, positive, run.theta, is_square, model.is_robust, model.features.label)
+    except Collinear as error:
+        warnings.warn(str(error), UserWarning, stacklevel=5)
+        return str(error)
+
+
+def _facts(
+    model: Specification, source: Source, inferences: list[Any], losses: list[float]
+) -> dict[str, Any]:
+    """What a summary says beside the coefficients."""
+    reasons = [inference for inference in inferences if isinstance(inference, str)]
+    total, is_square = float(source.class_totals.sum()), model.loss == "square"
+    facts: dict[str, Any] = {"num_rows": round(source.num_rows)}
+    facts["num_dropped"] = round(source.num_dropped)
+    if len(losses) == 1 and model.loss != "hinge" and not model.has_class_weights:
+        facts["log_likelihood"] = log_likelihood(losses[0], total, is_square)
+    if not reasons:
+        facts["stderr"] = np.vstack([inference.errors for inference in inferences])
+        facts["num_parameters"] = inferences[0].rank if len(losses) == 1 else None
+        if is_square and not model.is_robust:
+            facts["residual_df"] = total - inferences[0].rank
+    notes = list(dict.fromkeys(reasons))
+    if len(idle := np.flatnonzero(source.scaling.factors == 0)):
+        notes.append(
+            f"No estimate for {model.features.listed(idle)}: it has one value in every row, as an "
+            "unused level has."
+        )
+    if model.has_class_weights and not reasons:
+        notes.append(
+            "Class weights are no counts of rows, so the errors are robust, and there is no "
+            "likelihood."
+        )
+    return facts | {"notes": tuple(notes)}
+
+
+def summary_of(
+    model: Specification, scaling: Scaling, thetas: np.ndarray, stderr: Any = None, **facts: Any
+) -> Summary:
+    """The table of some scaled weights."""
+    coef = np.column_stack(scaling.to_user(thetas))[:, : scaling.width]
+    coef, labels = coef[1:] - coef[0] if model.is_multinomial else coef, model.classes.tolist()
+    has_reference = model.is_multinomial or len(labels) == 2
+    stderr = np.full_like(coef, np.nan) if stderr is None else stderr
+    names = model.features.names or tuple(f"x{k}" for k in range(model.features.size))
+    return Summary(
+        loss=model.loss,
+        names=(*names, *["intercept"] * scaling.intercept),
+        outcomes=tuple(labels[has_reference:]),
+        reference=labels[0] if has_reference else None,
+        coef=coef[0] if len(labels) == 2 else coef,
+        stderr=stderr[0] if len(labels) == 2 else stderr,
+        cov_type="HC0" if model.is_robust else "nonrobust",
+        **facts,
+    )
