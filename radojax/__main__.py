@@ -1,7 +1,6 @@
 """With no command, verifies the loss equivalences and trains from rados on a small table."""
 
 import argparse
-import gc
 import sys
 from collections.abc import Sequence
 
@@ -36,6 +35,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    status = main()
-    gc.freeze()  # Otherwise Python spends half a second at exit, sweeping the imported libraries.
-    raise SystemExit(status)
+    raise SystemExit(main())
