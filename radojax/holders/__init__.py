@@ -26,7 +26,7 @@ from radojax.holders.learner import (
     score_holders,
     score_sites,
 )
-from radojax.holders.protocol import Schema, SchemaError, supports
+from radojax.holders.protocol import CellRule, Schema, SchemaError, read_columns, supports
 from radojax.holders.site import BudgetError, Holder, Ledger, Masks, Policy, PrivateRows, Rows
 
 __all__ = [

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import socket
-import stat
 import threading
 from collections.abc import Iterator
 
@@ -15,7 +14,7 @@ import numpy as np
 from radojax._io import decode, encode, receive, send
 from radojax.holders import Holder
 from radojax.site._settings import Settings
-from radojax.site._table import load_holder
+from radojax.site._start import start_up
 
 _PATIENCE = 30.0  # The seconds in which a request must arrive, and its reply be taken.
 
@@ -31,11 +30,10 @@ def run(path: str | os.PathLike[str], *, check_only: bool = False) -> None:
     Example:
         >>> rj.site.run("site.toml")  # doctest: +SKIP
     """
-    settings = Settings.read(path)
+    settings, holder = start_up(path, check_only)
     if check_only:
-        print("{:,} rows, {:,} dropped.".format(*load_holder(settings, with_ledger=False).num_rows))
+        print("{:,} rows, {:,} dropped.".format(*holder.num_rows))
         return
-    holder = load_holder(settings, with_ledger=True)
     with _listening(settings) as listener, contextlib.suppress(KeyboardInterrupt):
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -48,11 +46,6 @@ def run(path: str | os.PathLike[str], *, check_only: bool = False) -> None:
 @contextlib.contextmanager
 def _listening(settings: Settings) -> Iterator[socket.socket]:
     path = settings.folder / settings.socket
-    mode = path.parent.stat().st_mode
-    if mode & stat.S_IWOTH and not mode & stat.S_ISVTX:
-        raise ValueError(
-            f"Anyone could replace a socket in {path.parent}. Set socket to another folder."
-        )
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as probe:
             if probe.connect_ex(str(path)) == 0:
@@ -68,10 +61,7 @@ def _listening(settings: Settings) -> Iterator[socket.socket]:
         try:
             # Nobody can connect before `listen`, so the permissions are in place in time.
             if settings.socket_group is not None:
-                try:
-                    shutil.chown(path, group=settings.socket_group)
-                except LookupError as error:
-                    raise ValueError(f"socket_group: {error}") from None
+                shutil.chown(path, group=settings.socket_group)
             path.chmod(0o600 if settings.socket_group is None else 0o660)
             listener.listen()
             yield listener

@@ -52,6 +52,9 @@ class Settings:
                 raise ValueError("secure sums need both key and roster.")
             settings = cls(folder=path.parent, **given)
             checks.count("max_message_bytes", settings.max_message_bytes)
+            for name in ("separator", "decimal"):
+                if len(getattr(settings, name)) != 1:
+                    raise ValueError(f"{name} must be one character.")
             schema = settings.schema
             if isinstance(schema, dict):
                 _require_known(schema, Schema, "key of the schema")

@@ -70,7 +70,8 @@ def audited_epsilon(trials=400):
     fields = {"theta": [-1e9, 0.0], "whitening": [[1e9, 0.0], [0, 0]]}
     hostile_request = request("private_center", concentrated_budget(1.0, 1e-6), **fields)
     # The second has one more row, which this request makes count for as much as a row can.
-    sites = holder_of([0.0], [0]), holder_of([0.0, 1e6], [0, 1])
+    with pytest.warns(UserWarning, match="outside the schema"):
+        sites = holder_of([0.0], [0]), holder_of([0.0, 1e6], [0, 1])
     without, with_row = (
         np.array([site.answer(hostile_request)["center"][0] for _ in range(trials)])
         for site in sites

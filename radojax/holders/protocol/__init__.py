@@ -1,6 +1,6 @@
 """What a site and a learner share: the messages, the schema, and the sums and their masks."""
 
-from radojax.holders.protocol._encoding import SchemaError
+from radojax.holders.protocol._encoding import CellRule, SchemaError, read_columns
 from radojax.holders.protocol._files import PRIVATE, PRIVATE_FILE, SUMMARY_FILE
 from radojax.holders.protocol._messages import (
     ENVELOPE,

@@ -1,42 +1,63 @@
-"""Turning a frame's columns into numbers, for a schema.
+"""The one rule for when a cell is a level, a number or a gap, in any format and any frame.
 
 An error here may be passed on to a learner, so its message never quotes a cell. The cell is in a
 note, which only a traceback at the site shows.
 """
 
+import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal, InvalidOperation
 from numbers import Real
-from typing import Any, NoReturn
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 
 from radojax._utils import frames
 
+_BOOLEANS = {"true": 1, "false": 0}
+
 
 class SchemaError(ValueError):
-    """A table does not fit its schema. Its `cause` is "columns", "number", "level" or "gap"."""
+    """A table does not fit its schema.
 
-    def __init__(self, message: str, cause: str = "") -> None:
+    Attributes:
+        cause: "columns", "number", "level" or "gap".
+        row: the first one to blame, from 0, if any is.
+    """
+
+    def __init__(self, message: str, cause: str = "", row: int | None = None) -> None:
         super().__init__(message)
-        self.cause = cause
+        self.cause, self.row = cause, row
+
+
+def _tidy(text: Any) -> str:
+    """Without the spaces around it, and with each accent in one form."""
+    return unicodedata.normalize("NFC", str(text).strip())
 
 
 def read_columns(source: Any, names: Iterable[str]) -> dict[str, Any]:
-    """Some columns of a frame, by name. The others may be anything."""
+    """Some columns of a frame, or of its pandas index, by name. The others may be anything."""
     labels = frames.column_labels(source)
     if labels is None:
         raise TypeError(
             f"A schema needs a pandas, polars or pyarrow table, got {type(source).__name__}."
         )
-    texts = list(map(str, labels))
+    if nw.dependencies.is_pandas_dataframe(source) and (
+        indexes := [name for name in source.index.names if name not in (None, *labels)]
+    ):
+        source, labels = source.reset_index(indexes), indexes + labels
+    texts = list(map(_tidy, labels))
     for problem, count in (("lacks", lambda n: n == 0), ("repeats", lambda n: n > 1)):
-        if offending := [name for name in names if count(texts.count(name))]:
-            raise SchemaError(f"The table {problem} the columns {offending}.", "columns")
-    own = {name: labels[texts.index(name)] for name in names}
+        if offending := [name for name in names if count(texts.count(_tidy(name)))]:
+            wanted = {_tidy(name).casefold() for name in offending}
+            near = [text for text in texts if text.casefold() in wanted and problem == "lacks"]
+            hint = f" It has {near}, but names must match in case." * bool(near)
+            raise SchemaError(f"The table {problem} the columns {offending}.{hint}", "columns")
+    own = {name: labels[texts.index(_tidy(name))] for name in names}
     return {name: nw.from_native(source[label], series_only=True) for name, label in own.items()}
 
 
@@ -45,69 +66,102 @@ def _cells(column: Any) -> list[Any]:
     column = nw.from_native(column, series_only=True, pass_through=True)
     if not isinstance(column, nw.Series):
         return np.asarray(column, object).tolist()
-    pairs = zip(column.to_list(), column.is_null().to_list(), strict=True)
-    return [None if is_null else cell for cell, is_null in pairs]
+    if column.dtype == nw.Float32:  # Each is the shortest decimal that rounds to it.
+        return column.to_numpy().astype(str).astype(float).tolist()
+    cells = column.to_list()
+    for row in np.flatnonzero(column.is_null().to_numpy()):
+        cells[row] = None
+    return cells
 
 
-def _is_gap(cell: Any) -> bool:
-    return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
+@dataclasses.dataclass(frozen=True)
+class CellRule:
+    """A cell is a declared level if it can be, or else a gap if it can be, or else a number.
+
+    Text matches text exactly. If either side is a number or a boolean, they match by exact value.
+    A gap is a null, a NaN, empty text, or one of the `gaps`.
+    """
+
+    gaps: tuple[Any, ...] = ()
+    decimal: str = "."
+
+    def _value(self, cell: Any) -> Decimal | None:
+        """The number that a cell is or spells, or None."""
+        if not isinstance(cell, Real | Decimal | str | np.bool_):
+            return None
+        text = str(cell).strip()
+        if isinstance(cell, str) and self.decimal != ".":  # 1.234 is then no number.
+            text = text.replace(".", "_").replace(self.decimal, ".")
+        try:
+            return None if "_" in text else Decimal(_BOOLEANS.get(text.lower(), text))
+        except InvalidOperation:
+            return None
+
+    @functools.cached_property
+    def _gap_values(self) -> list[Decimal]:
+        return [value for value in map(self._value, self.gaps) if value is not None]
+
+    def _is_gap(self, cell: Any, value: Decimal | None) -> bool:
+        if value is not None:
+            return value.is_nan() or value in self._gap_values
+        return cell is None or (isinstance(cell, str) and _tidy(cell) in ("", *self.gaps))
+
+    def numbers(self, what: str, column: Any) -> np.ndarray:
+        """(m,) float64, with NaN at the gaps."""
+        if column.dtype.is_integer() or column.dtype.is_float():
+            values = column.to_numpy().astype(np.float64)  # Arrow's own cast would quote a cell.
+            codes = np.array(self._gap_values, np.float32 if column.dtype == nw.Float32 else float)
+            values[np.isin(values, codes)] = np.nan
+            if not np.isinf(values).any():
+                return values
+
+        @functools.lru_cache(2**16)
+        def number(cell: Any) -> float | None:
+            if self._is_gap(cell, value := self._value(cell)):
+                return math.nan
+            return None if value is None or math.isinf(value) else float(value)
+
+        advice = "no finite number. Make it one, or a gap."
+        return np.array(_converted(number, column, what, advice, "number"), np.float64)
+
+    def codes(self, what: str, column: Any, levels: Sequence[Any]) -> np.ndarray:
+        """(m,): the number of each cell's level, and −1 at the gaps."""
+        texts = {v: code for code, v in enumerate(levels) if isinstance(v, str)}
+        texts = {_tidy(level): code for level, code in texts.items()} | texts
+        values = [CellRule()._value(level) for level in levels]
+
+        @functools.lru_cache(2**16, typed=True)
+        def code_of(cell: Any) -> int | None:
+            is_text, value = isinstance(cell, str), self._value(cell)
+            if is_text and (code := texts.get(cell, texts.get(_tidy(cell)))) is not None:
+                return code
+            is_number = value is not None and not value.is_nan()
+            equal = [code for code, own in enumerate(values) if is_number and own == value]
+            exact = [code for code in equal if code not in texts.values()]
+            if len(matches := exact if exact or is_text else equal) == 1:
+                return matches[0]
+            return -1 if self._is_gap(cell, value) else None
+
+        advice = f"an undeclared value. The schema declares {list(levels)}."
+        return np.array(_converted(code_of, column, what, advice, "level"), int)
 
 
-def _number(cell: Any) -> float | None:
-    """The cell as a finite number, also if it is written as text."""
-    try:
-        number = float(cell) if isinstance(cell, Real | Decimal | str | np.bool_) else math.nan
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
-
-
-def encode_numbers(what: str, column: Any) -> np.ndarray:
-    """(m,) float64, with NaN at the gaps."""
-    if column.dtype.is_integer() or column.dtype.is_float():
-        values = column.to_numpy().astype(np.float64)  # Arrow's own cast would quote a cell.
-        if not np.isinf(values).any():
-            return values
+def _converted(
+    convert: Callable[[Any], Any], column: Any, what: str, problem: str, cause: str
+) -> list[Any]:
     cells = _cells(column)
-    numbers = [math.nan if _is_gap(cell) else _number(cell) for cell in cells]
-    if None in numbers:
-        _refuse(what, cells, numbers, "no finite number", "Make it one, or a gap.", "number")
-    return np.array(numbers, np.float64)
-
-
-def encode_levels(what: str, column: Any, levels: Sequence[Any]) -> np.ndarray:
-    """(m,): the number of each cell's level, and −1 at the gaps."""
-    exact = {level: code for code, level in enumerate(levels)}
-    numbers = [_number(level) for level in levels]
-    by_value = {
-        n: code for code, n in enumerate(numbers) if n is not None and numbers.count(n) == 1
-    }
-
-    @functools.cache
-    def code_of(cell: Any) -> int | None:
-        return -1 if _is_gap(cell) else exact.get(cell, by_value.get(_number(cell)))  # type: ignore[arg-type]
-
-    cells = _cells(column)
-    codes = list(map(code_of, cells))
-    if None in codes:
-        advice = f"The schema declares {list(levels)}."
-        _refuse(what, cells, codes, "an undeclared value", advice, "level")
-    return np.array(codes, int)
-
-
-def _refuse(
-    what: str, cells: list[Any], results: list[Any], problem: str, advice: str, cause: str
-) -> NoReturn:
-    row = results.index(None)
-    error = SchemaError(f"In {what}, row {row} holds {problem}. {advice}", cause)
-    error.add_note(f"It holds {cells[row]!r}.")
-    raise error
+    results = [convert(cell) if cell.__hash__ else None for cell in cells]
+    if None in results:
+        row = results.index(None)
+        error = SchemaError(f"In {what}, row {row} holds {problem}", cause, row)
+        error.add_note(f"It holds {cells[row]!r}.")
+        raise error
+    return results
 
 
 def require_no_gaps(gaps: Mapping[str, np.ndarray], advice: str) -> None:
     """Raises on the first column that has any."""
     for what, rows in gaps.items():
         if rows.any():
-            raise SchemaError(
-                f"There are gaps in {what}, from row {rows.argmax()}. {advice}", "gap"
-            )
+            row = int(rows.argmax())
+            raise SchemaError(f"There are gaps in {what}, from row {row}. {advice}", "gap", row)

@@ -13,12 +13,7 @@ import numpy as np
 
 from radojax._backend import assign
 from radojax._utils import checks
-from radojax.holders.protocol._encoding import (
-    encode_levels,
-    encode_numbers,
-    read_columns,
-    require_no_gaps,
-)
+from radojax.holders.protocol._encoding import CellRule, read_columns, require_no_gaps
 
 _FORMAT, _VERSION = "radojax.schema", 1
 
@@ -27,7 +22,8 @@ _FORMAT, _VERSION = "radojax.schema", 1
 class Schema:
     """The columns, levels and classes of a study. It is public, and agreed beforehand.
 
-    A code matches whether it was saved as 1, 1.0 or "1". A gap is a null, a NaN or empty text.
+    The level 1 matches a cell that was saved as 1, 1.0 or "1.0", and True one saved as "true". Text
+    matches text exactly. A gap is a null, a NaN or empty text.
 
     Args:
         numbers: the names of the numeric columns.
@@ -125,7 +121,7 @@ class Schema:
             raise ValueError(
                 f"y must have shape ({len(X)},), one for each row; got {np.shape(column)}."
             )
-        labels = encode_levels("the labels", column, self.classes)
+        labels = CellRule().codes("the labels", column, self.classes)
         gaps["the labels"] = labels < 0
         if self.missing == "error":
             require_no_gaps(gaps, "Fill them, or give the schema missing='drop'.")
@@ -136,11 +132,11 @@ class Schema:
         for name, column in read_columns(frame, self.columns).items():
             what = f"column {name!r}"
             if name in self.categories:
-                codes = encode_levels(what, column, self.categories[name])
+                codes = CellRule().codes(what, column, self.categories[name])
                 parts.append(codes[:, None] == np.arange(1, len(self.categories[name])))
                 gaps[what] = codes < 0
             else:
-                parts.append(encode_numbers(what, column)[:, None])
+                parts.append(CellRule().numbers(what, column)[:, None])
                 gaps[what] = np.isnan(parts[-1][:, 0])
         return np.hstack(parts, dtype=np.float64), gaps
 

@@ -88,6 +88,8 @@ class Holder:
         self.min_examples, self.name = checks.count("min_examples", min_examples), name
         self.backend = "jax" if choose_backend(backend, X, y, sample_weight) is JAX else backend
         self._rows = Rows.read(X, y, sample_weight, schema)
+        if policy is None or policy.epsilon is None:
+            self._rows.warn_of_values_out_of_bounds()
         self._policy, self._masks = policy, None if secure is None else Masks(secure)
         self._ledger = Ledger(policy.cap if policy else None, ledger)
         self._responders: dict[Any, Responder] = {}
@@ -128,6 +130,12 @@ class Holder:
             if isinstance(error, checks.RoomError):
                 raise ValueError(error.without_size) from None
             raise
+
+    def check_own_rules(self) -> None:
+        """Raises the refusal that an exact fit of every column would get, if it gives any."""
+        if self._policy is None or self._policy.epsilon is None:
+            request = Request(stamped({"kind": "describe"}, 1), self._rows.num_classes)
+            Responder(self._rows, self.backend, self._policy).exact(request, self.min_examples)
 
     def note_refusal(self, reason: str) -> None:
         """Records in the ledger a request that got no answer, such as one that was unreadable."""

@@ -1,5 +1,6 @@
 """A site's rows, checked and copied."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -69,6 +70,23 @@ class Rows(NamedTuple):
         if self.schema is None:
             return np.outer([-np.inf, np.inf], np.ones(self.X.shape[1]))
         return self.schema.bounds_of(self.names or ())
+
+    def warn_of_values_out_of_bounds(self) -> None:
+        """Private answers clip such values, but exact ones take them as they are."""
+        if self.schema is None or not self.schema.bounds:
+            return
+        low, high = self.bounds()
+        counts = ((low > self.X) | (high < self.X)).sum(0)
+        found = [
+            f"{n:,} in {name!r}" for name, n in zip(self.schema.names, counts, strict=True) if n
+        ]
+        if found:
+            warnings.warn(
+                f"Some values lie outside the schema's bounds: {', '.join(found)}. An exact fit "
+                "uses them as they are, so correct them, or make them gaps if they are codes.",
+                UserWarning,
+                stacklevel=3,
+            )
 
     def categories(self) -> list[list[int]]:
         """For each categorical column that is here, where its encoded columns are."""

@@ -1,0 +1,63 @@
+"""What a site finds out before it listens, and all that `--check` does."""
+
+import os
+import pathlib
+import stat
+import sys
+import warnings
+
+from radojax.holders import Holder
+from radojax.site._settings import Settings
+from radojax.site._table import load_holder
+
+
+def start_up(path: str | os.PathLike[str], check_only: bool) -> tuple[Settings, Holder]:
+    """Reads the settings, the table and the ledger. Warnings go to standard error."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        settings = Settings.read(path)
+        ledger = settings.folder / settings.ledger
+        _check_socket(settings)
+        if not os.access(ledger if ledger.exists() else ledger.parent, os.W_OK):
+            raise ValueError(f"The ledger {ledger} cannot be written. Check its folder.")
+        holder = load_holder(settings, with_ledger=ledger.exists() or not check_only)
+        _check_policy(holder, check_only)
+        for file, bits, verb in (
+            (settings.folder / settings.table, stat.S_IRGRP | stat.S_IROTH, "read"),
+            (pathlib.Path(path), stat.S_IWGRP | stat.S_IWOTH, "write"),
+            (ledger, stat.S_IWGRP | stat.S_IWOTH, "write"),
+        ):
+            if file.exists() and file.stat().st_mode & bits:
+                warnings.warn(f"Others can {verb} {file}. Run: chmod 600 {file}", stacklevel=2)
+    for warning in caught:
+        print(f"warning: {warning.message}", file=sys.stderr)
+    return settings, holder
+
+
+def _check_socket(settings: Settings) -> None:
+    import grp
+
+    folder = (settings.folder / settings.socket).parent
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise ValueError(f"The socket's folder {folder} is missing or cannot be written. Make it.")
+    if (mode := folder.stat().st_mode) & stat.S_IWOTH and not mode & stat.S_ISVTX:
+        raise ValueError(
+            f"Anyone could replace a socket in {folder}. Set socket to another folder."
+        )
+    if settings.socket_group is not None:
+        try:
+            grp.getgrnam(settings.socket_group)
+        except KeyError:
+            raise ValueError(
+                f"socket_group: there is no group {settings.socket_group!r}."
+            ) from None
+
+
+def _check_policy(holder: Holder, check_only: bool) -> None:
+    try:
+        holder.check_own_rules()
+    except ValueError as error:
+        message = f"This site would refuse an exact fit of all its columns: {error}"
+        if check_only and "min_examples" in message:  # No choice of columns gets round that rule.
+            raise ValueError(message) from None
+        warnings.warn(message, stacklevel=2)
