@@ -137,3 +137,10 @@ def test_the_one_cell_that_is_no_number_is_named(names):
             use(cells, Y)
         assert "column 3" in str(error.value)
         assert "130" not in str(error.value) and "int64" not in str(error.value)
+
+
+def test_repeated_column_names_are_refused():
+    frame = pd.DataFrame(np.eye(3), columns=["a", "b", "a"])
+    for use in (rj.rado_moments, lambda X, y: rj.fit_examples(X, y, rj.LOG_EXP)):
+        with pytest.raises(ValueError, match=r"duplicate column names \['a'\]"):
+            use(frame, [0, 1, 1])

@@ -160,6 +160,7 @@ def read_examples(
     What is on the host stays there. `sparse` says whether a SciPy sparse X is welcome. With
     `num_classes`, the labels may also be rows of that length.
     """
+    frames.column_names(X, strict=True)  # Arguments are matched to the columns by their names.
     design: Design
     if sparse and is_sparse(X):
         if X.dtype.kind == "c":
