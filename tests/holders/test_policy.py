@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import radojax as rj
 from radojax.estimators import RadoClassifier
@@ -104,3 +105,24 @@ def test_version_1_requests_are_held_to_the_policy_too():
 def test_bad_rules(rules):
     with pytest.raises(ValueError):
         dataclasses.replace(POLICY, **rules)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("rare_is_positive", [True, False])
+def test_a_policy_neither_inflates_the_auc_nor_invents_a_bin(seed, rare_is_positive):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(4000, 3))
+    y = (1.5 * X[:, 0] - 4.5 + rng.logistic(size=4000) > 0) == rare_is_positive
+    model, policy = RadoClassifier().fit(X, y), rj.Policy(min_cell=10)
+    scores = model.score_holders([rj.Holder(X[k::5], y[k::5], policy=policy) for k in range(5)])
+    p = model.predict_proba(X)[:, 1]
+    assert scores.auc == pytest.approx(roc_auc_score(y, p), abs=0.005)
+    for tenth, observed in enumerate(scores.calibration.observed):
+        assert np.isnan(observed) or observed == pytest.approx(y[(10 * p) // 1 == tenth].mean())
+
+
+def test_tenths_with_enough_rows_keep_their_calibration_under_a_policy():
+    X, y = examples(6000, 3, float, noise=2.0)
+    model = RadoClassifier().fit(X, y)
+    coarse, exact = (model.score_holders([h]).calibration for h in (guarded(X, y), rj.Holder(X, y)))
+    np.testing.assert_allclose(coarse.observed[2:8], exact.observed[2:8])

@@ -86,7 +86,7 @@ class Connection:
     def lengths(self, request: Message) -> dict[str, int]:
         """Those of the axes in its reply to a request that is in the learner's columns."""
         d, classes = map(int, self.public["shape"])
-        lengths = {"t": 2, "n": int(request.get("n", 0))}
+        lengths = {"t": 2, "x": 10, "n": int(request.get("n", 0))}
         for written, axes in KINDS[str(request["kind"])].request.items():
             lengths |= dict(zip(axes, np.shape(request.get(written.rstrip("?"), 0)), strict=False))
         return lengths | {"d": d, "c": classes, "w": width_of(request, d, classes)}

@@ -1,15 +1,18 @@
 """Judging candidate models on rows that stay with their holders."""
 
-from collections.abc import Iterable
+import functools
+import warnings
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from radojax._utils import Data, Scalar, checks, frames
 from radojax.holders.learner._learner import check_known
 from radojax.holders.learner._pooled import Pooled
 from radojax.holders.learner._sites import Sites, pooled
+from radojax.holders.protocol import TENTHS
 from radojax.pairs import LOG_EXP, LossPair
 from radojax.solvers import Solution
 
@@ -17,11 +20,11 @@ from radojax.solvers import Solution
 # wherever the scores lie, from 1e-4 of their largest possible spread to a hundred times it.
 _OFFSETS = 1e-4 * np.sinh(np.linspace(-14.5, 14.5, 4800))
 
-_DECILES = np.linspace(0, 1, 11)
-
 
 class Calibration(NamedTuple):
     """For each tenth of the range of probabilities; the means are NaN where it holds no rows.
+
+    All three are NaN where some site's policy had to move rows in or out, to hide a small cell.
 
     Attributes:
         predicted: the mean probability, which is the sigmoid of the score.
@@ -79,7 +82,7 @@ def score_holders(
     feature_names: Any = None,
     columns: Iterable[Any] | None = None,
 ) -> Scores:
-    """Scores linear models on validation holders in two exchanges, so that ω can be chosen.
+    """Scores linear models on validation holders, so that ω can be chosen.
 
     Args:
         holders: as for `fit_holders`, but not published messages.
@@ -146,12 +149,22 @@ def score_sites(
     else:
         middles = (models @ columns.mean + intercepts) / loss["mu"]
         spreads = np.abs(models) @ columns.spread / loss["mu"]
-    deciles = np.broadcast_to(logit(_DECILES[1:-1]), (len(models), 9))
+    deciles = np.broadcast_to(TENTHS, (len(models), 9))
     edges = np.sort(np.hstack([middles[:, None] + np.outer(spreads, _OFFSETS), deciles]))
-    # A site that refuses small cells first pools neighbouring rows into large enough ones.
-    bins = {"edges": edges, "smallest_cell": max(sites.announced("smallest_cell"), default=1)}
-    bins = bins if sites.support("edges") else {}
-    sums = sites.total("scores", {**loss, "models": models, "intercepts": intercepts, **bins})
+    request = {**loss, "models": models, "intercepts": intercepts}
+    if sites.support("edges"):
+        # A site with a policy first joins neighbouring rows into cells that are large enough.
+        request |= {"edges": edges, "smallest_cell": max(sites.announced("smallest_cell"))}
+    is_coarse = request.get("smallest_cell", 1) > 1
+    if is_coarse and not sites.support("ranks"):
+        warnings.warn(
+            "Some sites run radojax 0.3 with a policy, which can overstate the AUC and distort the "
+            "calibration of a rare class. Upgrade them.",
+            UserWarning,
+            stacklevel=3,
+        )
+        is_coarse = False
+    sums = sites.total("scores", request | {"flags_blurred": is_coarse or None})
 
     sizes, total = summary.class_totals, summary.class_totals.sum()
     wrong = np.array([sums["false_positives"], sums["false_negatives"]])
@@ -163,27 +176,40 @@ def score_sites(
     )
     scores.auc = np.full(shape, np.nan)
     if "bins" in sums:
-        areas, curves = _areas(sums["bins"]), list(map(_calibration, edges, sums["bins"]))
+        areas = _areas(
+            sums["bins"], functools.partial(_placements, sites, request) if is_coarse else None
+        )
+        curves = np.array(list(map(_calibration, edges, sums["bins"])))
+        curves = np.where(sums.get("blurred", np.zeros((1, 1)))[:, None] > 0, np.nan, curves)
         scores.auc = np.reshape(areas[sizes > 0].mean() if is_joint else areas, shape)
         rows = (len(models),) if is_joint else shape
         scores.calibration = Calibration(
-            *(np.reshape(v, (*rows, -1)) for v in zip(*curves, strict=True))
+            *(np.reshape(v, (*rows, -1)) for v in curves.swapaxes(0, 1))
         )
     return scores
 
 
-def _areas(bins: np.ndarray) -> np.ndarray:
-    """The chance that a positive row scores above a negative one; one half within a bin."""
-    negatives, positives = bins[:, 0], bins[:, 1]
-    wins = (positives * (negatives.cumsum(1) - negatives / 2)).sum(1)
-    with np.errstate(invalid="ignore"):
-        return wins / (negatives.sum(1) * positives.sum(1))
+def _areas(bins: np.ndarray, exact_placements: Callable[[np.ndarray], Any] | None) -> np.ndarray:
+    """The chance that a positive row scores above a negative one; one half within a bin.
+
+    That is the mean, over one class, of the share of the other that scores lower. Coarse bins move
+    a rare class far, so its rows are then placed exactly, in the commoner class's distribution.
+    """
+    sizes = bins.sum(2)
+    ranks = ((bins.cumsum(2) - bins / 2) / np.where(sizes > 0, sizes, 1)[..., None])[:, ::-1]
+    placements = exact_placements(ranks) if exact_placements else (ranks * bins).sum(2)
+    means = placements / np.where(sizes.all(1, keepdims=True), sizes, np.nan)
+    return np.where(sizes[:, 1] <= sizes[:, 0], means[:, 1], 1 - means[:, 0])
+
+
+def _placements(sites: Sites, request: dict[str, Any], ranks: np.ndarray) -> np.ndarray:
+    return sites.total("scores", request | {"ranks": ranks})["placements"]
 
 
 def _calibration(edges: np.ndarray, bins: np.ndarray) -> Calibration:
     middles = np.append(edges[0], (edges[:-1] + edges[1:]) / 2)
-    tenths = np.searchsorted(logit(_DECILES[1:-1]), edges)
-    tenths[-1], weights = np.searchsorted(logit(_DECILES[1:-1]), edges[-2], "right"), bins.sum(0)
+    tenths = np.searchsorted(TENTHS, edges)
+    tenths[-1], weights = np.searchsorted(TENTHS, edges[-2], "right"), bins.sum(0)
     weight, expected, positive = (
         np.bincount(tenths, values, 10) for values in (weights, weights * expit(middles), bins[1])
     )

@@ -8,6 +8,7 @@ from radojax.holders.protocol._messages import (
     MEMBER,
     MULTINOMIAL,
     PUBLIC,
+    TENTHS,
     VERSION,
     Fields,
     Message,

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
 from radojax._io import Field
 from radojax._utils import checks
@@ -28,7 +29,7 @@ Fields = Mapping[str, str]
 _NAMES_BY_DTYPE_KINDS = {
     "U": "kind pair precision feature_names table_order nonce columns schema joint roster site"
     " salt salts",
-    "b": "sparse intercept follows boolean with_labels own_key",
+    "b": "sparse intercept follows boolean with_labels own_key flags_blurred",
     "iu": "n newest positive fold shape smallest_cell",
     "u": "key masked",
     "biu": "classes",
@@ -71,6 +72,7 @@ _ALONG = {"loss": "k", "hard_loss": "k", "rate": "", "gainers": "", "tangent": "
 _ERRORS = {"loss": "k", "false_positives": "k", "false_negatives": "k"}
 _PRODUCTS = {"products": "edd", "label_sum": "e", "label_sums": "ed"}
 _SCORING = {**_LOSS, "models": "kd", "intercepts": "k", "joint?": "", "edges?": "kb"}
+_SCORING |= {"smallest_cell?": "", "flags_blurred?": "", "ranks?": "ktb"}
 _SAMPLE = {"loss": "", "center": "w", "offsets": "nw", "variances": "w"}
 _SEARCH = {**_STEP, "overweight": "", "lengths": "k", "moments?": ""}
 _private = functools.partial(Kind, rules=(), is_private=True)
@@ -83,7 +85,7 @@ KINDS = {
     "step": Kind(_SEARCH, {**_ALONG, "infeasible": ""}),
     "products": Kind({**_STEP, "directions": "kw"}, {"products": "kw", "energies": "k"}),
     "rays": Kind({**_MODEL, "directions": "kw"}, {"rate": "k", "gainers": "k"}),
-    "scores": Kind({**_SCORING, "smallest_cell?": ""}, _ERRORS, ()),
+    "scores": Kind(_SCORING, _ERRORS, ()),
     "sandwich": Kind({**_MODEL, "theta": "w"}, {"score_products": "ww"}),
     "leave_one_out": Kind({**_MODEL, "theta": "w", "root": "wk"}, {"loss": ""}),
     "announce": _private({"rho": ""}, {}, greets=True),  # It sums nothing, and so costs nothing.
@@ -94,6 +96,10 @@ KINDS = {
 
 # A request that holds the key gets these sums too. `moments` says at which length of its step.
 _ON_REQUEST = {"moments": _MOMENTS, "edges": {"bins": "ktb"}, "with_labels": {"first": "w"}}
+_ON_REQUEST |= {"flags_blurred": {"blurred": "kx"}, "ranks": {"placements": "kt"}}
+
+TENTHS = logit(np.linspace(0.1, 0.9, 9))
+"""The scores that part the tenths of the probability, over which the axis x runs."""
 
 PUBLIC = {"shape": "t", "feature_names?": "d", "table_order?": "d", "schema?": ""}
 PUBLIC |= {"precision?": "", "sparse?": "", "boolean": "", "smallest_cell?": "", "own_key?": ""}
@@ -111,7 +117,7 @@ def reply_fields(request: Mapping[str, Any]) -> dict[str, str]:
     """The sums that a request asks for."""
     fields = dict(KINDS[str(request["kind"])].reply)
     for name, more in _ON_REQUEST.items():
-        if name in request and (name == "edges" or request[name]):
+        if name in request and (request[name].ndim or request[name]):
             fields |= more
     return fields
 

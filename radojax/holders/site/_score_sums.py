@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_expit, log_softmax, logsumexp
 
 from radojax._utils import checks
-from radojax.holders.protocol import MULTINOMIAL, Message
+from radojax.holders.protocol import MULTINOMIAL, TENTHS, Message
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._rows import Rows
 from radojax.pairs import LOG_EXP, LossPair
@@ -21,7 +21,7 @@ def score_sums(
     mu, k = request["mu"], len(request["models"])
     if "joint" not in request and k > _MODELS_AT_ONCE:  # A limit on k·m would disclose m.
         cuts = (np.s_[start : start + _MODELS_AT_ONCE] for start in range(0, k, _MODELS_AT_ONCE))
-        own = [name for name in ("models", "intercepts", "edges") if name in request]
+        own = [name for name in ("models", "intercepts", "edges", "ranks") if name in request]
         some = (request | {name: request[name][cut] for name in own} for cut in cuts)
         parts = [score_sums(rows, weights, part, pair, policy) for part in some]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -47,46 +47,56 @@ def score_sums(
         "false_positives": (chosen & ~members) @ weights,
         "false_negatives": (~chosen & members) @ weights,
     }
-    if "edges" in request:
-        run = max(int(request.get("smallest_cell", 1)), policy.min_cell if policy else 1)
-        sums["bins"] = np.array(
-            [
-                [_binned(z[side], weights[side], edges, run, policy) for side in (~own, own)]
-                for z, own, edges in zip(scores, members, request["edges"], strict=True)
-            ]
-        )
-    return sums
+    if "edges" not in request:
+        if "ranks" in request or "flags_blurred" in request:
+            raise ValueError("the message is malformed: it has no 'edges'.")
+        return sums
+    size = max(int(request.get("smallest_cell", 1)), policy.min_cell if policy else 1)
+    bins = np.zeros((k, 2, request["edges"].shape[1]))
+    placements, blurred = np.zeros((k, 2)), np.zeros((k, 10))
+    for j, side in np.ndindex(k, 2):
+        own, edges = (members[j] == side) & (weights > 0), np.sort(request["edges"][j])[:-1]
+        true, w = scores[j, own], weights[own]
+        places = np.searchsorted(edges, shown := coarsened(true, w, size, TENTHS))
+        bins[j, side], squares = (np.bincount(places, v, len(edges) + 1) for v in (w, w * w))
+        if policy is not None:
+            policy.check_bins(bins[j, side], squares)
+        was, now = np.searchsorted(TENTHS, [true, shown])
+        blurred[j, np.union1d(was[was != now], now[was != now])] = 1
+        if "ranks" in request:
+            placements[j, side] = w @ request["ranks"][j, side, np.searchsorted(edges, true)]
+    return sums | {"bins": bins, "blurred": blurred, "placements": placements}
 
 
-def _binned(
-    scores: np.ndarray, weights: np.ndarray, edges: np.ndarray, run: int, policy: Policy | None
-) -> np.ndarray:
-    """The weight at or under each edge and over the one before. The last bin has no upper end."""
-    scores, weights, top = scores[weights > 0], weights[weights > 0], weights.max(initial=0) or 1
-    if run > 1 and len(scores):
-        order = np.argsort(scores)
-        scores, weights = scores[order], weights[order]
-        groups = _runs(weights / top, run)
-        scores = (np.bincount(groups, scores * weights) / np.bincount(groups, weights))[groups]
-    bins = np.searchsorted(np.sort(edges)[:-1], scores)
-    totals, squares = (np.bincount(bins, (weights / top) ** p, len(edges)) for p in (1, 2))
-    if policy is not None:
-        policy.check_bins(totals, squares)
-    return totals * top
+def coarsened(values: np.ndarray, weights: np.ndarray, size: int, cuts: Any = ()) -> np.ndarray:
+    """Each value as the mean of a run of neighbours that counts as `size` rows or more.
+
+    A run crosses one of the `cuts` only if there are too few rows between two of them.
+    """
+    if size == 1 or not len(values):
+        return values
+    order, result = np.argsort(values), np.empty(len(values))
+    values, weights = values[order], weights[order] / weights.max()
+    parts = np.searchsorted(cuts, values)
+    blocks = _runs(np.bincount(parts, weights), np.bincount(parts, weights**2), size)[parts]
+    for block in np.unique(blocks):
+        x, w = values[blocks == block], weights[blocks == block]
+        runs = _runs(w, w * w, size)
+        result[order[blocks == block]] = (np.bincount(runs, x * w) / np.bincount(runs, w))[runs]
+    return result
 
 
-def _runs(weights: np.ndarray, size: int) -> np.ndarray:
-    """Numbers consecutive runs of rows that each count as `size` rows, the last one included."""
-    starts, total, squares = [0], 0.0, 0.0
-    for row, weight in enumerate(weights.tolist()):
-        total, squares = total + weight, squares + weight * weight
-        if total * total * (1 + 1e-10) >= size * squares:
-            starts.append(row + 1)
-            total = squares = 0.0
+def _runs(totals: np.ndarray, squares: np.ndarray, size: int) -> np.ndarray:
+    """Numbers consecutive runs of parts that each count as `size` rows, from their Σ w and Σ w²."""
 
-    def is_enough(rest: np.ndarray) -> bool:
-        return len(rest) > 0 and rest.sum() ** 2 * (1 + 1e-10) >= size * (rest @ rest)
+    def is_enough(total: float, square: float) -> bool:
+        return total > 0 and total * total * (1 + 1e-10) >= size * square
 
-    while len(starts) > 1 and not is_enough(weights[starts[-1] :]):
+    starts, total, square = [0], 0.0, 0.0
+    for part, (a, b) in enumerate(zip(totals.tolist(), squares.tolist(), strict=True)):
+        if is_enough(total := total + a, square := square + b):
+            starts.append(part + 1)
+            total = square = 0.0
+    while len(starts) > 1 and not is_enough(*(v[starts[-1] :].sum() for v in (totals, squares))):
         starts.pop()
-    return np.searchsorted(starts, np.arange(len(weights)), "right") - 1
+    return np.searchsorted(starts, np.arange(len(totals)), "right") - 1
