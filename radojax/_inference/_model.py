@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from radojax._backend import NUMPY
 from radojax._data import ColumnSummary, Fold
 from radojax._inference._advice import Features, advice
 from radojax._inference._errors import MOST_PARAMETERS, Collinear, Inference, infer, log_likelihood
-from radojax._inference._omega import Path, choose_omega
+from radojax._inference._omega import Path, Range, choose_omega
 from radojax._inference._rows import Source
 from radojax._inference._summary import Summary
 from radojax._problems import Scaling
@@ -17,6 +18,8 @@ from radojax.regularizers import Regularizer, for_classes, unpenalized_columns
 from radojax.solvers import Solution
 
 _PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
+
+_MANY_COPIES = 3  # From this mean on, weights are more often a survey's than counts of rows.
 
 _PENALISED = (
     "A penalty biases the coefficients towards 0, so Wald's intervals and p-values would be wrong. "
@@ -32,6 +35,7 @@ class Specification(NamedTuple):
         regularizer: ω·Ω on one separator's scaled weights, from ω; None if there is none.
         omega: a number, or "auto".
         is_separable: whether Ω is a sum over the weights.
+        mean_weight: that of the sample weights.
     """
 
     loss: str
@@ -43,6 +47,7 @@ class Specification(NamedTuple):
     is_multinomial: bool
     is_sampled: bool
     has_class_weights: bool
+    mean_weight: float
     cov_type: str
     tol: float
     max_steps: int | None
@@ -87,10 +92,25 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
 
     omega, path = model.omega if model.is_penalised else 0.0, None
     if omega == "auto":
-        spreads = columns.spread * source.scaling.factors[: len(columns.mean)]
-        variance = float(np.square(spreads).mean()) or 1.0
+        with source.backend.activated():
+            span = Range.of(
+                regularizer,
+                len(starts[0]),
+                lambda: _null_gradients(model, source, positives),
+                source.scaling.sizes(columns)[: len(columns.mean)],
+                source.class_totals.sum(),
+            )
         tol, first = max(model.tol, _PATH_TOLERANCE), dict(zip(positives, starts, strict=True))
         is_exact = not (model.is_sampled or model.loss == "hinge" or model.is_multinomial)
+        leaves_one_out = is_exact and model.is_separable and width <= MOST_PARAMETERS
+        if leaves_one_out and model.mean_weight >= _MANY_COPIES:
+            warnings.warn(
+                f"The sample weights average {model.mean_weight:.3g}, and omega='auto' counts them "
+                "as copies, leaving out one at a time. If they are not counts, omega will be too "
+                "weak and the held-out loss too low: divide them by their mean.",
+                UserWarning,
+                stacklevel=4,
+            )
         path = choose_omega(
             source,
             lambda k, fold, omega, init: solve(
@@ -98,8 +118,8 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
             ),
             positives,
             regularizer,
-            variance,
-            is_exact and model.is_separable and width <= MOST_PARAMETERS,
+            span,
+            leaves_one_out,
         )
         omega, starts = path.best, path.start
     runs, inferences = [], []
@@ -122,6 +142,15 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
     return Fit(
         source.scaling, thetas, runs, summary_of(model, source.scaling, thetas, **facts), path
     )
+
+
+def _null_gradients(model: Specification, source: Source, positives: Any) -> list[np.ndarray]:
+    """The loss's gradient at each empty model, or for the hinge a bound on it."""
+    starts = _starts(model._replace(loss="logistic"), source, None)
+    factor = {"logistic": 1, "hinge": 2, "square": 4}[model.loss]
+    with NUMPY.activated():
+        gradients = map(source.logistic_gradient, positives, starts)
+        return [factor * np.asarray(gradient, float) for gradient in gradients]
 
 
 def _starts(model: Specification, source: Source, earlier: Any) -> list[Any]:

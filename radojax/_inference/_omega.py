@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -38,24 +38,64 @@ class Path(NamedTuple):
         return float(self.omegas[self.losses.argmin()])
 
 
+class Range(NamedTuple):
+    """Where the path runs, in steps of `ratio`.
+
+    Attributes:
+        top: its start, where the model is empty or all but so.
+        released: from here down no column is held back by its scale alone, so a rise may end it.
+        least: from here down, so may a plateau.
+    """
+
+    top: float
+    released: float
+    least: float
+    ratio: float
+
+    @classmethod
+    def of(
+        cls,
+        regularizer: Callable[[float], Regularizer],
+        width: int,
+        null_gradients: Callable[[], list[np.ndarray]],
+        sizes: np.ndarray,
+        total: float,
+    ) -> Self:
+        """From the loss's gradients at the empty model, and the sizes of the penalised columns."""
+        low, high = (sizes[sizes > 0].min(), sizes.max()) if sizes.any() else (1.0, 1.0)
+        unit = regularizer(1.0).bind(width, np.float64)
+        rest = unit.split(np.ones(width))[1]  # type: ignore[arg-type]
+        if rest is not None and (top := max(_emptying(rest, g) for g in null_gradients())):
+            # It ends well under the gradient that noise gives the smallest column.
+            return cls(top, top * low / high, total**0.5 * low / 16, 2.0)
+        # The best ridge does not grow with the rows. This range holds scikit-learn's default.
+        top = min(total / 16, 16)
+        return cls(top * high**2, top * low**2, low**2 / 4, 4.0)
+
+
+def _emptying(norm: Regularizer, gradient: np.ndarray) -> float:
+    """The least multiple of a norm whose prox takes a gradient to 0: its dual norm. 0 if none."""
+    held = np.ones(len(gradient), bool)
+    held[norm.unpenalized_indices(len(gradient))] = False
+    size = np.abs(gradient[held]).max()
+    low, high = -8.0, 24.0  # In powers of two, about the largest entry.
+    for _ in range(12):
+        middle = (low + high) / 2
+        shrunk = np.asarray(norm.prox(gradient / (size or 1), 2**middle))[held]
+        low, high = (middle, high) if np.abs(shrunk).max() > 1e-6 else (low, middle)
+    return float(size * 2**high) if high < 24 else 0.0
+
+
 def choose_omega(
     source: Source,
     solve: Solve,
     positives: tuple[int | None, ...],
     regularizer: Callable[[float], Regularizer],
-    variance: float,
+    span: Range,
     leaves_one_out: bool,
 ) -> Path:
-    """Walks down from a strong ω until the held-out loss has stopped falling, or up if it must.
-
-    `variance` is the mean variance of the scaled columns.
-    """
-    total, width = source.class_totals.sum(), source.scaling.width
-    if regularizer(1.0).is_norm or regularizer(1.0).split(xp.ones(width))[1] is not None:
-        # From about the largest gradient that a column can have, to well under that of noise.
-        top, least, ratio = total * variance**0.5 / 8, (total * variance) ** 0.5 / 16, 2.0
-    else:  # The best ridge does not grow with the rows. This range holds scikit-learn's default.
-        top, least, ratio = min(total / 16, 16) * variance, variance / 4, 4.0
+    """Walks down from a strong ω until the held-out loss has stopped falling, or up if it must."""
+    total, (top, released, least, ratio) = source.class_totals.sum(), span
     folds = [None] if leaves_one_out else [Fold(number, False) for number in range(NUM_FOLDS)]
     tried: dict[int, tuple[float, dict[Any, Any]]] = {}
 
@@ -78,10 +118,10 @@ def choose_omega(
         losses = [tried[step][0] for step in steps]
         return len(losses) > 2 and min(losses[-2:]) >= min(losses[:-2]) * (1 + share)
 
-    for step in range(_MOST_VALUES):
+    for step in range(_MOST_VALUES + int(math.log(top / released, ratio))):
         visit(step, step - 1)
-        is_low = top / ratio**step <= least
-        if has_stopped(sorted(tried), -_BETTER if is_low else _FAR_WORSE):
+        share = -_BETTER if top / ratio**step <= least else _FAR_WORSE
+        if top / ratio**step <= released and has_stopped(sorted(tried), share):
             break
     while min(tried, key=lambda step: (tried[step][0], -step)) == min(tried) > -_MOST_VALUES // 2:
         visit(min(tried) - 1, min(tried))

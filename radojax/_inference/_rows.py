@@ -9,6 +9,7 @@ from radojax._backend import Backend, Layout, replace
 from radojax._data import Examples, Fold, design_of, fold_numbers
 from radojax._problems import DataFit, Sampler, Scaling, Table, warn_of_rare_classes
 from radojax.holders import LossPlan
+from radojax.pairs import LOG_EXP
 from radojax.rados import TiltedPlan
 from radojax.solvers import (
     Multinomial,
@@ -51,6 +52,9 @@ class Source(Protocol):
         self, positive: int | None, fold: Fold | None = None, needs_rows: bool = True
     ) -> DataFit:
         """The loss, for use on the host."""
+
+    def logistic_gradient(self, positive: int | None, theta: np.ndarray) -> Any:
+        """That of the logistic loss, whichever loss is being fitted."""
 
 
 class LocalRows:
@@ -136,3 +140,8 @@ class LocalRows:
         fit = task.data_fit(examples.design, targets, examples.sample_weight, Layout())
         class_weights = self._table.class_weights[self._labels].astype(self.dtype)
         return replace(fit, class_weights=class_weights)
+
+    def logistic_gradient(self, positive: int | None, theta: np.ndarray) -> Any:
+        fit: Any = self.data_fit(positive)
+        fit = fit if positive is None else replace(fit, pair=LOG_EXP, margin=None)
+        return fit.gradient(fit.at(theta.astype(self.dtype)))

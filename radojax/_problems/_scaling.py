@@ -120,6 +120,11 @@ class Scaling(Node):
         """The number of scaled columns."""
         return len(self.factors)
 
+    def sizes(self, columns: ColumnSummary) -> np.ndarray:
+        """Each scaled column's spread beside an intercept, and else its root mean square."""
+        sizes = columns.spread if self.intercept else np.hypot(columns.spread, columns.mean)
+        return np.pad(sizes, (0, int(self.intercept)), constant_values=1) * self.factors
+
     def entry_rounding(self, columns: ColumnSummary) -> np.ndarray:
         """For each scaled column, how much larger its raw entries were than its centred ones."""
         spread = np.pad(columns.spread, (0, int(self.intercept)))

@@ -162,7 +162,7 @@ class RadoClassifier(RegularizedClassifier):
         regularizer = self._regularizer(1.0)
         return backend_for(self.backend, X, *others, pair=loss.pair, regularizer=regularizer)
 
-    def _model(self, classes: np.ndarray) -> Specification:
+    def _model(self, classes: np.ndarray, mean_weight: float) -> Specification:
         self._is_multinomial_ = self.multi_class == "multinomial" and len(classes) > 2
         return Specification(
             loss=self.loss,
@@ -174,6 +174,7 @@ class RadoClassifier(RegularizedClassifier):
             is_multinomial=self._is_multinomial_,
             is_sampled=self.n_rados is not None,
             has_class_weights=self.class_weight is not None,
+            mean_weight=mean_weight,
             cov_type=self.cov_type,
             tol=self.tol,
             max_steps=self.max_steps,
@@ -198,7 +199,10 @@ class RadoClassifier(RegularizedClassifier):
     def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
         loss = self._loss(None if self.n_rados is None else self._key())
         rows, start = LocalRows(table, loss, self.method), self._warm_start(earlier, self.classes_)
-        return self._keep(fit_model(self._model(self.classes_), rows, table.columns, start))
+        model = self._model(
+            self.classes_, (table.weights / table.class_weights[table.labels]).mean()
+        )
+        return self._keep(fit_model(model, rows, table.columns, start))
 
     def fit_holders(
         self,
@@ -234,7 +238,8 @@ class RadoClassifier(RegularizedClassifier):
                     "announce", {"rho": concentrated_budget(privacy.epsilon, privacy.delta)}
                 )
                 summary = None
-            model = self._model(self._adopt(sites, classes, summary))
+            mean_weight = 1.0 if summary is None else summary.class_totals.sum() / summary.num_rows
+            model = self._model(self._adopt(sites, classes, summary), mean_weight)
             if summary is not None:
                 rows = self._remote_rows(sites, summary, loss, backend)
                 start = self._warm_start(earlier, model.classes)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import hinge_loss, log_loss
 
@@ -86,3 +87,59 @@ def test_holders_choose_what_the_pooled_rows_choose(options):
     pooled, across = auto(**options).fit(X, Y), auto(**options).fit_holders(holders_of(X, Y))
     assert across.omega_ == pytest.approx(pooled.omega_)
     np.testing.assert_allclose(across.omega_losses_, pooled.omega_losses_, rtol=2e-3)
+
+
+def test_a_column_of_incomes_does_not_hide_the_others():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(2000, 3)), rng.normal(5e4, 2e4, 2000)]
+    y = X[:, :3] @ [2, -1, 1] + rng.logistic(size=2000) > 0
+    expected = LogisticRegression(solver="newton-cholesky").fit(X[:, :3], y).coef_
+    np.testing.assert_allclose(auto().fit(X, y).coef_[:, :3], expected, rtol=0.05)
+
+
+def test_three_classes_on_one_column():
+    X, y = load_iris(return_X_y=True)
+    assert auto(multi_class="multinomial").fit(X[:, 2:3], y).score(X[:, 2:3], y) > 0.9
+
+
+@pytest.mark.parametrize("loss", ["square", "logistic"])
+def test_the_lassos_path_starts_where_the_model_empties(loss):
+    rng = np.random.default_rng(1)
+    X, y = rng.normal(size=(60, 200)), rng.integers(0, 2, 60)
+    model = auto(loss=loss, regularizer="lasso").fit(X, y)
+    emptying = np.abs((y - y.mean()) @ X).max() * (4 if loss == "square" else 1)
+    assert np.abs(model.omegas_ / emptying - 1).min() < 0.01
+    assert np.count_nonzero(model.coef_) < 5
+
+
+def test_large_weights_get_a_warning():
+    with pytest.warns(UserWarning, match="as copies.*divide them by their mean"):
+        auto().fit(X, Y, sample_weight=np.full(120, 1000.0))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(15))
+def test_the_choice_is_near_the_best_of_a_wide_grid(seed):
+    rng = np.random.default_rng(seed)
+    loss = ["logistic", "square", "hinge"][seed % 3]
+    regularizer = ["ridge", "lasso", "elastic_net", "slope", "linf"][seed % 5]
+    (m, d), count = [(400, 5), (150, 20), (300, 1), (60, 80)][seed % 4], 2 + (seed % 6 == 0)
+    X = rng.normal(size=(m + 3000, d))
+    y = (
+        1.5 * X[:, :3] @ rng.normal(size=(min(d, 3), count)) + rng.gumbel(size=(len(X), count))
+    ).argmax(1)
+    X *= 10.0 ** (rng.uniform(-4, 4) + rng.uniform(-2, 2, d) * (d < m / 8))
+    options = {"loss": loss, "regularizer": regularizer, "standardize": False}
+    options["multi_class"] = "multinomial" if loss == "logistic" else "ovr"
+
+    def test_loss(model):
+        if loss == "logistic":
+            return log_loss(y[m:], model.predict_proba(X[m:]))
+        shortfall = 1 - (2 * y[m:] - 1) * model.decision_function(X[m:])
+        return np.mean(shortfall**2 if loss == "square" else shortfall.clip(0))
+
+    sizes = X.std(0) ** (2 if regularizer == "ridge" else 1)
+    omegas = np.geomspace(1e-2 * sizes.min(), 1e3 * sizes.max(), 16)
+    grid = [RadoClassifier(omega=omega, max_steps=40, **options) for omega in omegas]
+    best = min(test_loss(model.fit(X[:m], y[:m])) for model in grid)
+    assert test_loss(RadoClassifier(omega="auto", **options).fit(X[:m], y[:m])) < 1.15 * best

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from radojax._backend import NUMPY, Backend
+from radojax._backend import NUMPY, Backend, replace
 from radojax._data import Fold
 from radojax._problems import DataFit, MomentFit, Scaling
 from radojax._utils import Scalar, checks
@@ -139,6 +139,11 @@ class RemoteRows:
         if needs_rows or not self._is_one_message:
             return self._remote(self.scaling, positive, fold, one)
         return MomentFit.of(cast(Moments, self._aggregates(self.scaling)), self._pair, one)
+
+    def logistic_gradient(self, positive: int | None, theta: np.ndarray) -> Any:
+        """That of the logistic loss, whichever loss is being fitted."""
+        fit = self._remote(self.scaling, positive, None, np.ones((), self.dtype), LOG_EXP)
+        return -replace(fit, margin=None).ask("moments", theta=theta)["center"]
 
     def _centred(self, regularizer: Regularizer | None) -> tuple[Scaling, Scaling | None]:
         """What the holders do to their columns, and the same as a centring for the solver."""
