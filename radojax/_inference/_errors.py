@@ -1,20 +1,57 @@
 """Standard errors and likelihoods of an unpenalised fit, from sums over its rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from radojax._backend import eps, xp
 from radojax._inference._rows import Source
-from radojax.rados import flat_columns, inverse_root
 
 MOST_PARAMETERS = 2048  # Beyond this, their matrix would cost more than the fit.
 
+# A faint ridge stops a separated direction where the loss curves by the ridge times the separated
+# rows' margin, which is a few tens. A direction that the data determine curves far more.
+_FLAT_RIDGES = 500
 
-class Collinear(ValueError):
-    """Some columns repeat each other, so their coefficients are not determined."""
+
+class Uncertainty(NamedTuple):
+    """What the data say of some coefficients, when they may not determine them all.
+
+    Attributes:
+        covariance: a generalised one, which is right for the combinations that are determined.
+        flat: its columns are the directions in which the likelihood is flat, or rises for ever.
+        leeway: the part that each coefficient may have in those through rounding; NaN if it has
+            no estimate at all.
+    """
+
+    covariance: np.ndarray
+    flat: np.ndarray
+    leeway: np.ndarray
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Each coefficient's standard error, or NaN if it is not determined."""
+        is_determined = np.linalg.norm(self.flat, axis=1) <= self.leeway
+        return np.where(is_determined, np.sqrt(np.abs(np.diagonal(self.covariance))), np.nan)
+
+    def of(self, weights: np.ndarray) -> np.ndarray:
+        """The covariance of (k, p) combinations, with NaN for those that are not determined."""
+        used = weights.any(0)
+        leeway = np.where(weights != 0, np.abs(weights) * self.leeway, 0).sum(1)
+        known = np.where(np.linalg.norm(weights @ self.flat, axis=1) <= leeway, 1, np.nan)
+        covariance = weights[:, used] @ self.covariance[np.ix_(used, used)] @ weights[:, used].T
+        return covariance * np.outer(known, known)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Uncertainty"]) -> "Uncertainty":
+        """That of separate fits, whose covariance with each other is unknown."""
+        covariances, flats, leeways = zip(*parts, strict=True)
+        is_own = block_diag(*map(np.ones_like, covariances)) > 0
+        covariance = np.where(is_own, block_diag(*covariances), np.nan)
+        return cls(covariance, block_diag(*flats), np.concatenate(leeways))
 
 
 class Inference(NamedTuple):
@@ -22,13 +59,14 @@ class Inference(NamedTuple):
 
     Attributes:
         theta: the scaled weights after one more Newton step, which the Hessian gives for nothing.
-        errors: (scores, width), in the user's units; NaN for a column that says nothing. In a
-            multinomial fit they are for each class less the first.
-        rank: the number of parameters.
+        loss: the loss there, in float64.
+        uncertainty: in the user's units; in a multinomial fit, for each class less the first.
+        rank: the number of parameters that the data determine.
     """
 
     theta: np.ndarray
-    errors: np.ndarray
+    loss: float
+    uncertainty: Uncertainty
     rank: int
 
 
@@ -38,37 +76,39 @@ def infer(
     theta: Any,
     is_square: bool,
     robust: bool,
-    name: Callable[[int], str],
+    ridge: np.ndarray | None = None,
 ) -> Inference:
-    """`name` says how an error refers to a column."""
+    """`ridge` is the curvature of the faint one that gave a separated fit an optimum."""
     fit = source.data_fit(positive, needs_rows=robust)
     point, count = fit.at(theta), fit.num_scores
     loss, gradient, hessian, *_ = fit.derivatives(point, xp.ones((), theta.dtype), xp.int32(0))
     # A column of zeros has no estimate. The first of several classes is the reference.
-    used = (np.diagonal(hessian) > 0) & ((np.arange(len(theta)) % count > 0) | (count == 1))
+    is_shown = (np.arange(len(theta)) % count > 0) | (count == 1)
+    used = (np.diagonal(hessian) > 0) & is_shown
     block = np.ix_(used, used)
-    root, flatness = inverse_root(xp.asarray(hessian[block], float), eps(theta))
-    if not np.isfinite(root).all():
-        columns = np.unique(np.flatnonzero(used)[flat_columns(flatness)] // count).tolist()
-        listed = ", ".join(map(name, columns[:12])) + " and others" * (len(columns) > 12)
-        raise Collinear(
-            f"There are no standard errors: {listed} repeat each other, to "
-            f"within the precision of {theta.dtype}, so their coefficients are not determined. "
-            "Drop one of them, or use a regularizer."
-        )
-    inverse, covariance = root @ root.T, np.zeros(hessian.shape)
+    units = np.asarray(np.diagonal(hessian) if ridge is None else ridge, float)[used] ** -0.5
+    values, vectors = np.linalg.eigh(hessian[block] * np.outer(units, units))
+    # Rounding moves each eigenvalue by about eps times the largest. This leaves two digits.
+    least = 100 * eps(theta) * values.max(initial=0) if ridge is None else _FLAT_RIDGES
+    is_flat, vectors = values <= least, units[:, None] * vectors
+    inverse = covariance = (vectors[:, ~is_flat] / values[~is_flat]) @ vectors[:, ~is_flat].T
+    step, rank = inverse @ gradient[used], int((~is_flat).sum())
+    precise = fit.precise_loss(point) if theta.dtype == np.float32 else loss
+    least_loss = max(float(precise) - float(step @ gradient[used]) / 2, 0)
     if robust:
-        covariance[block] = inverse @ fit.score_products(point)[block] @ inverse
+        covariance = inverse @ fit.score_products(point)[block] @ inverse
     elif is_square:  # The Hessian is twice Σ w·x·xᵀ.
-        spare = source.class_totals.sum() - used.sum()
-        covariance[block] = 2 * max(float(loss), 0) / spare * inverse if spare > 0 else math.nan
-    else:
-        covariance[block] = inverse
-    outward: Any = source.scaling.outward
-    errors = np.where(used, np.sqrt(np.abs(np.diagonal(outward(outward(covariance).T)))), np.nan)
+        spare = source.class_totals.sum() - rank
+        covariance = inverse * (2 * least_loss / spare if spare > 0 else math.nan)
+    # The user's coefficients, class by class, as combinations of the scaled weights.
+    order = np.arange(len(theta)).reshape(-1, count).T[count > 1 :].ravel()
+    user = np.asarray(source.scaling.outward(xp.eye(len(theta))))[order][:, used]
+    share = min(math.sqrt(least / values.max(initial=least or 1)), 3e-3)
+    leeway = np.where(used[order], share * np.linalg.norm(user * units, axis=1), np.nan)
     refined = theta.astype(np.float64)
-    refined[used] -= inverse @ gradient[used]
-    return Inference(refined, errors.reshape(-1, count).T[count > 1 :], int(used.sum()))
+    refined[used] -= step
+    uncertainty = Uncertainty(user @ covariance @ user.T, user @ vectors[:, is_flat], leeway)
+    return Inference(refined, least_loss, uncertainty, rank)
 
 
 def log_likelihood(loss: float, total_weight: float, is_square: bool) -> float:

@@ -4,22 +4,31 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from radojax._backend import NUMPY
 from radojax._data import ColumnSummary, Fold
 from radojax._inference._advice import Features, advice
-from radojax._inference._errors import MOST_PARAMETERS, Collinear, Inference, infer, log_likelihood
+from radojax._inference._errors import (
+    MOST_PARAMETERS,
+    Inference,
+    Uncertainty,
+    infer,
+    log_likelihood,
+)
 from radojax._inference._omega import Path, Range, choose_omega
 from radojax._inference._rows import Source
 from radojax._inference._summary import Summary
 from radojax._problems import Scaling
-from radojax.regularizers import Regularizer, for_classes, unpenalized_columns
-from radojax.solvers import Solution
+from radojax.regularizers import Regularizer, Ridge, for_classes, unpenalized_columns
+from radojax.solvers import Solution, Status
 
 _PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
 
 _MANY_COPIES = 3  # From this mean on, weights are more often a survey's than counts of rows.
+
+_FAINT = 2e-10  # The curvature, for each row, of the ridge that stops a separated fit.
 
 _PENALISED = (
     "A penalty biases the coefficients towards 0, so Wald's intervals and p-values would be wrong. "
@@ -127,18 +136,20 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
         runs.append(run := solve(positive, None, omega, start, model.tol))
         if not np.isfinite(run.theta).all():
             raise ValueError(run.message)
-        inferences.append(_infer(model, source, positive, run))
+        inferences.append(_infer(model, source, positive, run, source.scaling.sizes(columns)))
     with source.backend.activated():
         penalty = regularizer(omega)
         losses = [float(run.objective - (penalty(run.theta) if penalty else 0)) for run in runs]
     known = [inference for inference in inferences if isinstance(inference, Inference)]
     thetas = np.array([own.theta for own in (known if len(known) == len(runs) else runs)], float)
+    losses = [inference.loss for inference in known] or losses
     if model.is_multinomial:
         thetas = thetas.reshape(-1, count).T
         # Adding one vector to every class changes nothing. Where Ω leaves it free, it is 0.
         free = unpenalized_columns(penalty, thetas.size, count)
         thetas[:, free] -= thetas[:, free].mean(0)
-    facts = _facts(model, source, inferences, losses)
+    facts = _facts(model, source, runs, inferences, losses if len(runs) == 1 else [])
+    facts |= {"class_totals": source.class_totals, "means": columns.mean, "spreads": columns.spread}
     return Fit(
         source.scaling, thetas, runs, summary_of(model, source.scaling, thetas, **facts), path
     )
@@ -167,7 +178,7 @@ def _starts(model: Specification, source: Source, earlier: Any) -> list[Any]:
 
 
 def _infer(
-    model: Specification, source: Source, positive: int | None, run: Solution
+    model: Specification, source: Source, positive: int | None, run: Solution, sizes: np.ndarray
 ) -> Inference | str:
     """The standard errors, or why there are none. A fit never fails for want of them."""
     if model.is_penalised:
@@ -176,23 +187,55 @@ def _infer(
         return "A support vector machine has no likelihood, and so no standard errors."
     if not source.has_exact_moments or (model.is_sampled and model.loss == "square"):
         return "Standard errors for this fit need n_rados=None."
-    if not run.converged:
-        reason = advice(run, model.features)
-        return f"There are no standard errors: the fit did not converge. {reason}"
     if len(run.theta) > MOST_PARAMETERS:
         return f"Past {MOST_PARAMETERS} parameters, call radojax.standard_errors."
     if model.is_robust and not source.has_sandwich:
         return "Robust errors, which class weights need too, take live holders of version 2."
-    try:
-        is_square = model.loss == "square"
-        return infer(source, positive, run.theta, is_square, model.is_robust, model.features.label)
-    except Collinear as error:
-        warnings.warn(str(error), UserWarning, stacklevel=5)
-        return str(error)
+    if run.converged:
+        return infer(source, positive, run.theta, model.loss == "square", model.is_robust)
+    if run.status == Status.UNBOUNDED:
+        # Far along the ray the separated rows drop out, and the other weights have an optimum.
+        gamma = np.repeat(np.where(sizes > 0, sizes, 1) ** 2, len(run.theta) // len(sizes))
+        ridge = _FAINT * source.class_totals.sum() * gamma
+        with jax.enable_x64(True):
+            precise = source.most_precise()
+            options = {"init": run.theta, "tol": 1e-8, "max_steps": None, "keep_path": False}
+            if precise.dtype == np.float64:
+                limit = precise.solve(
+                    positive, None, True, regularizer=Ridge(0.5, ridge), **options
+                )
+                if limit.converged:
+                    return infer(precise, positive, limit.theta, False, model.is_robust, ridge)
+    return f"There are no standard errors: the fit did not converge. {advice(run, model.features)}"
+
+
+def _undetermined(
+    model: Specification, uncertainty: Uncertainty, width: int, runs: Any
+) -> list[str]:
+    """A note on the coefficients that the data leave open, if there are any."""
+    is_open = np.linalg.norm(uncertainty.flat, axis=1) > uncertainty.leeway
+    if not is_open.any():
+        return []
+    listed = model.features.listed(np.flatnonzero(is_open.reshape(-1, width).any(0)))
+    if not all(run.converged for run in runs):
+        return [
+            f"No standard error for {listed}: some rows are separated, as by a level with no "
+            "events, so the likelihood has no maximum there. The other rows give the rest."
+        ]
+    note = (
+        f"Some coefficients are not determined, and have no standard error: {listed} repeat each "
+        f"other, to within the precision of {runs[0].theta.dtype}. Drop one, or use a regularizer."
+    )
+    warnings.warn(note, UserWarning, stacklevel=5)
+    return [note]
 
 
 def _facts(
-    model: Specification, source: Source, inferences: list[Any], losses: list[float]
+    model: Specification,
+    source: Source,
+    runs: list[Solution],
+    inferences: list[Any],
+    losses: list[float],
 ) -> dict[str, Any]:
     """What a summary says beside the coefficients."""
     reasons = [inference for inference in inferences if isinstance(inference, str)]
@@ -201,12 +244,13 @@ def _facts(
     facts["num_dropped"] = round(source.num_dropped)
     if len(losses) == 1 and model.loss != "hinge" and not model.has_class_weights:
         facts["log_likelihood"] = log_likelihood(losses[0], total, is_square)
+    notes = list(dict.fromkeys(reasons))
     if not reasons:
-        facts["stderr"] = np.vstack([inference.errors for inference in inferences])
+        facts["uncertainty"] = Uncertainty.joined([own.uncertainty for own in inferences])
+        notes += _undetermined(model, facts["uncertainty"], source.scaling.width, runs)
         facts["num_parameters"] = inferences[0].rank if len(losses) == 1 else None
         if is_square and not model.is_robust:
             facts["residual_df"] = total - inferences[0].rank
-    notes = list(dict.fromkeys(reasons))
     if len(idle := np.flatnonzero(source.scaling.factors == 0)):
         notes.append(
             f"No estimate for {model.features.listed(idle)}: it has one value in every row, as an "
@@ -220,14 +264,14 @@ def _facts(
     return facts | {"notes": tuple(notes)}
 
 
-def summary_of(
-    model: Specification, scaling: Scaling, thetas: np.ndarray, stderr: Any = None, **facts: Any
-) -> Summary:
+def summary_of(model: Specification, scaling: Scaling, thetas: np.ndarray, **facts: Any) -> Summary:
     """The table of some scaled weights."""
     coef = np.column_stack(scaling.to_user(thetas))[:, : scaling.width]
     coef, labels = coef[1:] - coef[0] if model.is_multinomial else coef, model.classes.tolist()
     has_reference = model.is_multinomial or len(labels) == 2
-    stderr = np.full_like(coef, np.nan) if stderr is None else stderr
+    stderr = np.full_like(coef, np.nan)
+    if "uncertainty" in facts:
+        stderr = facts["uncertainty"].errors.reshape(coef.shape)
     names = model.features.names or tuple(f"x{k}" for k in range(model.features.size))
     return Summary(
         loss=model.loss,

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from radojax._backend import Backend, Layout, replace
+from radojax._backend import NUMPY, Backend, Layout, replace
 from radojax._data import Examples, Fold, design_of, fold_numbers
 from radojax._problems import DataFit, Sampler, Scaling, Table, warn_of_rare_classes
 from radojax.holders import LossPlan
@@ -56,6 +56,9 @@ class Source(Protocol):
     def logistic_gradient(self, positive: int | None, theta: np.ndarray) -> Any:
         """That of the logistic loss, whichever loss is being fitted."""
 
+    def most_precise(self) -> "Source":
+        """The same rows in float64 and with no sampling, if they can be had so."""
+
 
 class LocalRows:
     """A table, fitted from all its rados or from a sample of n."""
@@ -69,6 +72,7 @@ class LocalRows:
         self.class_totals = np.bincount(table.labels, table.weights)
         self.num_rows: float = len(table.labels)
         self._pair, self._margin, self._n, self._key = pair, read_margin(margin, self.dtype), n, key
+        self._whole = table
         self._table, self._sampler = table if n is None else table.merged(), None
         if n is not None and pair.facts.quadratic:
             warn_of_rare_classes(table, n)
@@ -145,3 +149,7 @@ class LocalRows:
         fit: Any = self.data_fit(positive)
         fit = fit if positive is None else replace(fit, pair=LOG_EXP, margin=None)
         return fit.gradient(fit.at(theta.astype(self.dtype)))
+
+    def most_precise(self) -> "LocalRows":
+        table = self._whole._replace(X=self._whole.X.astype(float, copy=False), backend=NUMPY)
+        return LocalRows(table, LossPlan(self._pair, 0.0, None, None), "iid")

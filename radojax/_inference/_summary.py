@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from radojax._inference._errors import Uncertainty
+
 
 class LikelihoodRatio(NamedTuple):
     """Twice the gain in log-likelihood, the parameters that bought it, and its χ² p-value."""
@@ -36,6 +38,8 @@ class Summary:
         num_parameters: those that the AIC counts.
         residual_df: for the square loss's own errors, the degrees of freedom of Student's t.
         epsilon: with `delta`, the guarantee of a private fit.
+        class_totals: the weight of each class's rows.
+        means: with `spreads`, those of the columns, by weight.
 
     Example:
         >>> X, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
@@ -60,6 +64,10 @@ class Summary:
     epsilon: float | None = None
     delta: float | None = None
     notes: tuple[str, ...] = ()
+    uncertainty: Uncertainty | None = None
+    class_totals: Any = None
+    means: Any = None
+    spreads: Any = None
 
     @property
     def z(self) -> np.ndarray:
@@ -112,8 +120,18 @@ class Summary:
             raise ValueError(
                 "The smaller model must have some of this one's columns, and no others."
             )
+        if not self._has_the_weights_of(smaller):
+            raise ValueError("The models were fitted to other rows, or with other weights.")
         statistic = max(2 * (self.log_likelihood - smaller.log_likelihood), 0.0)
         return LikelihoodRatio(statistic, df, float(special.chdtrc(df, statistic)))
+
+    def _has_the_weights_of(self, smaller: "Summary") -> bool:
+        if self.means is None or smaller.means is None:  # Earlier versions did not record them.
+            return True
+        shared = [self.names.index(name) for name in smaller.names[: len(smaller.means)]]
+        room = 1e-6 * (smaller.spreads + np.abs(smaller.means))
+        has_means = (np.abs(self.means[shared] - smaller.means) <= room).all()
+        return bool(has_means and np.allclose(self.class_totals, smaller.class_totals, 1e-7, 0))
 
     def _columns(self) -> dict[str, np.ndarray]:
         low, high = np.moveaxis(self.interval, -1, 0)

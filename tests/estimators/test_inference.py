@@ -8,6 +8,7 @@ import statsmodels.api as sm
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
+import radojax as rj
 from radojax.estimators import RadoClassifier
 from tests import oracles, tables
 from tests.helpers import examples
@@ -99,7 +100,7 @@ def test_separation_is_named_by_its_column():
     rows, y = tables.flag()
     with pytest.warns(ConvergenceWarning, match="separated by column 3 .'flag'"):
         table = plain().fit(pd.DataFrame(rows, columns=["a", "b", "c", "flag"]), y).summary()
-    assert np.isnan(table.stderr).all() and "'flag'" in table.notes[0]
+    assert np.isnan(table.stderr).tolist() == [0, 0, 0, 1, 0] and "'flag'" in table.notes[0]
 
 
 def test_one_temperature_in_two_units_converges_and_both_columns_are_named():
@@ -112,6 +113,8 @@ def test_one_temperature_in_two_units_converges_and_both_columns_are_named():
     assert len(caught) == 1
     expected = sm.Logit(y, sm.add_constant(rows[:, ::2])).fit(disp=0).predict()
     np.testing.assert_allclose(model.predict_proba(rows)[:, 1], expected, atol=1e-5)
+    errors = sm.Logit(y, sm.add_constant(rows[:, ::2])).fit(disp=0).bse
+    np.testing.assert_allclose(model.coef_stderr_[0], [np.nan, np.nan, errors[2]], rtol=1e-4)
 
 
 @pytest.mark.parametrize("outlier", [1e5, 1e7, 999_999_999])
@@ -128,3 +131,64 @@ def test_advice_is_about_the_estimators_own_options():
     with pytest.warns(ConvergenceWarning, match="Raise max_steps") as caught:
         plain(max_steps=1).fit(X, Y)
     assert "tandardi" not in str(caught[0].message) and "float64" not in str(caught[0].message)
+
+
+@pytest.mark.parametrize("how", ["float32", "float64", "holders", "reference", "HC0"])
+def test_a_centre_with_no_events_leaves_the_treatment_its_error(how):
+    rng = np.random.default_rng(0)
+    treated, centre = rng.integers(0, 2, 600), np.repeat([0, 1, 2], [300, 297, 3])
+    ill = (rng.random(600) < expit(-1.4 - 0.7 * treated)) & (centre != 2)
+    rows = 1.0 * np.column_stack([treated, centre == 1, centre == (0 if how == "reference" else 2)])
+    cov_type = "HC0" if how == "HC0" else "nonrobust"
+    kept = sm.add_constant(rows[:597, :2], prepend=False)
+    theirs, model = (
+        sm.Logit(ill[:597], kept).fit(disp=0, cov_type=cov_type),
+        plain(cov_type=cov_type),
+    )
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        if how == "holders":
+            model.fit_holders([rj.Holder(rows[k::2], ill[k::2]) for k in (0, 1)])
+        else:
+            model.fit(rows.astype(np.float32 if how == "float32" else float), ill)
+    table, expected = model.summary(), np.insert(theirs.bse, 2, np.nan)
+    expected[1:] *= np.nan if how == "reference" else 1
+    np.testing.assert_allclose(table.stderr, expected, rtol=1e-4)
+    assert table.coef[0] == pytest.approx(theirs.params[0], abs=1e-5)
+    assert table.log_likelihood == pytest.approx(theirs.llf, abs=1e-4)
+    assert "column 2" in table.notes[0] and "column 0" not in table.notes[0]
+
+
+def test_a_complete_separation_leaves_no_error():
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        assert np.isnan(plain().fit(X, X[:, 0] > X[:, 1]).summary().stderr).all()
+
+
+def test_a_likelihood_ratio_needs_the_same_weights():
+    weights = 1.0 + (X[:, 0] > 0)
+    reversed_in_class = weights.copy()
+    reversed_in_class[Y > 0] = weights[Y > 0][::-1]
+    full = plain().fit(X, Y, weights).summary()
+    assert full.likelihood_ratio_test(plain().fit(X[:, :2], Y, weights).summary()).df == 1
+    for other in (None, 2 * weights, reversed_in_class):
+        with pytest.raises(ValueError, match="other weights"):
+            full.likelihood_ratio_test(plain().fit(X[:, :2], Y, other).summary())
+
+
+@pytest.mark.parametrize("across", [False, True], ids=["pooled", "holders"])
+def test_a_likelihood_ratio_on_a_million_float32_rows(across):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((10**6, 2), np.float32)
+    y = rng.random(10**6) < expit(rows[:, 0])
+
+    def statistic(rows):
+        parts = (rows, rows[:, :1])
+        fits = (
+            plain().fit_holders([rj.Holder(v, y)]) if across else plain().fit(v, y) for v in parts
+        )
+        full, small = (model.summary() for model in fits)
+        return full.likelihood_ratio_test(small).statistic
+
+    full, small = (
+        sm.Logit(y, sm.add_constant(v.astype(float))).fit(disp=0) for v in (rows, rows[:, :1])
+    )
+    assert statistic(rows) == pytest.approx(2 * (full.llf - small.llf), abs=2e-3)

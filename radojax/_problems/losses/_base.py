@@ -93,6 +93,10 @@ class DataFit(Node, abc.ABC):
     @abc.abstractmethod
     def loss(self, point: Point) -> Array: ...
 
+    def precise_loss(self, point: Point) -> Any:
+        """On the host: the loss, summed in float64 whatever the rows' precision."""
+        return self.loss(point)
+
     def loss_only(self, theta: Array) -> Array:
         """The loss at a point from which no step will be taken."""
         return self.loss(self.at(theta))

@@ -53,6 +53,9 @@ class MarginFit(DataFit):
         """z itself. Margins are in units of μ held fixed, so this carries the derivative in μ."""
         return ops.with_derivative_rule(lambda z: z * (ops.stop_gradient(self.mu) / self.mu), z)
 
+    def precise_loss(self, point: Point) -> Any:
+        return self.value(np.asarray(point.margins, np.float64))  # type: ignore[arg-type]
+
     def gradient(self, point: Point) -> Array:
         return self.transpose_times(self.slopes(point.margins))
 

@@ -145,6 +145,10 @@ class RemoteRows:
         fit = self._remote(self.scaling, positive, None, np.ones((), self.dtype), LOG_EXP)
         return -replace(fit, margin=None).ask("moments", theta=theta)["center"]
 
+    def most_precise(self) -> Self:
+        """The holders' precision is their own."""
+        return self
+
     def _centred(self, regularizer: Regularizer | None) -> tuple[Scaling, Scaling | None]:
         """What the holders do to their columns, and the same as a centring for the solver."""
         mean, spread, d = self.pooled.columns.mean, self.pooled.columns.spread, self.sites.width

@@ -75,10 +75,16 @@ class RemoteFit(DataFit):
 
     def ask(self, kind: str, keys: Any = None, **fields: Any) -> Any:
         """The totals of the holders' replies, in this fit's dtype."""
+        totals = self._totals(kind, fields, keys)
+        return {name: np.asarray(value, self.mu.dtype) for name, value in totals.items()}
+
+    def _totals(self, kind: str, fields: dict[str, Any], keys: Any = None) -> Message:
         model = {"mu": self.mu, "margin": self.margin, "temperature": self.temperature}
         request = {**self.channel.common, **model, "inverse_units": self.factors, **fields}
-        totals = self.channel.sites.total(kind, request, keys)
-        return {name: np.asarray(value, self.mu.dtype) for name, value in totals.items()}
+        return self.channel.sites.total(kind, request, keys)
+
+    def precise_loss(self, point: Point) -> Any:
+        return self._totals("moments", {"theta": point.theta})["loss"]
 
     def softened(self, temperature: Array) -> Self:
         return replace(self, pair=self.pair.facts.softened, temperature=temperature)

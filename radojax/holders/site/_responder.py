@@ -204,7 +204,9 @@ class Responder:
             _require_room(len(request["inverse_units"]), dtype)
         match kind:
             case "moments":
-                return _round_sums.moments(fit, temperature, point("theta"))
+                sums = _round_sums.moments(fit, temperature, at := point("theta"))
+                with NUMPY.activated():  # A likelihood needs more digits than float32 has.
+                    return sums | ({"loss": fit.precise_loss(at)} if temperature is None else {})
             case "rados":
                 words = np.array(
                     request.get("key", [secrets.randbits(32) for _ in range(2)]), np.uint32
