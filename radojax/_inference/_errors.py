@@ -9,12 +9,14 @@ from scipy.linalg import block_diag
 
 from radojax._backend import eps, xp
 from radojax._inference._rows import Source
+from radojax.regularizers import Ridge
 
 MOST_PARAMETERS = 2048  # Beyond this, their matrix would cost more than the fit.
 
 # A faint ridge stops a separated direction where the loss curves by the ridge times the separated
 # rows' margin, which is a few tens. A direction that the data determine curves far more.
 _FLAT_RIDGES = 500
+_FAINT = (2e-10, 1e-11)  # The curvatures of such ridges, for each row.
 
 
 class Uncertainty(NamedTuple):
@@ -109,6 +111,30 @@ def infer(
     refined[used] -= step
     uncertainty = Uncertainty(user @ covariance @ user.T, user @ vectors[:, is_flat], leeway)
     return Inference(refined, least_loss, uncertainty, rank)
+
+
+def infer_separated(
+    source: Source, positive: int | None, theta: Any, robust: bool, sizes: np.ndarray
+) -> Inference | None:
+    """Far along its ray a fit's separated rows drop out, and the other weights have an optimum.
+
+    It is sought under two faint ridges, and an error counts only if they agree on it.
+    """
+    if source.dtype != np.float64:
+        return None
+    gamma = np.repeat(np.where(sizes > 0, sizes, 1) ** 2, len(theta) // len(sizes))
+    found, options = [], {"tol": 1e-8, "max_steps": None, "keep_path": False}
+    for ridge in np.outer(_FAINT, source.class_totals.sum() * gamma):
+        run = source.solve(
+            positive, None, True, regularizer=Ridge(0.5, ridge), init=theta, **options
+        )
+        if not run.converged:
+            return None
+        found.append(infer(source, positive, theta := run.theta, False, robust, ridge))
+    first, last = (inference.uncertainty for inference in found)
+    moved = np.isfinite(last.errors) & ~np.isclose(first.errors, last.errors, 1e-2, 0)
+    flat = np.hstack([last.flat, np.diag(1e6 * np.nan_to_num(last.leeway))[:, moved]])
+    return found[-1]._replace(uncertainty=last._replace(flat=flat))
 
 
 def log_likelihood(loss: float, total_weight: float, is_square: bool) -> float:

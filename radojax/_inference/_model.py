@@ -15,20 +15,19 @@ from radojax._inference._errors import (
     Inference,
     Uncertainty,
     infer,
+    infer_separated,
     log_likelihood,
 )
 from radojax._inference._omega import Path, Range, choose_omega
 from radojax._inference._rows import Source
 from radojax._inference._summary import Summary
 from radojax._problems import Scaling
-from radojax.regularizers import Regularizer, Ridge, for_classes, unpenalized_columns
+from radojax.regularizers import Regularizer, for_classes, unpenalized_columns
 from radojax.solvers import Solution, Status
 
 _PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
 
 _MANY_COPIES = 3  # From this mean on, weights are more often a survey's than counts of rows.
-
-_FAINT = 2e-10  # The curvature, for each row, of the ridge that stops a separated fit.
 
 _PENALISED = (
     "A penalty biases the coefficients towards 0, so Wald's intervals and p-values would be wrong. "
@@ -111,7 +110,10 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
             )
         tol, first = max(model.tol, _PATH_TOLERANCE), dict(zip(positives, starts, strict=True))
         is_exact = not (model.is_sampled or model.loss == "hinge" or model.is_multinomial)
+        # Leaving one out holds the chosen columns fixed, which flatters a choice among many.
+        selects_widely = span.is_sparse and 2 * width > source.num_rows
         leaves_one_out = is_exact and model.is_separable and width <= MOST_PARAMETERS
+        leaves_one_out &= not selects_widely
         if leaves_one_out and model.mean_weight >= _MANY_COPIES:
             warnings.warn(
                 f"The sample weights average {model.mean_weight:.3g}, and omega='auto' counts them "
@@ -194,18 +196,12 @@ def _infer(
     if run.converged:
         return infer(source, positive, run.theta, model.loss == "square", model.is_robust)
     if run.status == Status.UNBOUNDED:
-        # Far along the ray the separated rows drop out, and the other weights have an optimum.
-        gamma = np.repeat(np.where(sizes > 0, sizes, 1) ** 2, len(run.theta) // len(sizes))
-        ridge = _FAINT * source.class_totals.sum() * gamma
         with jax.enable_x64(True):
-            precise = source.most_precise()
-            options = {"init": run.theta, "tol": 1e-8, "max_steps": None, "keep_path": False}
-            if precise.dtype == np.float64:
-                limit = precise.solve(
-                    positive, None, True, regularizer=Ridge(0.5, ridge), **options
-                )
-                if limit.converged:
-                    return infer(precise, positive, limit.theta, False, model.is_robust, ridge)
+            limit = infer_separated(
+                source.most_precise(), positive, run.theta, model.is_robust, sizes
+            )
+        if limit is not None:
+            return limit
     return f"There are no standard errors: the fit did not converge. {advice(run, model.features)}"
 
 
@@ -216,15 +212,17 @@ def _undetermined(
     is_open = np.linalg.norm(uncertainty.flat, axis=1) > uncertainty.leeway
     if not is_open.any():
         return []
-    listed = model.features.listed(np.flatnonzero(is_open.reshape(-1, width).any(0)))
+    columns = np.flatnonzero(is_open.reshape(-1, width).any(0))
+    listed = model.features.listed(columns)
     if not all(run.converged for run in runs):
         return [
             f"No standard error for {listed}: some rows are separated, as by a level with no "
             "events, so the likelihood has no maximum there. The other rows give the rest."
         ]
     note = (
-        f"Some coefficients are not determined, and have no standard error: {listed} repeat each "
-        f"other, to within the precision of {runs[0].theta.dtype}. Drop one, or use a regularizer."
+        f"{model.features.listed(columns[columns < model.features.size])} repeat each other, to "
+        f"within the precision of {runs[0].theta.dtype}. So there is no standard error for "
+        f"{listed}. Drop one of them, or use a regularizer."
     )
     warnings.warn(note, UserWarning, stacklevel=5)
     return [note]

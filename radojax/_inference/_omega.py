@@ -39,7 +39,7 @@ class Path(NamedTuple):
 
 
 class Range(NamedTuple):
-    """Where the path runs, in steps of `ratio`.
+    """Where the path runs, for a regularizer that `is_sparse` or for a ridge.
 
     Attributes:
         top: its start, where the model is empty or all but so.
@@ -50,7 +50,7 @@ class Range(NamedTuple):
     top: float
     released: float
     least: float
-    ratio: float
+    is_sparse: bool
 
     @classmethod
     def of(
@@ -67,10 +67,10 @@ class Range(NamedTuple):
         rest = unit.split(np.ones(width))[1]  # type: ignore[arg-type]
         if rest is not None and (top := max(_emptying(rest, g) for g in null_gradients())):
             # It ends well under the gradient that noise gives the smallest column.
-            return cls(top, top * low / high, total**0.5 * low / 16, 2.0)
+            return cls(top, top * low / high, total**0.5 * low / 16, True)
         # The best ridge does not grow with the rows. This range holds scikit-learn's default.
         top = min(total / 16, 16)
-        return cls(top * high**2, top * low**2, low**2 / 4, 4.0)
+        return cls(top * high**2, top * low**2, low**2 / 4, False)
 
 
 def _emptying(norm: Regularizer, gradient: np.ndarray) -> float:
@@ -95,7 +95,8 @@ def choose_omega(
     leaves_one_out: bool,
 ) -> Path:
     """Walks down from a strong ω until the held-out loss has stopped falling, or up if it must."""
-    total, (top, released, least, ratio) = source.class_totals.sum(), span
+    total, (top, released, least, is_sparse) = source.class_totals.sum(), span
+    ratio = 2.0 if is_sparse else 4.0
     folds = [None] if leaves_one_out else [Fold(number, False) for number in range(NUM_FOLDS)]
     tried: dict[int, tuple[float, dict[Any, Any]]] = {}
 

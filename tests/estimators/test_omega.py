@@ -142,4 +142,5 @@ def test_the_choice_is_near_the_best_of_a_wide_grid(seed):
     omegas = np.geomspace(1e-2 * sizes.min(), 1e3 * sizes.max(), 16)
     grid = [RadoClassifier(omega=omega, max_steps=40, **options) for omega in omegas]
     best = min(test_loss(model.fit(X[:m], y[:m])) for model in grid)
-    assert test_loss(RadoClassifier(omega="auto", **options).fit(X[:m], y[:m])) < 1.15 * best
+    chosen = test_loss(RadoClassifier(omega="auto", **options).fit(X[:m], y[:m]))
+    assert chosen < best * (1 + 15 / m)  # Fewer rows make the held-out loss noisier.

@@ -203,9 +203,10 @@ def test_a_fit_takes_nine_exchanges_at_the_median(regularizer):
     for name in DATA_SETS:
         X, y = paper_data(name, standardise=False)
         spies = [Spy(rj.Holder(X[k::4, :-1], y[k::4])) for k in range(4)]
-        RadoClassifier(regularizer=regularizer).fit_holders(spies)
-        counts.append(len(spies[0].replies))
-    assert np.median(counts) <= 9
+        notes = RadoClassifier(regularizer=regularizer).fit_holders(spies).summary().notes
+        if "separated" not in "".join(notes):  # Those fits go on, to find the other errors.
+            counts.append(len(spies[0].replies))
+    assert len(counts) > 10 and np.median(counts) <= 9
 
 
 def test_two_hundred_sites_of_fifty_rows_send_no_more_each_than_twenty_do():
