@@ -9,10 +9,17 @@ from jax import Array
 from radojax._backend import compiled, pytree, xp
 from radojax._data import Examples, read_examples
 from radojax._utils import Data, Scalar, as_jax_arrays, checks, choose_backend
-from radojax.margins._certified import InteriorPoint
-from radojax.margins._interior import Program
 from radojax.margins._norms import unit_rows
-from radojax.solvers import Log, LogSize, Solution, drive, trimmed, without_derivatives
+from radojax.solvers import (
+    InteriorPoint,
+    Log,
+    LogSize,
+    Program,
+    Solution,
+    drive,
+    trimmed,
+    without_derivatives,
+)
 
 
 @pytree

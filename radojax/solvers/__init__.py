@@ -21,7 +21,7 @@ from radojax.solvers._options import Options, backend_for, default_tol, read_mar
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers._tasks import Multinomial, SampledRounds, TwoClasses
 from radojax.solvers.core import Log, LogSize, Method, drive, trimmed, without_derivatives
-from radojax.solvers.methods import Newton, require_room_for_hessian
+from radojax.solvers.methods import InteriorPoint, Newton, Program, require_room_for_hessian
 from radojax.solvers.stopping import Optimality, dense_model, residual_of
 
 __all__ = [

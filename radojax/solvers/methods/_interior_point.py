@@ -10,8 +10,16 @@ from typing import NamedTuple
 from jax import Array
 
 from radojax._backend import TRUE, conjugate, dot, eps, norm, ops, ratio, xp
-from radojax.margins._interior import PrimalDual, Program, advance, dual_rounding, starting_point
-from radojax.solvers import Method, Optimality, Status
+from radojax.solvers._solution import Status
+from radojax.solvers.core import Method
+from radojax.solvers.methods._primal_dual import (
+    PrimalDual,
+    Program,
+    advance,
+    dual_rounding,
+    starting_point,
+)
+from radojax.solvers.stopping import Optimality
 
 _LEAST_MARGIN = 200  # In rounding units: a hard margin below this counts as none.
 
