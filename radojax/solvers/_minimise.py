@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from radojax._backend import ops, ratio, xp
+from radojax._backend import FALSE, ops, ratio, xp
 from radojax._problems import DataFit, Penalty, Problem, Scaling
 from radojax.solvers._options import Options, Plan, default_tol
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers.core import Log, Method, Outcome, optimum, without_derivatives
-from radojax.solvers.methods import AtZero, Softening, choose_method
+from radojax.solvers.methods import AtZero, choose_method
 
 _NO_MARGIN = (
     "With no margin the hinge has its kink at 0, so θ = 0 minimises it. For a support vector "
@@ -64,11 +64,12 @@ def _solution(problem: Problem, method: Method, outcome: Outcome, tol: Array) ->
         stalled = outcome.status == int(Status.MAX_STEPS)
         close = stalled & (outcome.residual <= default_tol(inner.dtype))
         valid = (outcome.status == int(Status.CONVERGED)) | close
+        valid &= ~getattr(outcome.state, "rests_on_gap", FALSE)  # Its ties are not exact.
         inner, objective = optimum(problem, inner, objective, valid)
     theta = scaling.outward(inner)
     if scaling.anchor is not None:
         frozen = ops.stop_gradient((problem, theta))
-        rounded, cost, outcome = _rounded(*frozen, outcome, tol, isinstance(method, Softening))
+        rounded, cost, outcome = _rounded(*frozen, outcome, tol, not problem.fit.pair.smooth)
         theta, objective = rounded + (theta - frozen[1]), objective + cost
     log = outcome.log
     if log.iterates is not None:

@@ -73,3 +73,32 @@ def test_with_no_margin_the_message_says_what_to_pass():
         assert fit.converged and not fit.theta.any() and "margin=1.0" in fit.message
     with pytest.raises(ValueError, match="Newton rounds"):
         rj.fit_examples(X, Y, rj.HINGE_MAX, margin=1.0, solver="fista")
+
+
+def wide_task(uneven):
+    rng = np.random.default_rng(3 if uneven else 0)
+    X = rng.normal(size=(60, 300)) * (np.exp(2 * rng.normal(size=300)) if uneven else 1)
+    return X, np.sign(X[:, 0] / X[:, 0].std() + rng.normal(size=60))
+
+
+@uses_cvxpy
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("uneven", [False, True])
+@pytest.mark.parametrize(("loss", "norm"), [("hinge", 1), ("hinge", "inf"), ("square", "inf")])
+def test_a_wide_table_converges_with_the_lasso_or_linf(loss, norm, uneven, intercept, dtype):
+    X, y = wide_task(uneven)
+    X[:, -1] = 1 if intercept else X[:, -1]
+    regularizer, omega = (rj.Lasso(0.5), 0.5) if norm == 1 else (rj.LInf(2.0), 2.0)
+    regularizer = rj.FreeIntercept(regularizer) if intercept else regularizer
+    pair, margin = (rj.HINGE_MAX, 1.0) if loss == "hinge" else (rj.SQUARE_MEAN_VARIANCE, 0.0)
+    backend = "jax" if intercept and not uneven and dtype == np.float32 else "numpy"
+    options = {"regularizer": regularizer, "margin": margin, "backend": backend}
+    fit = rj.fit_examples(X.astype(dtype), y, pair, **options)
+    theta = cp.Variable(300)
+    shortfall = 1 - cp.multiply(y, X @ theta)
+    losses = cp.pos(shortfall) if loss == "hinge" else cp.square(shortfall)
+    objective = cp.sum(losses) + omega * cp.norm(theta[: 300 - intercept], norm)
+    best = cp.Problem(cp.Minimize(objective)).solve(solver="CLARABEL")
+    theta.value = np.asarray(fit.theta, float)
+    assert fit.converged and objective.value == pytest.approx(best, rel=3e-4)
+    assert norm != 1 or backend == "jax" or np.count_nonzero(fit.theta) <= 70

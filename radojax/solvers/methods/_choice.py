@@ -6,11 +6,13 @@ from radojax._backend import xp
 from radojax._data import DenseDesign
 from radojax._problems import ExampleFit, MarginFit, Problem
 from radojax._utils import checks
-from radojax.pairs import LossPair
+from radojax.pairs import SQUARE_MEAN_VARIANCE, LossPair
 from radojax.solvers.core import Method
 from radojax.solvers.methods._fista import Fista
+from radojax.solvers.methods._interior_point import InteriorPoint
 from radojax.solvers.methods._lbfgs import Lbfgs
 from radojax.solvers.methods._newton import Newton
+from radojax.solvers.methods._norm_program import NormProgram, example_norm
 from radojax.solvers.methods._optimizer import Optimizer
 from radojax.solvers.methods._stages import WarmStarted, WithFallback
 from radojax.solvers.methods._svm import AtZero, Softening
@@ -51,7 +53,10 @@ def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardiz
     if fit.pair.facts.softened is not None:
         if getattr(fit, "margin", None) is None:
             return AtZero()
-        return Softening(newton(solver == "newton" or needs_prox or d <= _LARGEST_MATRIX))
+        softening = Softening(newton(solver == "newton" or needs_prox or d <= _LARGEST_MATRIX))
+        if solver == "auto" and (p := example_norm(problem)):
+            return WithFallback(NormProgram(InteriorPoint(p)), softening, 100)
+        return softening
     if not isinstance(solver, str):
         return Optimizer(optimizer=solver, seeks_rays=seeks_rays)
     if solver == "lbfgs" and needs_prox:
@@ -63,6 +68,10 @@ def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardiz
         methods = {"fista": Fista, "lbfgs": Lbfgs}
         return methods[solver](seeks_rays=seeks_rays) if solver in methods else newton()
     assert isinstance(fit, MarginFit)
+    is_square = fit.pair is SQUARE_MEAN_VARIANCE and getattr(fit, "margin", None) is None
+    if is_square and example_norm(problem) == 1:  # ℓ∞ lets no column have a step of its own.
+        first = newton() if suits_newton(fit.pair, fit.design.shape[0], d) else matrix_free()
+        return WithFallback(first, NormProgram(InteriorPoint(1.0)), 1000)
     if not suits_newton(fit.pair, fit.design.shape[0] * fit.layout.size, d):
         return matrix_free()
     if d > SMALL_MATRIX and (standardized or (fit.num_scores > 1 and not needs_prox)):

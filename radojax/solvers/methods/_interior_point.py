@@ -82,15 +82,19 @@ class InteriorPoint(Method):
         margins = dot(program.rows, point.w) + dot(program.bias, intercept)
         theta, size = xp.concatenate([point.w, intercept]), norm(point.w, conjugate(self.p))
         if program.costs is not None:
-            return size + dot(program.costs, xp.maximum(0, 1 - margins)), theta
+            losses = xp.square(1 - margins) if program.is_square else xp.maximum(0, 1 - margins)
+            return size + dot(program.costs, losses), theta
         least = margins.min()
         return xp.where(least > 0, size / least, xp.inf), theta / least
 
     def _dual(self, program: Program, alpha: Array) -> tuple[Array, Array]:
-        """The objective of a feasible α made from any non-negative one, and that α."""
-        if program.costs is not None:
+        """The objective of a feasible α made from an iterate's, and that α."""
+        if program.is_square:
+            alpha = xp.where(program.costs != 0, alpha, 0)
+            alpha -= dot(program.bias, ratio(dot(alpha, program.bias), (program.bias**2).sum(0)))
+        elif program.costs is not None:
             alpha = xp.minimum(alpha, program.costs)
-        if program.bias.shape[1]:
+        if program.bias.shape[1] and not program.is_square:
             bias = program.bias[:, 0]
             # A free intercept needs Σ α_i·bias_i = 0, so the heavier side is scaled down.
             up, down = ((alpha * xp.maximum(side * bias, 0)).sum() for side in (1, -1))
@@ -98,4 +102,6 @@ class InteriorPoint(Method):
             alpha = alpha * xp.where(bias == 0, 1, ratio(xp.minimum(up, down), side))
         size = norm((alpha[:, None] * program.rows).sum(0), self.p) + dual_rounding(alpha)
         alpha = ratio(alpha, size if program.costs is None else xp.maximum(size, 1))
+        if program.is_square and program.costs is not None:
+            return (alpha - ratio(alpha * alpha, 4 * program.costs)).sum(), alpha
         return alpha.sum(), alpha

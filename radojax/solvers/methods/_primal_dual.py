@@ -15,14 +15,18 @@ which is nearly linear for any exponent, and at p = ∞ and p = 1 becomes the li
 
 The hard program is solved as max γ with Aw − γ = s ≥ 0 and ‖u‖_q = 1, which has a solution whether
 or not the data can be separated. There, Σ α = 1, and t = Σ λ_k·u_k divides λ in place of u.
+
+With the square loss, C·(1 − Aw)² takes the place of C·ξ. Then α = 2C·(1 − Aw) has no bounds, and
+there are no slacks.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 
-from radojax._backend import cholesky, dot, eps, norm, ops, xp
+from radojax._backend import STATIC, Node, cholesky, dot, eps, norm, ops, xp
 
 _TO_BOUNDARY = 0.97  # The share of the way to the nearest bound that a step may go.
 
@@ -30,12 +34,13 @@ _TO_BOUNDARY = 0.97  # The share of the way to the nearest bound that a step may
 _WEAK_PIVOT = 1e4
 
 
-class Program(NamedTuple):
+class Program(Node):
     """The rows of A, the intercept's column (m, 0 or 1), and C (m,) or, if hard, None."""
 
     rows: Array
     bias: Array
     costs: Array | None
+    is_square: bool = dataclasses.field(default=False, metadata=STATIC)
 
     def border(self) -> Array:
         """The columns of the variables that the norm leaves free: the intercept, then γ."""
@@ -74,6 +79,8 @@ def starting_point(program: Program, p: float) -> PrimalDual:
         values = (2 * usual / costs, costs / 2, usual / share, share * one)
     shapes = [(1 if program.costs is None else 2, m)] * 2 + [(2, d)] * 2
     slacks, prices, gaps, lambdas = map(xp.full, shapes, values)
+    if program.is_square:
+        slacks, prices = slacks[:0], 0 * prices[:1]
     return PrimalDual(slacks, prices, gaps, lambdas, xp.zeros(d, dtype), free)
 
 
@@ -82,7 +89,7 @@ def dual_rounding(alpha: Array) -> Array:
 
     The terms' rounding is random. That of the partial sums is not, if the rows are sorted.
     """
-    return eps(alpha) * xp.maximum(4 * norm(alpha, 2), alpha.sum() / 16)
+    return eps(alpha) * xp.maximum(4 * norm(alpha, 2), xp.abs(alpha).sum() / 16)
 
 
 def advance(program: Program, p: float, point: PrimalDual) -> PrimalDual:
@@ -109,7 +116,8 @@ def _mean(products: tuple[Array, Array]) -> Array:
 
 def _longest(point: PrimalDual, direction: PrimalDual) -> Array:
     """The step length at which the first bound is reached; a long one if none is."""
-    rates = [(-dx / x).max() for x, dx in zip(point[:4], direction[:4], strict=True)]
+    bounded = np.s_[0 if len(point.slacks) else 2 : 4]
+    rates = [(-dx / x).max() for x, dx in zip(point[bounded], direction[bounded], strict=True)]
     return 1 / xp.maximum(xp.stack(rates).max(), 1e-3)
 
 
@@ -173,6 +181,8 @@ class _System:
             4 * self.inv_q * sides[0] * sides[1] + sides.sum(0) * link_curvatures
         ) / self.u_pivot
         self.row_curvatures = 1 / (point.slacks / point.prices).sum(0)
+        if program.is_square and program.costs is not None:
+            self.row_curvatures = 2 * xp.where(program.costs > 0, program.costs, 1)
 
         self.tall = d <= m
         if self.tall:
@@ -221,9 +231,11 @@ class _System:
         """The Newton step that changes the products by these targets and removes the residuals."""
         point, rows, lam, u = self.point, self.program.rows, self.lam, self.u
         signs = xp.array([[1], [-1]], rows.dtype)
-        sides = signs[: len(point.slacks)]
+        sides = signs[: len(point.prices)]
         shortfall = int(not self.hard) - dot(rows, point.w) - dot(self.border, point.free)
         row_targets = shortfall + (sides * (point.slacks + slack_targets / point.prices)).sum(0)
+        if self.program.is_square:
+            row_targets -= point.prices[0] / self.row_curvatures
 
         # Rounding lets w drift from the gaps, which the step puts right.
         drift = signs * (point.w - (point.gaps[1] - point.gaps[0]) / 2)[None]

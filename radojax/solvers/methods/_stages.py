@@ -58,7 +58,7 @@ class WithFallback(_Staged):
     """
 
     first_steps: int
-    confirms: bool
+    confirms: bool = False
 
     def run(self, problem: Problem, state: Any, tol: Array, log: Log) -> Outcome:
         limited = log._replace(max_steps=xp.minimum(log.max_steps // 2, self.first_steps))
