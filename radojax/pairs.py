@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 from jax import Array
@@ -123,6 +123,28 @@ class LossPair:
         assign(self, name=name, shift=shift, smooth=bool(smooth))
         assign(self, **{f"_{role}": function for role, function in functions.items()})
 
+    @classmethod
+    def from_margins(
+        cls, function: Callable[[Array], Array], *, name: str | None = None, smooth: bool = True
+    ) -> "LossPair":
+        """A pair with no rado side, for fitting a loss of your own to examples.
+
+        Args:
+            function: maps (m,) margins, in units of μ, to their (m,) losses, each on its own.
+            name: how errors refer to it; by default, the function's.
+            smooth: whether the function is twice differentiable.
+
+        Example:
+            >>> exponential = rj.LossPair.from_margins(lambda z: jnp.exp(-z))
+            >>> print(rj.fit_examples([[1.0]] * 3, [1, 1, 0], exponential).theta.round(2))
+            [0.35]
+        """
+        if not callable(function):
+            raise TypeError(f"function must map margins to their losses, got {function!r}.")
+        name = name or getattr(function, "__name__", "own")
+        refusal = functools.partial(_no_rado_side, name)
+        return cls(str(name), functools.partial(_summed, function), refusal, refusal, smooth=smooth)
+
     def __repr__(self) -> str:
         return f"LossPair({self.name!r})"
 
@@ -178,6 +200,36 @@ class LossPair:
         return self.rescaled(checks.floats("value", value), m)  # type: ignore[arg-type]
 
 
+def _summed(function: Callable[[Array], Array], z: Array, mu: Array) -> Array:
+    if xp.shape(losses := function(z / mu)) != z.shape:
+        raise ValueError(
+            f"The function must return a loss for each margin, of shape {z.shape}; got shape "
+            f"{xp.shape(losses)}. Do not sum or average them."
+        )
+    return losses.sum()
+
+
+def _no_rado_side(name: str, *_: Any) -> NoReturn:
+    raise ValueError(
+        f"Pair {name!r} was made by from_margins, so it has no loss on rados. Use fit_examples, "
+        "or give LossPair both losses."
+    )
+
+
+def require_sum_of_terms(pair: LossPair, dtype: Any) -> None:
+    """Refuses a loss that averages. One that closes over traced values cannot be judged."""
+    if pair in PAIRS:
+        return
+    with jax.ensure_compile_time_eval():
+        z, one = xp.array([-0.75, 0.5, 0.25], dtype), xp.ones((), dtype)
+        whole, terms = pair._example_loss(z, one), pair.example_terms(z, one)
+        if not checks.is_traced(whole) and abs(whole - terms.sum()) > 1e-3 * abs(terms).sum():
+            raise ValueError(
+                f"The example loss of pair {pair.name!r} must be a sum of one term for each "
+                "example. Do not average; to weigh it against the regularizer, change omega."
+            )
+
+
 def _evaluate(loss: Loss, margins: Array, mu: Scalar) -> Array:
     return _finite_loss(loss, margins, checks.cast(checks.positive("mu", mu), margins.dtype))
 
@@ -211,6 +263,8 @@ def with_closure_as_leaves(pair: LossPair, dtype: Any, *, on_rados: bool = False
         z, one = xp.zeros(2, dtype), xp.ones((), dtype)
         return pair.rado_value(z, one, one) if on_rados else pair.terms_at(z, one)
 
+    if not on_rados:
+        require_sum_of_terms(pair, dtype)
     closure = None if pair in PAIRS else Closure.of(trial)
     return pair if closure is None else _ClosedPair(pair, closure)
 

@@ -7,7 +7,8 @@ import pytest
 
 import radojax as rj
 from tests import oracles
-from tests.helpers import each_pair, tolerance
+from tests import oracles
+from tests.helpers import KEY, examples, each_pair, tolerance
 
 
 @each_pair
@@ -67,3 +68,34 @@ def test_malformed_pairs_and_margins_are_refused():
         unsummed.example_loss([1.0, 2.0])
     with pytest.raises(ValueError, match="z must be a non-empty vector"):
         rj.LOG_EXP.example_loss([[1.0]])
+
+
+def test_a_pair_from_margins_fits_examples_and_refuses_rados():
+    X, y = examples(60, 3)
+    own = rj.LossPair.from_margins(lambda z: jax.nn.softplus(-z), name="mine")
+    fit = jax.jit(lambda X: rj.fit_examples(X, y, own, regularizer=rj.Ridge(0.5)))(X)
+    np.testing.assert_allclose(
+        fit.theta, oracles.logistic_optimum(X, y, np.full(3, 0.5))[1], atol=1e-3
+    )
+    rados = rj.all_rados(X[:4], y[:4])
+    for use in (
+        lambda: rj.fit_rados(rados, own),
+        lambda: rj.rado_objective(np.ones(3), rados, own),
+        lambda: rj.verify.equivalence(KEY, own),
+        lambda: rj.regularize_rados(rados, np.ones(3), own, rj.Ridge(1.0)),
+        lambda: rj.fit_holders([rj.Holder(X, y)], own),
+    ):
+        with pytest.raises(ValueError, match="'mine'"):
+            use()
+
+
+def test_a_loss_that_averages_is_refused():
+    X, y = examples(60, 3)
+    for pair in (
+        rj.LossPair.from_margins(lambda z: jax.nn.softplus(-z).mean()),
+        rj.LossPair.from_margins(lambda z: jax.nn.softplus(-z) / len(z)),
+        rj.LossPair("mean", lambda z, mu: jax.nn.softplus(-z).mean(), max, max, smooth=True),
+    ):
+        for transform in (lambda f: f, jax.jit):
+            with pytest.raises(ValueError, match="average"):
+                transform(lambda X, pair=pair: rj.fit_examples(X, y, pair))(X)
