@@ -202,8 +202,9 @@ def boosting(size):
 
 def batch_loss(size):
     scores, y = table(size(4096, 16), size(1000, 5), size(1000, 5))
-    ours = jax.grad(lambda scores: rj.batch_loss(KEY, scores, y))
-    plain = jax.grad(lambda s: optax.softmax_cross_entropy_with_integer_labels(s, y).mean())
+    ours = jax.grad(lambda scores: rj.batch_loss(KEY, scores, y, pair=rj.LOG_EXP))
+    targets = jax.nn.one_hot(y, scores.shape[1])
+    plain = jax.grad(lambda s: optax.sigmoid_binary_cross_entropy(s, targets).sum(1).mean())
     with jax.enable_x64(True):
         exact = np.asarray(plain(scores.astype(float)))
     works = (functools.partial(jax.jit(gradient), scores) for gradient in (ours, plain))

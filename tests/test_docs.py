@@ -83,3 +83,8 @@ def test_the_paper_table_falls_back_on_bundled_data():
     output = run_python(ROOT / "benchmarks/paper_table.py", "--table", "paper")
     errors = re.search(r"\| breast cancer \| (.*) \|", output)[1].split(" | ")
     assert "bundled" in output and len(errors) == 7 and max(map(float, errors)) < 10
+
+
+def test_the_benchmark_for_accelerators_runs_and_is_right_at_small_sizes():
+    rows = run_python(ROOT / "benchmarks/gpu.py", "--small").splitlines()[4:]
+    assert len(rows) == 10 and max(float(row.split("|")[-2]) for row in rows) < 1e-3

@@ -32,6 +32,8 @@ def interface(release):
     for name, parameter in (("equivalence", "mu"), ("proportionate", "mu_r")):
         key = f"radojax.verify:{name}"
         names[key] = names[key].replace(f" {parameter}=1.0", f" {parameter}=None")
+    if (key := "radojax:batch_loss") in names:  # Its default estimated what it now computes.
+        names[key] = names[key].replace("n=256; method='hadamard'", "n=None; method=None")
     return names
 
 

@@ -1,3 +1,5 @@
+import itertools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import radojax as rj
-from tests.helpers import KEY, each_method, tolerance
+from tests.helpers import KEY, each_method, each_pair, tolerance
 
 RNG = np.random.default_rng(0)
 SCORES, LABELS = RNG.normal(size=(40, 3)), RNG.integers(3, size=40)
@@ -15,7 +17,7 @@ TARGETS = 2 * np.eye(3)[LABELS] - 1
 
 
 def test_enough_hadamard_rados_give_the_square_loss_and_its_gradient(dtype):
-    value, gradient = jax.value_and_grad(rj.batch_loss, 1)(KEY, SCORES.astype(dtype), LABELS)
+    value, gradient = jax.value_and_grad(rj.batch_loss, 1)(KEY, SCORES.astype(dtype), LABELS, n=64)
     close = tolerance(dtype, 1e-5, 1e-12)
     assert value.dtype == dtype and value == pytest.approx(
         np.square(SCORES - TARGETS).sum() / 40, rel=close
@@ -38,11 +40,11 @@ def test_a_few_rados_are_unbiased_and_a_mask_drops_rows(method):
 def test_pairs_that_mislead_warn_and_bad_input_raises():
     for pair in (rj.LOG_EXP, rj.HINGE_MAX):
         with pytest.warns(UserWarning, match="misleads.*SQUARE_MEAN_VARIANCE"):
-            rj.batch_loss(KEY, SCORES, LABELS, pair=pair)
+            rj.batch_loss(KEY, SCORES, LABELS, pair=pair, n=8)
     for scores, labels, message in (
         (SCORES, LABELS + 1, "from 0 to 2"),
         (SCORES[:, 0], LABELS, "labels"),
-        (SCORES[:, :1], LABELS, r"scores\[:, 0\]"),
+        (SCORES, LABELS[:, None], "labels must have shape"),
         (SCORES * np.inf, LABELS, "scores must be finite"),
     ):
         with pytest.raises(ValueError, match=message):
@@ -72,3 +74,63 @@ def test_it_trains_a_network_on_digits_with_one_trace():
         layers, state = step(layers, state, key, X[rows], y[rows])
     chex.assert_shape(layers, [(64, 128), (128, 10)])
     assert np.mean(scores(layers, X[1::2]).argmax(1) == y[1::2]) > 0.95
+
+
+OPTAX = {
+    "log/exp": optax.sigmoid_binary_cross_entropy,
+    "square/mean-variance": lambda s, q: optax.squared_error(s, 2 * q - 1) + 4 * q * (1 - q),
+    "hinge/max": lambda s, q: (
+        q * optax.perceptron_loss(s, s**0) + (1 - q) * optax.perceptron_loss(s, -(s**0))
+    ),
+    "linear/mean": lambda s, q: (1 - 2 * q) * s,
+}
+
+
+@each_pair
+@pytest.mark.parametrize("labels", ["integers", "soft", "one output"])
+def test_the_default_is_optaxs_loss_by_weight_over_leading_axes(pair, labels, dtype):
+    rng, count = np.random.default_rng(0), 1 if labels == "one output" else 3
+    scores, weights = rng.normal(size=(30, 40, count)).astype(dtype), rng.random((30, 40))
+    shares = rng.dirichlet(np.ones(3), (30, 40))[..., :count]
+    given = shares.argmax(2) if labels == "integers" else shares
+    shares = np.eye(3)[given] if labels == "integers" else shares
+
+    def theirs(scores):
+        return jnp.average(OPTAX[pair.name](scores, shares).sum(2), weights=weights)
+
+    def ours(scores):
+        return rj.batch_loss(None, scores, given, pair=pair, sample_weight=weights)
+
+    found, expected = (jax.jit(jax.value_and_grad(f))(scores) for f in (ours, theirs))
+    close = tolerance(dtype, 2e-5, 1e-11)
+    assert found[0].dtype == dtype and found[0] == pytest.approx(expected[0], abs=close)
+    np.testing.assert_allclose(found[1], expected[1], atol=close / 1200)
+
+
+@each_pair
+def test_the_default_is_the_loss_on_all_the_rados_written_out(pair):
+    s = np.array(list(itertools.product((0, 1), repeat=12))) @ (TARGETS * SCORES)[:12, 0]
+    total = {
+        "log/exp": 12 * np.log(2) + np.log(np.exp(-s).mean()),
+        "square/mean-variance": 12 + 4 * (s.var() - s.mean()),
+        "hinge/max": (-s).max(),
+        "linear/mean": -2 * s.mean(),
+    }[pair.name]
+    found = rj.batch_loss(KEY, SCORES[:12, 0], TARGETS[:12, 0], pair=pair)
+    assert found == pytest.approx(total / 12, rel=1e-5)
+
+
+@pytest.mark.parametrize("n", [None, 64])
+def test_weights_are_copies_and_an_empty_batch_gives_zeros(n):
+    copies = np.arange(40) % 3
+    weighted = rj.batch_loss(KEY, SCORES, LABELS, n=n, sample_weight=copies)
+    assert weighted == pytest.approx(np.average(np.square(SCORES - TARGETS).sum(1), weights=copies))
+    for scores, labels, options in (
+        (SCORES * np.nan, LABELS - 9, {"mask": np.zeros(40, bool)}),
+        (SCORES, LABELS, {"sample_weight": np.zeros(40)}),
+        (SCORES[:0], LABELS[:0], {}),
+    ):
+        value, gradient = jax.value_and_grad(rj.batch_loss, 1)(KEY, scores, labels, n=n, **options)
+        assert value == 0 and not gradient.any()
+    with pytest.raises(ValueError, match="sample_weight must be non-negative"):
+        rj.batch_loss(KEY, SCORES, LABELS, n=n, sample_weight=copies - 1)
