@@ -109,7 +109,7 @@ def compare(name, work, *rivals, first=None, least=5):
     for rival in rivals:
         once(rival.work)
     ours, *others = interleaved(work, *(rival.work for rival in rivals), least=least).T
-    rows = [Row(name, ours, *first)] + [Row("the same", ours)] * (len(rivals) - 1)
+    rows = [Row(name, ours, *first)] + [Row(name, ours)] * (len(rivals) - 1)
     compared = zip(rows, rivals, others, strict=False)
     return [row.against(r.name, r.times * times) for row, r, times in compared] or rows
 
