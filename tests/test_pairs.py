@@ -7,8 +7,7 @@ import pytest
 
 import radojax as rj
 from tests import oracles
-from tests import oracles
-from tests.helpers import KEY, examples, each_pair, tolerance
+from tests.helpers import KEY, each_pair, examples, tolerance
 
 
 @each_pair
@@ -82,7 +81,7 @@ def test_a_pair_from_margins_fits_examples_and_refuses_rados():
         lambda: rj.fit_rados(rados, own),
         lambda: rj.rado_objective(np.ones(3), rados, own),
         lambda: rj.verify.equivalence(KEY, own),
-        lambda: rj.regularize_rados(rados, np.ones(3), own, rj.Ridge(1.0)),
+        lambda: rj.regularize_rados(np.ones(3), rados, own, rj.Ridge(1.0)),
         lambda: rj.fit_holders([rj.Holder(X, y)], own),
     ):
         with pytest.raises(ValueError, match="'mine'"):

@@ -80,7 +80,7 @@ OPTAX = {
     "log/exp": optax.sigmoid_binary_cross_entropy,
     "square/mean-variance": lambda s, q: optax.squared_error(s, 2 * q - 1) + 4 * q * (1 - q),
     "hinge/max": lambda s, q: (
-        q * optax.perceptron_loss(s, s**0) + (1 - q) * optax.perceptron_loss(s, -(s**0))
+        q * optax.losses.perceptron_loss(s, s**0) + (1 - q) * optax.losses.perceptron_loss(s, -(s**0))
     ),
     "linear/mean": lambda s, q: (1 - 2 * q) * s,
 }
@@ -103,7 +103,7 @@ def test_the_default_is_optaxs_loss_by_weight_over_leading_axes(pair, labels, dt
 
     found, expected = (jax.jit(jax.value_and_grad(f))(scores) for f in (ours, theirs))
     close = tolerance(dtype, 2e-5, 1e-11)
-    assert found[0].dtype == dtype and found[0] == pytest.approx(expected[0], abs=close)
+    assert found[0].dtype == dtype and found[0] == pytest.approx(float(expected[0]), abs=close)
     np.testing.assert_allclose(found[1], expected[1], atol=close / 1200)
 
 

@@ -64,7 +64,7 @@ class Examples(NamedTuple):
             mask = self.mask.astype(dtype)
             weights = xp.where(mask == 1, weights, xp.where(mask == 0, mask, xp.nan))
         valid = ((weights >= 0) & (weights < xp.inf)).all() & (weights > 0).any()
-        return weights * xp.where(valid, 1, xp.nan)
+        return weights + xp.where(valid, 0, xp.nan)
 
     def edges(self) -> Array:
         """The (m, d) edges y·x, and zeros where the mask leaves a row out."""

@@ -10,6 +10,7 @@ from radojax._problems._preconditioner import (
 from radojax._problems._problem import Problem
 from radojax._problems._sampler import Sampler, warn_of_rare_classes
 from radojax._problems._scaling import FULL_COLUMN, Scaling
+from radojax._problems._support import MarginSystem, Support
 from radojax._problems._table import Table
 from radojax._problems.losses import (
     DataFit,

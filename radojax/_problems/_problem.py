@@ -29,7 +29,8 @@ class Problem(NamedTuple):
     def of(cls, fit: DataFit, regularizer: Regularizer | None, scaling: Scaling) -> "Problem":
         """From a fit whose columns are centred as the scaling says, but not yet scaled."""
         fit = fit.scaled(scaling.factors / ops.stop_gradient(fit.mu))
-        return cls(fit, Penalty.of(regularizer, scaling.units), scaling, fit.loss_at_zero())
+        penalty = Penalty.of(regularizer, scaling.units)
+        return cls(fit, penalty, scaling, ops.stop_gradient(fit.loss_at_zero()))
 
     def objective(self, point: Point) -> Array:
         return self.fit.loss(point) + self.penalty(point.theta)

@@ -97,6 +97,7 @@ class Scaling(Node):
     ) -> Self:
         """With factors, all powers of two, that bring the columns, or their ridge, to size 1."""
         sizes, mu, regularizer = ops.stop_gradient((sizes, mu, regularizer))
+        sizes = xp.where(xp.isfinite(sizes), sizes, 1)  # Such a column spoils the loss itself.
         # An all-zero column borrows a size. The clip keeps reciprocals from being flushed to zero.
         limit = float(np.finfo(sizes.dtype).max) ** 0.8
         sizes = xp.where(sizes == 0, typical(sizes), xp.clip(sizes, 1 / limit, limit))

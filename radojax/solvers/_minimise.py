@@ -10,7 +10,7 @@ from radojax._problems import DataFit, Penalty, Problem, Scaling
 from radojax.solvers._options import Options, Plan, default_tol
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers.core import Log, Method, Outcome, optimum, without_derivatives
-from radojax.solvers.methods import AtZero, choose_method
+from radojax.solvers.methods import AtZero, can_finish_exactly, choose_method, finished_exactly
 
 _NO_MARGIN = (
     "With no margin the hinge has its kink at 0, so θ = 0 minimises it. For a support vector "
@@ -37,11 +37,18 @@ def minimise(
     start = method.init(ops.stop_gradient(problem), problem.scaling.inward(init))
 
     def solve(problem: Problem, state: Any) -> tuple[Any, Solution]:
-        if not (fit.pair.smooth or isinstance(method, AtZero)):
-            problem = without_derivatives(f"A fit of pair {fit.pair.name!r}", problem)
-        log = Log.empty(init, options.max_steps, plan.log_size)
-        outcome = method.run(ops.stop_gradient(problem), state, tol, log)
-        return outcome.state, _solution(problem, method, outcome, tol)
+        is_exact_svm = can_finish_exactly(problem, method)
+        if not (fit.pair.smooth or is_exact_svm or isinstance(method, AtZero)):
+            problem = without_derivatives(f"This fit of pair {fit.pair.name!r}", problem)
+        log, frozen = Log.empty(init, options.max_steps, plan.log_size), ops.stop_gradient(problem)
+        outcome = method.run(frozen, state, tol, log)
+        end, valid, support = outcome.state, _is_smooth_optimum(outcome), None
+        if is_exact_svm:
+            outcome, support, valid = finished_exactly(frozen, outcome, tol)
+        known = outcome.state.theta, outcome.state.objective
+        if fit.pair.smooth or is_exact_svm:
+            known = optimum(problem, *known, valid, support)
+        return end, _solution(problem, method, outcome, *known, tol)
 
     if omegas is None:
         return solve(problem, start)[1]
@@ -56,16 +63,20 @@ def minimise(
     return ops.scan(solve_at, start, omegas)[1]
 
 
-def _solution(problem: Problem, method: Method, outcome: Outcome, tol: Array) -> Solution:
-    """The outcome in the user's units, with its derivatives."""
-    inner, objective, scaling = outcome.state.theta, outcome.state.objective, problem.scaling
-    if problem.fit.pair.smooth:
-        # A run that stalls short of a tighter tolerance than the default is at the optimum too.
-        stalled = outcome.status == int(Status.MAX_STEPS)
-        close = stalled & (outcome.residual <= default_tol(inner.dtype))
-        valid = (outcome.status == int(Status.CONVERGED)) | close
-        valid &= ~getattr(outcome.state, "rests_on_gap", FALSE)  # Its ties are not exact.
-        inner, objective = optimum(problem, inner, objective, valid)
+def _is_smooth_optimum(outcome: Outcome) -> Array:
+    """Whether the optimality condition of a smooth loss can be differentiated where a run ended."""
+    # A run that stalls short of a tighter tolerance than the default is at the optimum too.
+    stalled = outcome.status == int(Status.MAX_STEPS)
+    close = stalled & (outcome.residual <= default_tol(outcome.residual.dtype))
+    has_exact_ties = ~getattr(outcome.state, "rests_on_gap", FALSE)
+    return ((outcome.status == int(Status.CONVERGED)) | close) & has_exact_ties
+
+
+def _solution(
+    problem: Problem, method: Method, outcome: Outcome, inner: Array, objective: Array, tol: Array
+) -> Solution:
+    """The outcome in the user's units, given its θ and its objective with their derivatives."""
+    scaling = problem.scaling
     theta = scaling.outward(inner)
     if scaling.anchor is not None:
         frozen = ops.stop_gradient((problem, theta))

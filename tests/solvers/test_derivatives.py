@@ -174,7 +174,7 @@ def test_fits_that_are_not_smooth_refuse():
     X = X32
 
     def hinge(omega, margin):
-        return rj.fit_examples(X, Y, rj.HINGE_MAX, regularizer=rj.Ridge(omega), margin=margin).theta
+        return rj.fit_examples(X, Y, rj.HINGE_MAX, regularizer=rj.Lasso(omega), margin=margin).theta
 
     for f in (
         lambda omega: hinge(omega, 1.0),
@@ -297,3 +297,35 @@ def test_one_wide_column_leaves_the_derivative_of_the_others_alone(build, x64):
         (up, _), (down, _), (_, slope) = (weight(omega, rows) for omega in (2.02, 1.98, 2.0))
         assert slope == pytest.approx(float(up - down) / 0.04, rel=1e-3), scale
         assert build is not rj.Slope or slope == pytest.approx(0.137, abs=1e-3)
+
+
+@pytest.mark.parametrize("fault", ["separable", "nan", "empty"])
+def test_a_failed_fit_that_is_masked_adds_nothing_and_one_that_is_used_gives_nan(fault):
+    tasks, labels, masks = (
+        np.float32([X, X[::-1], X]),
+        np.array([Y, Y[::-1], Y]),
+        np.ones((3, len(Y))),
+    )
+    labels[2] = np.sign(X[:, 0]) if fault == "separable" else Y
+    tasks[2, 0, 0] *= np.nan if fault == "nan" else 1
+    masks[2] = fault != "empty"
+    gradient, others = (
+        masked_gradient(tasks, labels, masks, True),
+        masked_gradient(tasks[[0, 1, 0]], labels[[0, 1, 0]], masks[[0, 1, 0]], True),
+    )
+    np.testing.assert_allclose(gradient[0][:2], others[0][:2], atol=1e-6)
+    assert not gradient[0][2].any() and gradient[1] == pytest.approx(
+        float(others[1]) * 2 / 3, rel=1e-3
+    )
+    assert np.isnan(masked_gradient(tasks, labels, masks, False)[1])
+
+
+@jax.jit
+def masked_gradient(tasks, labels, masks, leaves_out):
+    def loss(tasks, mu):
+        fits = jax.vmap(lambda X, y, mask: rj.fit_examples(X, y, rj.LOG_EXP, mu=mu, mask=mask))(
+            tasks, labels, masks
+        )
+        return jnp.where(fits.converged | ~leaves_out, fits.theta.sum(1), 0).sum()
+
+    return jax.grad(loss, (0, 1))(tasks, 1.0)

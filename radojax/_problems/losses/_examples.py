@@ -43,6 +43,18 @@ class ExampleFit(RowFit):
         assert isinstance(self.design, DenseDesign)
         return replace(self, design=self.design.columns(columns))
 
+    def edges(self, rows: Array) -> Array:
+        """(k, d): y·x for some rows of a dense X, in units of μ."""
+        assert isinstance(self.design, DenseDesign)
+        edges = self.design.rows[rows] * self.signs[rows][:, None]
+        return self._in_mu(
+            edges if self.design.factors is None else edges * self.design.factors[None]
+        )
+
+    def edge_sum(self, weights: Array) -> Array:
+        """Σ weights_i·y_i·x_i, likewise."""
+        return self.transpose_times(self._in_mu(weights * self.signs))
+
     def _excess(self, z: Array) -> Array:
         """The examples' margins less the one that is asked for, in units of μ."""
         margins = self._in_mu(self.signs * z)

@@ -114,8 +114,8 @@ class Outcome(NamedTuple):
 
     def solution(self, theta: Array, objective: Array, cls: Any = Solution, **fields: Any) -> Any:
         """The result. A run that met NaN or inf returns NaN, never a plausible θ."""
-        spoil = xp.where(self.status == int(Status.NON_FINITE), xp.nan, 1)
-        values = (spoil * theta, spoil * objective, spoil * self.residual)
+        spoil = xp.where(self.status == int(Status.NON_FINITE), xp.nan, 0)
+        values = (theta + spoil, objective + spoil, self.residual + spoil)
         log = self.log
         return cls(*values, log.steps, self.status, log.history, log.iterates, **fields)
 

@@ -16,9 +16,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
 
 from radojax._backend import Factor, conjugate_gradients, dot, eps, in_one_piece, ops, ratio
-from radojax._problems import Point, Problem, preconditioner
+from radojax._problems import MarginSystem, Point, Problem, Support, preconditioner
 from radojax.regularizers import face
 from radojax.solvers.stopping import SMALL_MATRIX, positive_curvature
 
@@ -29,24 +30,95 @@ Linear = Callable[[Array], Array]
 _MOST_PRODUCTS = 5000
 
 
-def optimum(problem: Problem, theta: Array, objective: Array, valid: Array) -> tuple[Array, Array]:
-    """A problem's known minimiser and minimum, as functions of it; of NaN slope unless `valid`."""
+def optimum(
+    problem: Problem, theta: Array, objective: Array, valid: Array, support: Support | None = None
+) -> tuple[Array, Array]:
+    """A problem's known minimiser and minimum, as functions of it; of NaN slope unless `valid`.
+
+    A support vector machine gives its `support`.
+    """
 
     def attach(known: tuple[Array, Array]) -> tuple[Array, Array]:
-        return in_one_piece(lambda: _optimum(problem, *known, valid), known, valid)
+        return in_one_piece(lambda: _optimum(problem, *known, valid, support), known, valid)
 
     return ops.with_derivative_rule(attach, (theta, objective))
 
 
 @jax.custom_jvp
-def _optimum(problem: Problem, theta: Array, objective: Array, valid: Array) -> tuple[Array, Array]:
+def _optimum(
+    problem: Problem, theta: Array, objective: Array, valid: Array, support: Support | None
+) -> tuple[Array, Array]:
     return theta, objective
 
 
 @functools.partial(_optimum.defjvp, symbolic_zeros=True)
 def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    problem, _, _, valid = primals
-    theta, objective = optimum(*primals)
+    problem, _, _, valid, support = primals
+    known, moving = optimum(*primals), list(_perturbed(tangents[0]).values())
+    if support is not None and _perturbed(tangents[0].fit.design):
+        valid &= support.is_independent  # Rows that repeat each other part when one moves.
+
+    def if_valid(leaf: Any) -> Any:
+        return leaf if isinstance(leaf, SymbolicZero) else jnp.where(valid, leaf, 0)
+
+    # Selecting on both sides keeps a failed fit's own NaN out of either mode.
+    tangent = jax.tree.map(if_valid, tangents[0])
+    if support is None:
+        changes = _smooth_changes(problem, tangent, *known)
+    else:
+        changes = _support_changes(problem, tangent, known[0], support)
+    total = sum((leaf.sum() for leaf in moving), jnp.zeros_like(known[1]))
+    return known, tuple(
+        if_valid(own) + _spoilt(valid, jnp.broadcast_to(total, own.shape)) for own in changes
+    )
+
+
+def _spoilt(valid: Array, tangent: Array) -> Array:
+    """0 if valid, and else NaN; but in reverse mode, 0 for a result that was not used.
+
+    A linear solve is the one public way to give a linear map a transpose of one's own.
+    """
+
+    def answer(is_fine: Array, like: Array) -> Array:
+        return jnp.where(is_fine, jnp.zeros_like(like), jnp.nan)
+
+    return jax.lax.custom_linear_solve(
+        lambda v: v,
+        tangent,
+        solve=lambda _, v: answer(valid, v),
+        transpose_solve=lambda _, v: answer(valid | (v == 0).all(), v),
+    )
+
+
+def _support_changes(
+    problem: Problem, tangent: Any, theta: Array, support: Support
+) -> tuple[Array, Array]:
+    """dθ and the objective's change, while the same rows are on the margin and inside it."""
+    frozen = MarginSystem(jax.lax.stop_gradient(problem), support).factored()
+
+    def solved(moved: Problem) -> tuple[Array, Array]:
+        system = MarginSystem(moved, support)
+        targets, parts = ravel_pytree(system.targets)  # JAX transposes no solve that is part zero.
+        solution = jax.lax.custom_linear_solve(
+            lambda v: jnp.concatenate(system.product(parts(v))),
+            targets,
+            lambda _, b: jnp.concatenate(frozen.solve_or_nan(parts(b))),
+            symmetric=True,
+        )
+        return parts(solution)
+
+    multipliers = solved(problem)[1]
+
+    def lagrangian(moved: Problem) -> Array:
+        return MarginSystem(moved, support).lagrangian(theta, multipliers)
+
+    return _jvp(solved, problem, tangent)[0], _jvp(lagrangian, problem, tangent)
+
+
+def _smooth_changes(
+    problem: Problem, tangent: Any, theta: Array, objective: Array
+) -> tuple[Array, Array]:
+    """dθ and the objective's change, for a smooth loss."""
     point = problem.fit.at(theta)
     frozen = jax.lax.stop_gradient((problem, point, _smooth_gradient(problem, theta), objective))
     hessian, curvature = _rough_hessian(*frozen)
@@ -55,20 +127,16 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
         hessian = problem.pinned(hessian)
     rest = problem.penalty.rest
     if rest is None:
-        b = -_jvp(lambda moved: _smooth_gradient(moved, theta), problem, tangents[0])
+        b = -_jvp(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
         if hessian is None:
             change = _solve(curved, b, preconditioner(*frozen[:2], curvature).solve)
         else:
             change = _solve(curved, b, _preconditioner(hessian, curvature, None))
     elif face(rest, theta) is not None:
-        change = _on_face(problem, tangents[0], theta, curved, hessian, curvature)
+        change = _on_face(problem, tangent, theta, curved, hessian, curvature)
     else:
-        change = _through_prox(problem, tangents[0], theta, curved, hessian, curvature)
-    objective_change = _jvp(
-        lambda moved: moved.objective(moved.fit.at(theta)), problem, tangents[0]
-    )
-    spoil = jnp.where(valid, 1, jnp.nan)
-    return (theta, objective), (spoil * change, spoil * objective_change)
+        change = _through_prox(problem, tangent, theta, curved, hessian, curvature)
+    return change, _jvp(lambda moved: moved.objective(moved.fit.at(theta)), problem, tangent)
 
 
 def _smooth_gradient(problem: Any, theta: Array) -> Array:
@@ -152,7 +220,7 @@ def _through_prox(
     change = direct + follow(_solve(system, b, _preconditioner(hessian, metric, follow)))
     # The farther the metric is from the curvature, the more of the solve's digits are lost.
     mismatch = curvature / metric
-    return change * jnp.where(mismatch.max() * eps(theta) ** 0.5 < mismatch.min(), 1, jnp.nan)
+    return change + _spoilt(mismatch.max() * eps(theta) ** 0.5 < mismatch.min(), change)
 
 
 def _solve(product: Linear, b: Array, precondition: Linear) -> Array:
@@ -233,9 +301,9 @@ def without_derivatives(what: str, inputs: T) -> T:
     @identity.defjvp
     def refuse(primals: Any, tangents: Any) -> NoReturn:
         raise NotImplementedError(
-            f"{what} is not smooth, so radojax gives it no derivative. Differentiate "
-            "a fit of a smooth pair such as LOG_EXP, or pass its inputs through "
-            "jax.lax.stop_gradient."
+            f"{what} is not smooth, so radojax gives it no derivative. Differentiate a fit of a "
+            "smooth pair such as LOG_EXP, or a support vector machine with Ridge on up to 2,048 "
+            "dense columns on one device; or pass its inputs through jax.lax.stop_gradient."
         )
 
     return ops.with_derivative_rule(identity, inputs)
