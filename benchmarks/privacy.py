@@ -29,7 +29,7 @@ import radojax as rj
 from radojax.estimators import RadoClassifier
 
 TUNED_ON = ["abalone", "eeg", "magic", "marketing", "qsar", "statlog", "winered", "winewhite"]
-EPSILONS, DELTA, SPLITS = (0.1, 0.3, 1.0, 3.0, 10.0), 1e-6, 10
+SITES, DELTA, SPLITS = (4, 10, 20), 1e-6, 10
 
 # It gets rows in the unit ball, by their ranges. Its guarantee is the stronger pure ε.
 DIFFPRIVLIB = """
@@ -69,8 +69,8 @@ class Table:
             ]
         return self.judge(scores, sum("drowns" in str(w.message) for w in caught) / SPLITS)
 
-    def holder(self, rows):
-        return rj.Holder(self.frame.iloc[rows], self.y[rows], schema=self.schema)
+    def holder(self, rows, **options):
+        return rj.Holder(self.frame.iloc[rows], self.y[rows], schema=self.schema, **options)
 
     def plain(self):
         model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
@@ -83,6 +83,20 @@ class Table:
                 [self.holder(rows[k::sites]) for k in range(sites)], privacy=budget
             )
         )
+
+    def shares(self, sites):
+        """At ε = 1, with every site trusting all but one of the others."""
+        keys = [rj.secure.SiteKey.generate() for _ in range(sites)]
+        groups = [rj.secure.Group(key, [key.public for key in keys]) for key in keys]
+        policy = rj.Policy(epsilon=1.0, delta=DELTA, honest_sites=sites - 1)
+
+        def fit(rows):
+            holders = [
+                self.holder(rows[k::sites], policy=policy, secure=g) for k, g in enumerate(groups)
+            ]
+            return RadoClassifier().fit_holders(holders, privacy=rj.privacy.Budget(1.0, DELTA))
+
+        return self.each_split(fit)
 
     def message(self, epsilon, knows_scaling):
         scaling = (self.X.mean(0), self.X.std(0)) if knows_scaling else ()
@@ -127,12 +141,12 @@ def show(names, found, columns):
 def draw(found, path):
     figure, axes = plt.subplots(1, 2, figsize=(8, 3), layout="constrained")
     for k, (ax, label) in enumerate(zip(axes, ("test error, %", "test log loss"), strict=True)):
-        for sites in (1, 4):
-            means = [found["rounds", epsilon, sites][:, k].mean() for epsilon in EPSILONS]
-            ax.semilogx(EPSILONS, means, "o-", label=f"{sites} site{'s' * (sites > 1)}")
+        full = [found["rounds", 1.0, count][:, k].mean() for count in (1, *SITES)]
+        shared = [found["shares", count][:, k].mean() for count in SITES]
+        ax.plot((1, *SITES), full, "o-", label="each site adds the full noise")
+        ax.plot((1, *SITES), [full[0], *shared], "o-", label="shares of the noise")
         ax.axhline(found["plain",][:, k].mean(), color="gray", linestyle="--", label="no privacy")
-        ax.set(xlabel="ε, at δ = 1e-6", ylabel=label)
-        ax.set_xticks(EPSILONS, [f"{epsilon:g}" for epsilon in EPSILONS])
+        ax.set(xlabel="sites, at ε = 1 and δ = 1e-6", ylabel=label, xticks=(1, *SITES))
     axes[0].legend()
     figure.savefig(path, dpi=110)
 
@@ -144,8 +158,8 @@ def main():
     if not all(map(harness.paper_data, harness.DATA_SETS)):
         return
     columns = {"no privacy": ("plain",), "1 site": ("rounds", 1.0, 1)}
-    sites = {f"{count} sites": ("rounds", 1.0, count) for count in (4, 20)}
-    sweep = [("rounds", epsilon, count) for epsilon in EPSILONS for count in (1, 4)]
+    sites = {"20 sites": ("rounds", 1.0, 20), "20 sites, shares": ("shares", 20)}
+    sweep = [case for count in SITES for case in (("rounds", 1.0, count), ("shares", count))]
     square = {
         f"{label}, ε = {epsilon:g}": (method, epsilon, *more)
         for label, method, *more in (

@@ -45,7 +45,7 @@ class _Holder:
         if state["_policy"] is not None and state["min_examples"] == 10:  # That meant "unset".
             state["min_examples"] = min(10, state["_policy"].min_examples)
         group = state.pop("_group", None)
-        vars(self).update(state, _masks=group and Masks(group), _responders={})
+        vars(self).update(state, _masks=group and Masks(group), _responders={}, _honest_sites=1)
         self.__class__ = Holder  # type: ignore[assignment]
 
 

@@ -80,7 +80,8 @@ OPTAX = {
     "log/exp": optax.sigmoid_binary_cross_entropy,
     "square/mean-variance": lambda s, q: optax.squared_error(s, 2 * q - 1) + 4 * q * (1 - q),
     "hinge/max": lambda s, q: (
-        q * optax.losses.perceptron_loss(s, s**0) + (1 - q) * optax.losses.perceptron_loss(s, -(s**0))
+        q * optax.losses.perceptron_loss(s, s**0)
+        + (1 - q) * optax.losses.perceptron_loss(s, -(s**0))
     ),
     "linear/mean": lambda s, q: (1 - 2 * q) * s,
 }

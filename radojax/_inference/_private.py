@@ -10,7 +10,14 @@ from radojax._backend import Backend
 from radojax._inference._model import Fit, Specification, summary_of
 from radojax._problems import Scaling
 from radojax._utils import checks
-from radojax.holders import PrivateLearner, Sites, pooled_releases, private_moments
+from radojax.holders import (
+    Noise,
+    PrivateLearner,
+    Sites,
+    contrasts,
+    pooled_releases,
+    private_moments,
+)
 from radojax.pairs import SQUARE_MEAN_VARIANCE
 from radojax.privacy import Budget, Spent, inverse
 from radojax.regularizers import bind
@@ -18,6 +25,12 @@ from radojax.solvers import Solution, fit_rados
 
 # Below this ratio of the rows' mean curvature to the noise's, most directions are left unlearnt.
 _DROWNED = 1.0
+
+# Even then a model is good if what it did learn is so many times what noise alone would leave.
+_LEARNT = 1.5
+
+# A coefficient is mostly noise if that is this large in the score, and it is within a few of them.
+_NOTICEABLE, _DEVIATIONS = 0.2, 3
 
 
 def fit_releases(model: Specification, sites: Sites, backend: Backend) -> Fit:
@@ -33,54 +46,76 @@ def fit_releases(model: Specification, sites: Sites, backend: Backend) -> Fit:
         )
     scaling = Scaling.of(releases[0]["center"], inverse(releases[0]["scale"]), True)
     guarantee = Spent(*(max(float(own[name]) for own in releases) for name in Spent._fields))
-    return _least_squares(model, releases, scaling, backend, guarantee)
+    return _least_squares(model, sites, releases, scaling, backend, guarantee)
 
 
 def fit_privately(model: Specification, sites: Sites, budget: Budget, backend: Backend) -> Fit:
     """The logistic or the square loss, from noisy rounds."""
     if not sites.use_every_column:
         raise ValueError("A private fit of some columns needs holders whose columns have names.")
-    bounds = np.outer([-np.inf, np.inf], np.ones(sites.width))
-    bounds = bounds if sites.schema is None else sites.schema.bounds_of(sites.names or ())
     # Everything that can be wrong with the options is found before any budget is spent.
     regularizer = bind(model.regularizer(model.omega), sites.width + 1, np.float64)
     checks.non_negative("tol", model.tol)
-    learner = PrivateLearner(sites.total, len(sites), budget, sites.names, bounds)
+    learner = PrivateLearner(sites, budget, sites.bounds)
     guarantee = Spent(budget.epsilon, budget.delta)
     if model.loss == "square":
-        return _least_squares(model, [learner.release()], learner.scaling, backend, guarantee)
+        return _least_squares(
+            model, sites, [learner.release()], learner.scaling, backend, guarantee
+        )
     with backend.activated():
-        theta = learner.fit_logistic(regularizer)
-    return _recorded(model, learner.scaling, theta, [], learner.signal_to_noise, guarantee)
+        theta, noise = learner.fit_logistic(regularizer)
+    return _recorded(model, sites, learner.scaling, theta, [], noise, guarantee)
 
 
 def _least_squares(
-    model: Specification, releases: list[Any], scaling: Scaling, backend: Backend, guarantee: Spent
+    model: Specification,
+    sites: Sites,
+    releases: list[Any],
+    scaling: Scaling,
+    backend: Backend,
+    guarantee: Spent,
 ) -> Fit:
     options: dict[str, Any] = {"tol": model.tol, "max_steps": model.max_steps, "solver": "newton"}
     options |= {"regularizer": model.regularizer(model.omega), "backend": backend.name}
     run = jax.device_get(fit_rados(private_moments(releases), SQUARE_MEAN_VARIANCE, **options))
-    return _recorded(model, scaling, run.theta, [run], pooled_releases(releases)[2], guarantee)
+    return _recorded(
+        model, sites, scaling, run.theta, [run], pooled_releases(releases)[2], guarantee
+    )
 
 
 def _recorded(
     model: Specification,
+    sites: Sites,
     scaling: Scaling,
     theta: np.ndarray,
     runs: list[Solution],
-    signal: float,
+    noise: Noise,
     guarantee: Spent,
 ) -> Fit:
     notes = [
-        "The coefficients hold added noise. Intervals and p-values that ignored it would be "
-        "wrong, so there are none."
+        "The coefficients hold added noise, of at least the deviation that is listed. Intervals "
+        "and p-values that ignored it would be wrong, so there are none."
     ]
-    if signal < _DROWNED:
+    deviations = np.sqrt(np.diagonal(noise.covariance))
+    is_noise = deviations * contrasts(scaling, sites.bounds) > _NOTICEABLE
+    is_noise &= np.abs(theta) < _DEVIATIONS * deviations
+    weights, curvature = theta[:-1], noise.curvature[:-1, :-1]
+    learnt = weights @ curvature @ weights / (curvature * noise.covariance[:-1, :-1]).sum()
+    if noise.signal < _DROWNED and learnt < _LEARNT * noise.drift:
         notes.append(
             "The privacy noise drowns the data, so this model may be no better than chance. "
-            "Use more rows, fewer columns, tighter bounds, fewer and larger sites, or a larger "
+            "Use more rows, fewer columns, tighter bounds, shares of the noise, or a larger "
             "epsilon."
         )
-        warnings.warn(notes[-1], UserWarning, stacklevel=4)
-    summary = summary_of(model, scaling, theta[None], notes=tuple(notes), **guarantee._asdict())
-    return Fit(scaling, theta[None], runs, summary)
+    elif is_noise[:-1].any():
+        notes.append(
+            f"The coefficients of {model.features.listed(np.flatnonzero(is_noise[:-1]))} are "
+            "mostly privacy noise, so read no effect into them. The model's predictions may still "
+            "be good."
+        )
+    for note in notes[1:]:
+        warnings.warn(note, UserWarning, stacklevel=4)
+    outward: Any = scaling.outward
+    in_units = np.sqrt(np.abs(np.diagonal(outward(outward(noise.covariance).T))))
+    facts = {"notes": tuple(notes), "noise": in_units, **guarantee._asdict()}
+    return Fit(scaling, theta[None], runs, summary_of(model, scaling, theta[None], **facts))

@@ -38,6 +38,7 @@ class Summary:
         num_parameters: those that the AIC counts.
         residual_df: for the square loss's own errors, the degrees of freedom of Student's t.
         epsilon: with `delta`, the guarantee of a private fit.
+        noise: for a private fit, a lower bound on the noise's deviation in each coefficient.
         class_totals: the weight of each class's rows.
         means: with `spreads`, those of the columns, by weight.
 
@@ -64,6 +65,7 @@ class Summary:
     epsilon: float | None = None
     delta: float | None = None
     notes: tuple[str, ...] = ()
+    noise: Any = None
     uncertainty: Uncertainty | None = None
     class_totals: Any = None
     means: Any = None
@@ -136,7 +138,9 @@ class Summary:
     def _columns(self) -> dict[str, np.ndarray]:
         low, high = np.moveaxis(self.interval, -1, 0)
         columns = {"coef": self.coef, "stderr": self.stderr, "z": self.z, "p_value": self.p_value}
-        columns |= {"low": low, "high": high}
+        columns |= {"low": low, "high": high} | (
+            {} if self.noise is None else {"noise": self.noise}
+        )
         if self.loss == "logistic":
             columns |= {"odds_ratio": self.odds_ratio}
             columns |= {"odds_low": self._odds(low), "odds_high": self._odds(high)}

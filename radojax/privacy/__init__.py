@@ -15,6 +15,7 @@ from radojax.privacy._noise import (
     concentrated_budget,
     deviation,
     epsilon_of,
+    share_of_noise,
 )
 
 __all__ = ["Budget", "Spent"]

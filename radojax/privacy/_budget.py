@@ -82,7 +82,12 @@ def public_scaling(
     return center, scale
 
 
-class Spent(NamedTuple):
+class _Guarantee(NamedTuple):
+    epsilon: float = 0.0
+    delta: float = 0.0
+
+
+class Spent(_Guarantee):
     """The (ε, δ) that a holder's private answers and releases guarantee together.
 
     Example:
@@ -90,8 +95,15 @@ class Spent(NamedTuple):
         Spent(epsilon=0.0, delta=0.0)
     """
 
-    epsilon: float = 0.0
-    delta: float = 0.0
+    @property
+    def epsilon_if_alone(self) -> float:
+        """The ε if the site added shares of the noise, and no other site was in fact honest."""
+        return vars(self).get("alone", self.epsilon)
+
+    def with_epsilon_if_alone(self, epsilon: float) -> "Spent":
+        """A copy with that set."""
+        vars(copy := Spent(*self))["alone"] = epsilon
+        return copy
 
 
 def inverse(scale: np.ndarray) -> np.ndarray:

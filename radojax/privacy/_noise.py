@@ -49,13 +49,27 @@ def deviation(rho: float, sensitivity: float = 1.0) -> float:
     return sensitivity / math.sqrt(2 * rho) * (1 + 2**-40)
 
 
-def add_noise(sums: np.ndarray, sensitivity: float, rho: float) -> np.ndarray:
-    """Noisy floats at a cost of ρ, from integer sums. Both arguments are in units of 1/GRID²."""
+def share_of_noise(sensitivity: float, rho: float, honest_sites: int) -> float:
+    """The deviation that each of so many sites adds, for their total to cost ρ.
+
+    From 16 units up, a sum of discrete Gaussians is one to within 10^-1000 (Kairouz, Liu and
+    Steinke, 2021), which the rounding up covers. Past 2^57, a draw could saturate in int64.
+    """
+    share = deviation(rho, sensitivity) / math.sqrt(honest_sites)
     with _opendp() as dp:
-        mechanism = _gaussian(dp, deviation(rho, sensitivity))
-        if mechanism.map(float(sensitivity)) > rho:
-            raise ValueError(f"OpenDP does not grant a cost of rho = {rho:g} for this noise.")
-    return np.reshape(mechanism(sums.ravel().tolist()), sums.shape) / GRID**2
+        if not 16 <= share <= 2**57 or _gaussian(dp, share).map(sensitivity) > rho * honest_sites:
+            raise ValueError(f"the noise for rho = {rho:g} is out of range.")
+    return share
+
+
+def add_noise(sums: np.ndarray, share: float) -> np.ndarray:
+    """Integer sums with noise, in units of 1/GRID², exactly: each as two floats on a first axis."""
+    with _opendp() as dp:
+        mechanism = _gaussian(dp, share)
+    # OpenDP's own addition would saturate, and Python's integers do not.
+    noisy = sums.ravel().astype(object) + np.array(mechanism([0] * sums.size), object)
+    low = noisy % 2**32
+    return np.array([noisy - low, low], float).reshape(2, *sums.shape) / GRID**2
 
 
 def epsilon_of(rho: float, delta: float) -> float:

@@ -66,7 +66,7 @@ def test_no_count_or_sum_appears_in_a_reply_and_no_mask_is_used_twice():
     masked = [reply for reply in spy.replies if "masked" in reply]
     for reply in spy.replies:
         numbers = {name for name, value in reply.items() if value.dtype.kind in "fiu"}
-        assert numbers <= {"masked", "version", "shape", "smallest_cell"}
+        assert numbers <= {"masked", "version", "shape", "smallest_cell", "honest_sites"}
         assert reply.get("shape", np.array([4, 2])).tolist() == [4, 2]
     for reply in masked:
         # In the clear, the top limb of every sum would be all zeros or all ones.

@@ -189,7 +189,10 @@ def test_every_number_in_a_reply_adds_up_over_the_rows():
         first, second = (half.answer(spy.requests[k]) for half in halves)
         assert spy.replies[k]["nonce"] == spy.requests[k]["nonce"]
         for name, whole in spy.replies[k].items():
-            if name in ("version", "shape", "smallest_cell") or whole.dtype.kind in "Ub":
+            if (
+                name in ("version", "shape", "smallest_cell", "honest_sites")
+                or whole.dtype.kind in "Ub"
+            ):
                 np.testing.assert_array_equal(first[name], whole)  # These are public.
             else:
                 size = np.abs(first[name]).max() + 1

@@ -85,7 +85,7 @@ def test_an_audit_finds_no_more_than_epsilon_and_catches_a_tenth_of_the_noise(mo
     assert audited_epsilon() < 1
     monkeypatch.setattr(
         "radojax.holders.site._private_sums.add_noise",
-        lambda sums, sensitivity, rho: _noise.add_noise(sums, sensitivity / 10, rho),
+        lambda sums, share: _noise.add_noise(sums, share / 10),
     )
     assert audited_epsilon(1000) > 1
 
@@ -127,7 +127,7 @@ def test_nothing_but_the_noisy_sums_depends_on_the_rows(loss):
     for x, y in (([0.1, -0.5] * 30, [0, 1] * 30), ([1e308], [1]), ([np.nan] * 3, [0, 1, 1])):
         spy = Spy(holder_of(x, y, policy=policy))
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The privacy noise")
+            warnings.filterwarnings("ignore", ".*privacy noise")
             model = RadoClassifier(loss=loss).fit_holders([spy], privacy=Budget(1.0, 1e-6))
         assert model.summary().num_rows is None and np.isfinite(model.coef_).all()
         noisy = {"count", "sums", "sizes", "first", "second", "center", "nonce"}

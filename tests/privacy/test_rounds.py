@@ -62,7 +62,7 @@ def test_bounds_a_thousand_times_too_wide_cost_little(loss):
 
 
 def test_drowned_data_gives_a_warning():
-    holder = holder_of(*examples(200, 20, float), [(-6, 6)] * 20)
+    holder = holder_of(*examples(200, 150, float), [(-7, 7)] * 150)
     with pytest.warns(UserWarning, match="noise drowns"):
         model = RadoClassifier().fit_holders([holder], privacy=Budget(0.1, 1e-6))
     assert "noise drowns" in model.summary().notes[-1]

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from radojax._problems import Penalty, Scaling
-from radojax.holders.learner._releases import floored, signal_to_noise
+from radojax.holders.learner._releases import Noise, floored, signal_to_noise
+from radojax.holders.learner._sites import Sites
 from radojax.privacy import (
     SCALE_CLIP,
     Budget,
@@ -18,8 +19,6 @@ from radojax.privacy import (
 )
 from radojax.regularizers import Regularizer
 from radojax.solvers import dense_model
-
-Total = Callable[[str, dict[str, Any]], dict[str, np.ndarray]]
 
 # The constants were chosen on the eight sets of benchmarks/privacy.py, which also checks them on
 # nine others.
@@ -36,6 +35,10 @@ _MOST_SHRINKING = 16
 # at least a share of their bounds' half-width.
 _SETTLED, _LEAST_SCALE = 0.35, 1 / 16
 
+# The loss pulls a rare factor's weight back weakly from below and strongly from above, so noisy
+# steps drift down. Those that the noise would move by more log odds than this are damped.
+_LARGEST_MOVE = 0.25
+
 # Rows that are a little too long lose less to their weights than short ones lose to the noise.
 _TIGHTENING = 0.8
 
@@ -45,30 +48,29 @@ class PrivateLearner:
 
     Attributes:
         scaling: what the sites apply to their rows; the fit's weights are for those.
-        signal_to_noise: once fitted, how far the rows' curvature stands above the noise.
     """
 
-    def __init__(
-        self, total: Total, num_sites: int, budget: Budget, names: Any, bounds: np.ndarray
-    ) -> None:
-        self._total, self._num_sites, self._delta = total, num_sites, budget.delta
+    def __init__(self, sites: Sites, budget: Budget, bounds: np.ndarray) -> None:
+        self._sites, self._delta = sites, budget.delta
         # A little is held back, so that rounding cannot take the shares' sum past the whole.
         self._rho = concentrated_budget(budget.epsilon, budget.delta) * (1 - 1e-9)
-        self._center, self._scale = public_scaling(budget, names, bounds)
+        self._center, self._scale = public_scaling(budget, sites.names, bounds)
         self._bounds, self._knows_scaling = bounds, budget.center is not None
-        self.signal_to_noise = math.inf
 
     @property
     def scaling(self) -> Scaling:
         return Scaling.of(self._center, inverse(self._scale), True)
 
     def _ask(self, kind: str, rho: float, **fields: Any) -> dict[str, np.ndarray]:
-        scaling = {"center": self._center, "factors": inverse(self._scale)}
-        return self._total(kind, {"rho": rho, "delta": self._delta, **scaling, **fields})
+        fields |= {"center": self._center, "factors": inverse(self._scale), "delta": self._delta}
+        if self._sites.honest_sites > 1:
+            fields["honest_sites"] = self._sites.honest_sites
+        totals = self._sites.total(kind, {"rho": rho, **fields})
+        return totals | {name: (v + v.T) / 2 for name, v in totals.items() if name == "second"}
 
     def _noise(self, rho: float, sensitivity: float = 1.0) -> float:
-        """The deviation of a total's noise. Each site adds its own in full."""
-        return math.sqrt(self._num_sites) * deviation(rho, sensitivity)
+        """The deviation of a total's noise."""
+        return math.sqrt(len(self._sites) / self._sites.honest_sites) * deviation(rho, sensitivity)
 
     def _find_scaling(self) -> float:
         """Moves from the bounds towards the columns' means and spreads. Returns the ρ left."""
@@ -99,12 +101,11 @@ class PrivateLearner:
         totals = self._ask("private_moments", rho, with_labels=True)
         return totals | {"sigma": self._noise(rho, math.sqrt(2))}
 
-    def fit_logistic(self, regularizer: Regularizer | None) -> np.ndarray:
-        """The weights on the scaled rows, for a bound regularizer."""
+    def fit_logistic(self, regularizer: Regularizer | None) -> tuple[np.ndarray, Noise]:
+        """The weights on the scaled rows for a bound regularizer, and the noise in them."""
         rho = self._find_scaling()
         second = self._ask("private_moments", _CURVATURE_SHARE * rho, with_labels=False)["second"]
         sigma, width = self._noise(_CURVATURE_SHARE * rho), len(second)
-        self.signal_to_noise = signal_to_noise(second, sigma)
         values, vectors = floored(second, sigma)
         # The rows' squared lengths sum to the effective dimension, once they are whitened.
         dimension = max((1 - math.sqrt(2 * width) * sigma / values).sum(), 1.0)
@@ -119,8 +120,24 @@ class PrivateLearner:
 
         # The loss curves by a quarter of Σ c²·x̃·x̃ᵀ at most.
         bound = width * (vectors * values) @ vectors.T / 4
+        inverse_bound = np.linalg.inv(bound)
+        # The gradient's noise is in proportion to the bound. This is its effect on one step.
+        covariance = (2 * self._noise(rho) / stretch) ** 2 * inverse_bound
+        moves = np.sqrt(np.diagonal(covariance)) * contrasts(self.scaling, self._bounds)
+        damping = np.maximum(moves / _LARGEST_MOVE - 1, 0) / np.diagonal(inverse_bound)
         penalty = Penalty.of(regularizer, np.ones(width))
-        return _descend(gradient, bound, penalty, count)
+        theta = _descend(gradient, bound + np.diag(damping), penalty, count)
+        # With no pull from the rows, the steps are a random walk, whose second half is averaged.
+        kept, walk = PRIVATE_ROUNDS // 2, 2 / 3 * PRIVATE_ROUNDS / (1 - _MOMENTUM) ** 2
+        return theta, Noise(covariance / kept, bound, signal_to_noise(second, sigma), kept * walk)
+
+
+def contrasts(scaling: Scaling, bounds: np.ndarray) -> np.ndarray:
+    """How far each scaled column moves between the rows that its weight compares.
+
+    That is from 0 to 1 if those are its bounds, and else one scale.
+    """
+    return np.where(np.append((bounds.T == (0, 1)).all(1), False), scaling.factors, 1)
 
 
 def _descend(

@@ -2,11 +2,27 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from radojax.rados import Moments, build
+
+
+class Noise(NamedTuple):
+    """What the noise does to a fit's scaled weights. All of it is public.
+
+    Attributes:
+        covariance: a lower bound on that which it gives them.
+        curvature: the loss's, or a bound on it.
+        signal: the rows' mean curvature over the noise's largest.
+        drift: how many times that covariance the weights have if the rows say nothing.
+    """
+
+    covariance: np.ndarray
+    curvature: np.ndarray
+    signal: float
+    drift: float = 3.0
 
 
 def floored(second: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
@@ -24,8 +40,8 @@ def signal_to_noise(second: np.ndarray, sigma: float) -> float:
     return float(np.trace(second) / len(second) / (math.sqrt(2 * len(second)) * sigma))
 
 
-def pooled_releases(releases: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, np.ndarray, float]:
-    """Σ c²·y·x̃, Σ c²·x̃·x̃ᵀ and `signal_to_noise` over all the releases. It costs no privacy.
+def pooled_releases(releases: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, np.ndarray, Noise]:
+    """Σ c²·y·x̃, Σ c²·x̃·x̃ᵀ and the noise, over all the releases. It costs no privacy.
 
     Each counts by its signal over its variance, from the noise and from the sampling of its rows.
     So releases with little noise count alike, and one that is mostly noise barely counts.
@@ -43,7 +59,12 @@ def pooled_releases(releases: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, 
     sigma = float(np.linalg.norm(weights * sigmas))
     values, vectors = floored(second, sigma)
     matrix = width * (vectors * values) @ vectors.T
-    return math.sqrt(width) * first, matrix, signal_to_noise(second, sigma)
+    covariance = sigma**2 / width * (vectors / values**2) @ vectors.T
+    return (
+        math.sqrt(width) * first,
+        matrix,
+        Noise(covariance, matrix, signal_to_noise(second, sigma)),
+    )
 
 
 def private_moments(releases: Any) -> Moments:

@@ -92,6 +92,19 @@ class Sites:
         return all(site.columns.width == self.width for site in self._sites)
 
     @property
+    def bounds(self) -> np.ndarray:
+        """(2, d): each column's public range, which may be infinite."""
+        if self.schema is None:
+            return np.outer([-np.inf, np.inf], np.ones(self.width))
+        return self.schema.bounds_of(self.names or ())
+
+    @property
+    def honest_sites(self) -> int:
+        """Among how many sites the noise may be shared: the fewest that any of them trusts."""
+        counts = self.announced("honest_sites")
+        return max(min(counts), 1) if self._is_masked and len(counts) == len(self) else 1
+
+    @property
     def refuse_keys(self) -> bool:
         """Whether some holder samples with a secret key, whatever the learner sends."""
         return self._is_masked or any(self.announced("own_key"))

@@ -30,7 +30,7 @@ _NAMES_BY_DTYPE_KINDS = {
     "U": "kind pair precision feature_names table_order nonce columns schema joint roster site"
     " salt salts",
     "b": "sparse intercept follows boolean with_labels own_key flags_blurred",
-    "iu": "n newest positive fold shape smallest_cell",
+    "iu": "n newest positive fold shape smallest_cell honest_sites",
     "u": "key masked",
     "biu": "classes",
 }
@@ -63,7 +63,7 @@ _LOSS = {**_ROWS, "pair": "", "mu": "", "margin?": "", "positive?": ""}
 _MODEL = {**_LOSS, "center": "d", "factors": "d", "intercept": "", "temperature?": ""}
 _MODEL |= {"inverse_units": "w"}
 _STEP = {**_MODEL, "start": "w", "end": "w"}
-_NOISY = {"rho": "", "delta": "", "center": "d", "factors": "d"}
+_NOISY = {"rho": "", "delta": "", "center": "d", "factors": "d", "honest_sites?": ""}
 
 _COUNTS = {"total_weight": "e", "class_totals": "c", "num_rows": "", "num_dropped": ""}
 _COUNTS |= {"zero_labels": "", "minus_labels": "", "sums": "ed"}
@@ -103,6 +103,7 @@ TENTHS = logit(np.linspace(0.1, 0.9, 9))
 
 PUBLIC = {"shape": "t", "feature_names?": "d", "table_order?": "d", "schema?": ""}
 PUBLIC |= {"precision?": "", "sparse?": "", "boolean": "", "smallest_cell?": "", "own_key?": ""}
+PUBLIC |= {"honest_sites?": ""}
 
 MEMBER = {"roster": "r", "site": ""}
 """What a site with secure sums says: first with its `salt`, and then with its `masked` sums."""

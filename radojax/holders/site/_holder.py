@@ -24,7 +24,7 @@ from radojax.holders.protocol import (
 from radojax.holders.site._ledger import Ledger
 from radojax.holders.site._masks import Masks
 from radojax.holders.site._policy import Policy
-from radojax.holders.site._private_sums import private_release
+from radojax.holders.site._private_sums import as_floats, private_release
 from radojax.holders.site._responder import Responder
 from radojax.holders.site._rows import Rows
 from radojax.privacy import Budget, Spent, concentrated_budget, public_scaling
@@ -36,6 +36,14 @@ class _Default(int):
 
 
 _MIN_EXAMPLES = _Default(10)
+
+
+def _trusted_sites(policy: Policy | None, group: Group | None) -> int:
+    """No share may leave unmasked, and every site sees θ and can subtract its own noise."""
+    count = policy.honest_sites if policy else 1
+    if count > 1 and (group is None or count >= len(group.roster)):
+        raise ValueError(f"honest_sites = {count} needs secure=Group(...) of more sites than that.")
+    return count
 
 
 class Holder:
@@ -91,6 +99,7 @@ class Holder:
         if policy is None or policy.epsilon is None:
             self._rows.warn_of_values_out_of_bounds()
         self._policy, self._masks = policy, None if secure is None else Masks(secure)
+        self._honest_sites = _trusted_sites(policy, secure)
         self._ledger = Ledger(policy.cap if policy else None, ledger)
         self._responders: dict[Any, Responder] = {}
 
@@ -146,6 +155,10 @@ class Holder:
         require_answerable(request, self._rows.num_classes, self._masks is not None)
         if request.kind.is_private:
             self._require_private()
+            if not 1 <= request.get("honest_sites", 1) <= self._honest_sites:
+                raise ValueError(
+                    "its policy's rule honest_sites refuses so small a share of noise."
+                )
             self._ledger.require_room(float(request["rho"]))
         elif self._policy is not None:
             self._policy.require_exact_answers()
@@ -165,6 +178,7 @@ class Holder:
             sums = responder.exact(request, self.min_examples)
         else:
             sums = responder.private(request, self._ledger) if request.kind.reply else {}
+            sums = as_floats(sums) if masks is None else sums
         if request.version == 1:
             return to_version_1(request.name, reply | sums)
         sums = raw_sums(sums) if "mean" in sums else sums
@@ -192,6 +206,7 @@ class Holder:
             "precision": rows.X.dtype.name,
             "sparse": is_sparse(rows.X),
             "own_key": bool(self._masks or self._policy),
+            "honest_sites": self._honest_sites,
             "boolean": rows.coding.dtype == bool,
             "smallest_cell": self._policy.min_cell if self._policy else 1,
         }

@@ -32,7 +32,7 @@ class Ledger:
     ) -> None:
         self.cap, self._path = cap, None if path is None else pathlib.Path(path).absolute()
         self._lock, self._read_to = threading.Lock(), 0
-        self.rho = self._rounds_rho = 0.0
+        self.rho = self._rounds_rho = self._trusted_rho = 0.0
         self._rounds_delta, self.releases = 1.0, Spent()
         with self._up_to_date():
             if self._path is not None and os.name == "posix":  # A new file's name must last too.
@@ -86,6 +86,7 @@ class Ledger:
         if not 0 <= (rho := entry.get("rho", 0)) < math.inf:
             raise ValueError(rho)
         self.rho += rho
+        self._trusted_rho += rho * (max(entry.get("honest_sites", 1), 1) - 1)
         if "epsilon" in entry:
             epsilon, delta = self.releases
             self.releases = Spent(epsilon + entry["epsilon"], delta + entry["delta"])
@@ -119,26 +120,30 @@ class Ledger:
         if self.cap is not None and self.rho + rho > concentrated_budget(*self.cap):
             raise BudgetError("its policy's cap on epsilon leaves too little budget for this.")
 
-    def charge(self, rho: float, delta: float, epsilon: float | None = None) -> None:
+    def charge(
+        self, rho: float, delta: float, epsilon: float | None = None, honest_sites: int = 1
+    ) -> None:
         """Spends ρ. A release gives its own ε; a round gives only the δ of its fit."""
+        entry = {"rho": rho, "delta": delta} | ({"epsilon": epsilon} if epsilon else {})
+        if honest_sites > 1:
+            entry |= {"honest_sites": honest_sites, "rho_if_alone": rho * honest_sites}
         with self._up_to_date() as file:
             self.require_room(rho)
             if not 0 < delta < 1:
                 raise ValueError(f"delta must be strictly between 0 and 1, got {delta:g}.")
-            self._write(
-                file, {"rho": rho, "delta": delta} | ({"epsilon": epsilon} if epsilon else {})
-            )
+            self._write(file, entry)
 
     def spent(self, delta: float | None) -> Spent:
         """The guarantee at a δ. With none, the releases' ε and δ add to those of the rounds."""
         with self._up_to_date():
-            pass
+            rho, (before, total_delta) = self._rounds_rho, self.releases
         if delta is not None and self.rho:
-            return Spent(epsilon_of(self.rho, delta), delta)
-        if not self._rounds_rho:
+            rho, before, total_delta = self.rho, 0.0, 0.0
+        if not rho:
             return self.releases
-        epsilon = epsilon_of(self._rounds_rho, self._rounds_delta)
-        return Spent(self.releases.epsilon + epsilon, self.releases.delta + self._rounds_delta)
+        delta = delta or self._rounds_delta
+        epsilon, alone = (before + epsilon_of(v, delta) for v in (rho, rho + self._trusted_rho))
+        return Spent(epsilon, total_delta + delta).with_epsilon_if_alone(alone)
 
 
 def _owner_only(path: str, flags: int) -> int:

@@ -36,6 +36,8 @@ class Policy:
         max_parameter_share: the most parameters that a model may have for each row.
         epsilon: with `delta`, a cap on all the private answers together. Exact ones are refused.
         delta: see `epsilon`.
+        honest_sites: how many sites of its group, itself included, it trusts to add their shares
+            of the noise and keep them secret. Above 1 it needs `epsilon`, and a larger group.
 
     Example:
         >>> holder = rj.Holder(np.arange(20.0)[:, None], np.arange(20) < 2, policy=rj.Policy())
@@ -49,17 +51,19 @@ class Policy:
     max_parameter_share: float = 0.33
     epsilon: float | None = None
     delta: float | None = None
+    honest_sites: int = 1
 
     def __post_init__(self) -> None:
-        counts = {
-            name: checks.count(name, getattr(self, name)) for name in ("min_examples", "min_cell")
-        }
+        names = ("min_examples", "min_cell", "honest_sites")
+        counts = {name: checks.count(name, getattr(self, name)) for name in names}
         share = checks.scalar(
             "max_parameter_share", self.max_parameter_share, "positive", lambda s: s > 0
         )
         assign(self, **counts, max_parameter_share=share)
         if (self.epsilon is None) != (self.delta is None):
             raise ValueError("A cap on privacy loss needs both epsilon and delta.")
+        if self.honest_sites > 1 and self.epsilon is None:
+            raise ValueError("honest_sites above 1 needs a cap: give epsilon and delta.")
         if self.epsilon is not None:
             epsilon = checks.positive("epsilon", self.epsilon)
             assign(self, epsilon=epsilon, delta=checks.fraction("delta", self.delta))

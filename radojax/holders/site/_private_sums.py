@@ -25,6 +25,7 @@ from radojax.privacy import (
     concentrated_budget,
     deviation,
     inverse,
+    share_of_noise,
 )
 
 _BLOCK = 2**10  # Rows at a time. Sums of their integer products are exact in float64.
@@ -42,16 +43,15 @@ class Sums(NamedTuple):
     values: dict[str, np.ndarray]
     sensitivity: float
 
-    def noisy(self, rho: float) -> dict[str, np.ndarray]:
-        """The sums with noise, at a cost of ρ for them all."""
-        flat = np.concatenate([value.ravel() for value in self.values.values()])
-        ends = np.cumsum([value.size for value in self.values.values()])
-        parts = np.split(add_noise(flat, self.sensitivity, rho), ends[:-1])
-        shaped = zip(self.values.items(), parts, strict=True)
-        noisy = {name: part.reshape(value.shape) for (name, value), part in shaped}
-        if "second" in noisy:  # Each pair off the diagonal had two draws, so it keeps σ/√2.
-            noisy["second"] = (noisy["second"] + noisy["second"].T) / 2
-        return noisy
+    def noisy(self, share: float) -> dict[str, np.ndarray]:
+        """The sums with noise of this deviation, as extended numbers."""
+        return {name: add_noise(value, share) for name, value in self.values.items()}
+
+
+def as_floats(noisy: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Sums that have their whole noise. Mirrored entries had a draw each, so they keep σ/√2."""
+    sums = {name: value.sum(0) for name, value in noisy.items()}
+    return sums | {name: (v + v.T) / 2 for name, v in sums.items() if name == "second"}
 
 
 def _norms(rows: np.ndarray) -> np.ndarray:
@@ -172,4 +172,4 @@ def private_release(
     sums = PrivateRows(X, signs, bounds, center, inverse(scale)).moments(with_labels=True)
     guarantee = {"epsilon": budget.epsilon, "delta": budget.delta}
     public = {"sigma": deviation(rho, math.sqrt(2)), "center": center, "scale": scale}
-    return guarantee | public | sums.noisy(rho)
+    return guarantee | public | as_floats(sums.noisy(share_of_noise(sums.sensitivity, rho, 1)))

@@ -28,6 +28,7 @@ from radojax.holders.site._private_sums import PrivateRows
 from radojax.holders.site._rows import Rows
 from radojax.holders.site._score_sums import score_sums
 from radojax.pairs import LOG_EXP, PAIRS, LossPair
+from radojax.privacy import share_of_noise
 from radojax.rados import TiltedPlan, tilted_moments
 
 _PAIRS = {pair.name: pair for pair in PAIRS} | {MULTINOMIAL: LOG_EXP}
@@ -60,14 +61,16 @@ class Responder:
         scaled = self._remembered(
             "private", scaling, lambda: PrivateRows(rows.X, rows.signs(), rows.bounds(), *scaling)
         )
-        ledger.charge(float(request["rho"]), float(request["delta"]))
         if request.name == "private_spreads":
             sums = scaled.spreads()
         elif request.name == "private_moments":
             sums = scaled.moments(bool(request["with_labels"]))
         else:
             sums = scaled.tilted_center(request["theta"], request["whitening"])
-        return sums.noisy(float(request["rho"]))
+        rho, honest_sites = float(request["rho"]), int(request.get("honest_sites", 1))
+        share = share_of_noise(sums.sensitivity, rho, honest_sites)
+        ledger.charge(rho, float(request["delta"]), honest_sites=honest_sites)
+        return sums.noisy(share)
 
     def exact(self, request: Request, min_examples: int) -> dict[str, Any]:
         """Exact sums. A "describe" or a "summary" comes about the rows' own mean."""
