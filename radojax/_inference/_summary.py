@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from radojax._inference._errors import Uncertainty
+from radojax.holders import Terms
 
 
 class LikelihoodRatio(NamedTuple):
@@ -41,6 +42,7 @@ class Summary:
         noise: for a private fit, a lower bound on the noise's deviation in each coefficient.
         class_totals: the weight of each class's rows.
         means: with `spreads`, those of the columns, by weight.
+        terms: those of the formula, if there was one; `levels` are the schema's.
 
     Example:
         >>> X, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
@@ -70,6 +72,8 @@ class Summary:
     class_totals: Any = None
     means: Any = None
     spreads: Any = None
+    terms: Terms | None = None
+    levels: Any = None
 
     @property
     def z(self) -> np.ndarray:
@@ -123,16 +127,18 @@ class Summary:
                 "The smaller model must have some of this one's columns, and no others."
             )
         if not self._has_the_weights_of(smaller):
-            raise ValueError("The models were fitted to other rows, or with other weights.")
+            raise ValueError(
+                "The models were fitted to other rows, with other weights, or with other knots."
+            )
         statistic = max(2 * (self.log_likelihood - smaller.log_likelihood), 0.0)
         return LikelihoodRatio(statistic, df, float(special.chdtrc(df, statistic)))
 
     def _has_the_weights_of(self, smaller: "Summary") -> bool:
         if self.means is None or smaller.means is None:  # Earlier versions did not record them.
             return True
-        shared = [self.names.index(name) for name in smaller.names[: len(smaller.means)]]
-        room = 1e-6 * (smaller.spreads + np.abs(smaller.means))
-        has_means = (np.abs(self.means[shared] - smaller.means) <= room).all()
+        own = dict(zip(self.names, self.means, strict=False))
+        others = zip(smaller.names, smaller.means, smaller.spreads, strict=False)
+        has_means = all(abs(own.get(n, m) - m) <= 1e-6 * (s + abs(m)) for n, m, s in others)
         return bool(has_means and np.allclose(self.class_totals, smaller.class_totals, 1e-7, 0))
 
     def _columns(self) -> dict[str, np.ndarray]:

@@ -108,7 +108,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         return factors
 
     def _scaling(self, columns: Any, sparse: bool) -> Scaling:
-        options = {"standardize": bool(self.standardize), "intercept": bool(self.fit_intercept)}
+        options = {
+            "standardize": bool(self.standardize),
+            "intercept": bool(self._features().has_intercept),
+        }
         return Scaling.standardizing(columns, sparse=sparse, **options)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -1,7 +1,6 @@
 """The main classifier."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -15,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from radojax._backend import Backend
 from radojax._data import is_sparse
 from radojax._inference import (
+    Features,
     Fit,
     LocalRows,
     Specification,
@@ -32,9 +32,13 @@ from radojax.holders import (
     LossPlan,
     Pooled,
     RemoteRows,
+    Schema,
     Scores,
     Sites,
+    Terms,
+    decoded,
     greet_for_scaled_fit,
+    parse_formula,
     pooled,
     score_sites,
     supports,
@@ -101,6 +105,7 @@ class RadoClassifier(RegularizedClassifier):
 
     # Estimators that earlier versions pickled lack these, and take them from here.
     multi_class, warm_start, cov_type = "ovr", False, "nonrobust"
+    _terms_: Terms | None = None
 
     def __init__(
         self,
@@ -164,11 +169,12 @@ class RadoClassifier(RegularizedClassifier):
 
     def _model(self, classes: np.ndarray, mean_weight: float) -> Specification:
         self._is_multinomial_ = self.multi_class == "multinomial" and len(classes) > 2
+        free = [-1] * self.fit_intercept
         return Specification(
             loss=self.loss,
             features=self._features(),
             classes=classes,
-            regularizer=functools.partial(self._regularizer, free=[-1] * self.fit_intercept),
+            regularizer=lambda omega: None if self._is_null else self._regularizer(omega, free),
             omega=self.omega,
             is_separable=self.regularizer in ("ridge", "lasso", "elastic_net"),
             is_multinomial=self._is_multinomial_,
@@ -211,6 +217,7 @@ class RadoClassifier(RegularizedClassifier):
         classes: Data | None = None,
         columns: Iterable[Any] | None = None,
         privacy: Budget | None = None,
+        formula: str | None = None,
     ) -> Self:
         """Fits the model that `fit` would give on the holders' pooled rows, without pooling them.
 
@@ -226,9 +233,12 @@ class RadoClassifier(RegularizedClassifier):
             columns: the table's columns for a sub-model, which is fitted to the same rows.
             privacy: makes the fit differentially private, at this cost to each holder. It takes
                 two classes, and the logistic or the square loss.
+            formula: the model's terms, such as "rcs(age, [40, 55, 70]) + sex * log(rate)", in place
+                of `columns`. It takes +, :, *, log, rcs, cut, and "1" for the null model.
         """
         with self._refitting() as earlier, jax.enable_x64(True):
-            backend, sites = self._backend_for(None), Sites(holders, columns=columns)
+            self._terms_ = None if formula is None else parse_formula(formula)
+            backend, sites = self._backend_for(None), Sites(holders, None, columns, self._terms_)
             loss = self._loss(None if None in (self.n_rados, self.random_state) else self._key())
             if privacy is None:
                 summary = greet_for_scaled_fit(sites, loss)
@@ -252,7 +262,21 @@ class RadoClassifier(RegularizedClassifier):
             self.classes_ = np.sort(model.classes)
             thetas = _in_order(self._keep(fit), model.classes, self.classes_)
             self.coef_, self.intercept_ = fit.scaling.to_user(thetas)
+            self._summary_ = dataclasses.replace(
+                fit.summary, terms=sites.terms, levels=sites.levels
+            )
+            if self._is_null:
+                self.coef_, self.intercept_ = self.coef_[:, :0], self.coef_[:, 0]
+                self.n_features_in_, self.feature_names_in_ = 0, np.array([], object)
         return self
+
+    @property
+    def _is_null(self) -> bool:
+        """The null model is fitted as one column of ones, with no other intercept."""
+        return self._terms_ is not None and not self._terms_.columns
+
+    def _features(self) -> Features:
+        return super()._features()._replace(has_intercept=self.fit_intercept and not self._is_null)
 
     def _adopt(self, sites: Sites, classes: Data | None, summary: Pooled | None) -> np.ndarray:
         """Takes on the holders' columns. Returns the classes in their declared order."""
@@ -304,20 +328,22 @@ class RadoClassifier(RegularizedClassifier):
         check_is_fitted(self)
         pair, margin = _LOSSES[self.loss]
         names = getattr(self, "_names_", getattr(self, "feature_names_in_", None))
-        sites = Sites(holders, names, getattr(self, "_columns_", None))
+        sites = Sites(holders, names, getattr(self, "_columns_", None), self._terms_)
         summary, schema = pooled(sites.greet("describe", {})), getattr(self, "schema_", None)
         if schema and sites.schema and (difference := schema.difference(sites.schema)):
             raise HolderError(f"The holders' schema differs from the model's: {difference}.")
         declared = getattr(self, "_declared_", self.classes_)
         if sites.schema is not None and set(sites.schema.classes) == set(self.classes_.tolist()):
             declared = np.array(sites.schema.classes)
-        if (sites.num_classes, sites.width) != (len(declared), self.n_features_in_):
+        if (sites.num_classes, sites.width) != (len(declared), self.n_features_in_ or 1):
             raise ValueError(
                 f"The holders have {sites.num_classes} classes and {sites.width} columns, and this "
                 f"model has {len(declared)} and {self.n_features_in_}."
             )
         weights = np.column_stack([self.coef_, self.intercept_])
-        weights = _in_order(weights, self.classes_, declared)
+        weights = _in_order(
+            np.pad(weights, ((0, 0), (0, int(self._is_null)))), self.classes_, declared
+        )
         loss: dict[str, Any] = {"pair": pair.name, "mu": 1.0, "margin": margin}
         if len(declared) > 2:
             loss["joint"] = "multinomial" if getattr(self, "_is_multinomial_", False) else "ovr"
@@ -327,6 +353,14 @@ class RadoClassifier(RegularizedClassifier):
         """A raw frame is encoded by the holders' schema, and cut down to a sub-model's columns."""
         check_is_fitted(self)
         schema, columns = getattr(self, "schema_", None), getattr(self, "_columns_", None)
+        if self._is_null:
+            return np.zeros((np.shape(X)[0], 0))
+        if self._terms_ is not None and frames.column_labels(X) is not None:
+            schema = schema or Schema(numbers=self._terms_.columns, classes=[0, 1])
+            values = decoded(
+                rows := schema.encode(X), schema.names, schema.categories, schema.columns
+            )
+            return self._terms_.evaluate(values, schema.categories, len(rows))
         if schema is not None and frames.column_labels(X) is not None:
             order = [schema.names.index(name) for name in self._names_ or schema.names]
             return schema.encode(X)[:, order]

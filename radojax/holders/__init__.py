@@ -22,13 +22,22 @@ from radojax.holders.learner import (
     contrasts,
     fit_holders,
     greet_for_scaled_fit,
+    parse_formula,
     pooled,
     pooled_releases,
     private_moments,
     score_holders,
     score_sites,
 )
-from radojax.holders.protocol import CellRule, Schema, SchemaError, read_columns, supports
+from radojax.holders.protocol import (
+    CellRule,
+    Schema,
+    SchemaError,
+    Terms,
+    decoded,
+    read_columns,
+    supports,
+)
 from radojax.holders.site import BudgetError, Holder, Ledger, Masks, Policy, PrivateRows, Rows
 
 __all__ = [

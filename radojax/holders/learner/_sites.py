@@ -17,8 +17,10 @@ from radojax.holders.learner._scheduling import replies_of
 from radojax.holders.learner._unmasking import unmasked
 from radojax.holders.protocol import (
     PRIVATE,
+    Levels,
     Message,
     Schema,
+    Terms,
     reply_fields,
     stamped,
     supports,
@@ -32,6 +34,7 @@ class Sites:
     Args:
         names: the order of the columns, if a model has set it.
         columns: those of the table to use: names, or positions if the holders have none.
+        terms: a formula's, in place of `columns`.
 
     Attributes:
         names: the common feature names, once the holders have been met; None if none has any.
@@ -41,7 +44,15 @@ class Sites:
         num_exchanges: how many times the holders have been asked.
     """
 
-    def __init__(self, holders: Iterable[Any], names: Any = None, columns: Any = None) -> None:
+    def __init__(
+        self,
+        holders: Iterable[Any],
+        names: Any = None,
+        columns: Any = None,
+        terms: Terms | None = None,
+    ) -> None:
+        if terms is not None and columns is not None:
+            raise ValueError("Give columns or a formula, not both.")
         if isinstance(holders, str | os.PathLike | Mapping) or not np.iterable(holders):
             raise TypeError(f"holders must be a list, got {type(holders).__name__}. Pass [holder].")
         self._sites = [Connection(number, holder) for number, holder in enumerate(holders)]
@@ -52,7 +63,7 @@ class Sites:
             if (first := seen.setdefault(site.identity, site.owner)) != site.owner:
                 raise HolderError(f"{site.owner} is {first} again, so its rows would count twice.")
         self.names = None if names is None else read_names(names, len(names))
-        self.columns = _read_columns(columns)
+        self.columns, self.terms = _read_columns(columns), terms
         self.schema: Schema | None = None
         self.releases: list[Message] = []
         self.class_weights: np.ndarray | None = None
@@ -92,8 +103,15 @@ class Sites:
         return all(site.columns.width == self.width for site in self._sites)
 
     @property
+    def levels(self) -> Levels:
+        """Those of each categorical column."""
+        return self.schema.categories if self.schema else {}
+
+    @property
     def bounds(self) -> np.ndarray:
         """(2, d): each column's public range, which may be infinite."""
+        if self.terms is not None:
+            return self.terms.bounds(self.schema.bounds if self.schema else {}, self.levels)
         if self.schema is None:
             return np.outer([-np.inf, np.inf], np.ones(self.width))
         return self.schema.bounds_of(self.names or ())
@@ -129,6 +147,8 @@ class Sites:
         """Opens the conversation, and aligns the columns. Returns the greeting's `total`."""
         request = self._request(kind, fields)
         replies = self._ask(request)
+        for site in self._sites if self.terms else ():
+            site.require_support("terms")
         self._align()
         if any("sigma" in reply for reply in replies):
             self._keep_releases(replies)
@@ -151,7 +171,9 @@ class Sites:
     def _request(self, kind: str, fields: Mapping[str, Any]) -> Message:
         common = {"kind": kind, "nonce": secrets.token_hex(16), "salts": self._salts}
         rows = {"columns": self.columns, "class_weights": self.class_weights}
-        return stamped({**common, **rows, **fields})
+        return stamped(
+            {**common, **rows, **(self.terms.to_fields() if self.terms else {}), **fields}
+        )
 
     def _ask(self, request: Message, keys: Any = None) -> list[Message]:
         def ask(number: int) -> Message:
@@ -211,6 +233,10 @@ class Sites:
         if self.schema is not None and wanted is not None:
             self.schema = self.schema.select(wanted)
             wanted = self.schema.names
+        if self.terms is not None:
+            wanted = self.terms.names(self.levels)
+            if self.schema is not None and self.terms.columns:
+                self.schema = self.schema.select(self.terms.columns)
         owners = ["the model", *(site.owner for site in self._sites)]
         offered = [self._offered(site, wanted) for site in self._sites]
         preferred = first.public.get("table_order", wanted)

@@ -17,6 +17,7 @@ from scipy.special import logit
 
 from radojax._io import Field
 from radojax._utils import checks
+from radojax.holders.protocol._terms import TERM_FIELDS, Terms
 
 VERSION = 3
 
@@ -28,9 +29,9 @@ Fields = Mapping[str, str]
 
 _NAMES_BY_DTYPE_KINDS = {
     "U": "kind pair precision feature_names table_order nonce columns schema joint roster site"
-    " salt salts",
+    " salt salts term_functions term_columns",
     "b": "sparse intercept follows boolean with_labels own_key flags_blurred",
-    "iu": "n newest positive fold shape smallest_cell honest_sites",
+    "iu": "n newest positive fold shape smallest_cell honest_sites term_numbers term_knot_counts",
     "u": "key masked",
     "biu": "classes",
 }
@@ -56,6 +57,7 @@ class Kind(NamedTuple):
 
 
 ENVELOPE = {"kind": "", "newest?": "", "nonce?": "", "columns?": "s", "salts?": "r"}
+ENVELOPE |= {f"{name}?": axes for name, axes in TERM_FIELDS.items()}
 """What any request may hold."""
 
 _ROWS = {"class_weights?": "c", "fold?": "t"}
@@ -196,7 +198,7 @@ class Request(dict[str, np.ndarray]):
         sent, envelope = version_of(message), checked(message, ENVELOPE, {})
         self.version = max(sent, min(int(envelope.get("newest", 1)), VERSION))
         self.name = checks.choice("kind", str(envelope["kind"])[:40], KINDS)
-        self.kind = KINDS[self.name]
+        self.kind, self.terms = KINDS[self.name], Terms.from_fields(envelope)
         fields = dict(self.kind.request) | ({"nonce": ""} if self.version > 1 else {})
         wide = {name: fields.pop(name) for name in list(fields) if "w" in fields[name]}
         super().__init__(envelope | checked(message, fields, {"c": num_classes}))

@@ -189,11 +189,14 @@ class Holder:
 
     def _responder(self, request: Request) -> Responder:
         columns = tuple(request["columns"].tolist()) if "columns" in request else None
-        if (responder := self._responders.get(columns)) is None:
+        terms, is_private = request.terms, request.kind.is_private
+        if (responder := self._responders.get(key := (columns, terms, is_private))) is None:
+            if terms is not None and self._policy is not None:
+                self._policy.check_terms(terms)
+            rows = self._rows if terms is None else self._rows.with_terms(terms, is_private)
             # Masked sums are added as they come, so every site must put them in one order.
-            rows = self._rows.with_columns(columns, in_sorted_order=self._masks is not None)
-            responder = Responder(rows, self.backend, self._policy)
-            self._responders = {columns: responder}
+            rows = rows.with_columns(None if terms else columns, self._masks is not None)
+            self._responders = {key: (responder := Responder(rows, self.backend, self._policy))}
         return responder
 
     def _public(self, rows: Rows) -> dict[str, Any]:

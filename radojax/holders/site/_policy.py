@@ -8,6 +8,7 @@ import numpy as np
 from radojax._backend import assign
 from radojax._data import is_sparse
 from radojax._utils import checks
+from radojax.holders.protocol import Terms
 from radojax.holders.site._rows import Rows
 from radojax.privacy import Spent
 
@@ -38,6 +39,7 @@ class Policy:
         delta: see `epsilon`.
         honest_sites: how many sites of its group, itself included, it trusts to add their shares
             of the noise and keep them secret. Above 1 it needs `epsilon`, and a larger group.
+        allow_terms: whether a formula may ask for more than a sum of the table's own columns.
 
     Example:
         >>> holder = rj.Holder(np.arange(20.0)[:, None], np.arange(20) < 2, policy=rj.Policy())
@@ -52,6 +54,7 @@ class Policy:
     epsilon: float | None = None
     delta: float | None = None
     honest_sites: int = 1
+    allow_terms: bool = True
 
     def __post_init__(self) -> None:
         names = ("min_examples", "min_cell", "honest_sites")
@@ -60,6 +63,7 @@ class Policy:
             "max_parameter_share", self.max_parameter_share, "positive", lambda s: s > 0
         )
         assign(self, **counts, max_parameter_share=share)
+        checks.flag("allow_terms", self.allow_terms)
         if (self.epsilon is None) != (self.delta is None):
             raise ValueError("A cap on privacy loss needs both epsilon and delta.")
         if self.honest_sites > 1 and self.epsilon is None:
@@ -76,6 +80,11 @@ class Policy:
     def require_exact_answers(self) -> None:
         if self.epsilon is not None:
             raise PolicyError("epsilon", "it gives private answers only. Pass privacy=Budget(...)")
+
+    def check_terms(self, terms: Terms) -> None:
+        is_plain = all(len(term) == 1 and term[0].function in ("value", "one") for term in terms)
+        if not (self.allow_terms or is_plain):
+            raise PolicyError("allow_terms", "it takes no products or functions of its columns")
 
     def check_rows(self, rows: Rows, weights: np.ndarray, by_class: bool = False) -> float:
         """Refuses sums over these rows with these weights, or returns how many they count as.
@@ -118,6 +127,8 @@ def _partitions(rows: Rows, counted: np.ndarray) -> Iterator[tuple[str, np.ndarr
     yield "a class", rows.labels
     for columns in rows.categories():
         yield "a level", (rows.X[:, columns] != 0) @ np.arange(1, len(columns) + 1)
+    for cells in rows.term_cells:
+        yield "a cell of a term", cells
     for start in range(0, rows.X.shape[1], 64):
         block = rows.X[:, start : start + 64]
         block = block.toarray() if is_sparse(block) else block

@@ -10,7 +10,7 @@ import numpy as np
 from radojax._backend import NUMPY
 from radojax._data import canonical, is_sparse, over_blocks, read_examples, read_weights
 from radojax._utils import Data, checks, frames
-from radojax.holders.protocol import Schema
+from radojax.holders.protocol import Levels, Schema, Terms, Variable, decoded
 
 
 class Rows(NamedTuple):
@@ -20,6 +20,8 @@ class Rows(NamedTuple):
         coding: how the two labels were written, if there is no schema; (1, 1) if all are positive.
         num_dropped: the rows that the schema left out for their gaps.
         table_order: the names as the table or the request had them, if they have been sorted.
+        term_bounds: if the columns were made by terms, the range of each, by name.
+        term_cells: for each term, the cell of every row among its levels, cuts and knots.
     """
 
     X: Any
@@ -30,6 +32,8 @@ class Rows(NamedTuple):
     schema: Schema | None = None
     num_dropped: int = 0
     table_order: frames.Names = None
+    term_bounds: Any = None
+    term_cells: tuple[np.ndarray, ...] = ()
 
     @classmethod
     def read(cls, X: Data, y: Data, sample_weight: Data | None, schema: Schema | None) -> "Rows":
@@ -67,6 +71,8 @@ class Rows(NamedTuple):
 
     def bounds(self) -> np.ndarray:
         """(2, d): each column's public range, which may be infinite."""
+        if self.term_bounds is not None:
+            return np.array([self.term_bounds[name] for name in self.names or ()]).T
         if self.schema is None:
             return np.outer([-np.inf, np.inf], np.ones(self.X.shape[1]))
         return self.schema.bounds_of(self.names or ())
@@ -95,6 +101,29 @@ class Rows(NamedTuple):
         groups = map(self.schema.names_of, self.schema.categories)
         return [list(map(self.names.index, group)) for group in groups if group[0] in self.names]
 
+    def with_terms(self, terms: Terms, is_private: bool) -> "Rows":
+        """The same rows with the columns that terms make. If private, no error depends on them."""
+        if self.names is None:
+            raise ValueError("a formula needs a table whose columns have names.")
+        levels, ranges = (self.schema.categories, self.schema.bounds) if self.schema else ({}, {})
+        values = decoded(self.X, self.names, levels, terms.columns)
+        names, bounds = terms.names(levels), terms.bounds(ranges, levels)
+        if is_private:
+            made = set(names) - set(self.names)
+            if unbounded := [
+                n for n, high in zip(names, bounds[1], strict=True) if n in made and high == np.inf
+            ]:
+                raise ValueError(f"no bounds follow from the schema's for the terms {unbounded}.")
+            values = {c: x.clip(*ranges[c]) if c in ranges else x for c, x in values.items()}
+        X = terms.evaluate(values, levels, len(self.labels))
+        if not is_private and not np.isfinite(X).all():
+            raise ValueError("a term overflows. Rescale its columns.")
+        cells = tuple(_cells(term, values, levels, len(X)) for term in terms)
+        term_bounds = dict(zip(names, bounds.T, strict=True))
+        return self._replace(
+            X=np.nan_to_num(X), names=names, term_bounds=term_bounds, term_cells=cells
+        )
+
     def with_columns(self, columns: Sequence[str] | None, in_sorted_order: bool) -> "Rows":
         """The same rows with some of the table's columns. Rows with no names keep all of theirs."""
         if self.names is None:
@@ -107,6 +136,16 @@ class Rows(NamedTuple):
         names = tuple(sorted(wanted)) if in_sorted_order else wanted
         X = self.X if names == self.names else self.X.take(list(map(self.names.index, names)), 1)
         return self._replace(X=X, names=names, table_order=wanted if in_sorted_order else None)
+
+
+def _cells(term: Sequence[Variable], values: dict, levels: Levels, m: int) -> np.ndarray:
+    cells = np.zeros(m, int)
+    for _, column, knots in (own for own in term if own.column in values):
+        x = np.searchsorted(knots, values[column]) if knots else values[column]
+        distinct, codes = np.unique(x, return_inverse=True)
+        if knots or column in levels or len(distinct) == 2:
+            cells = np.unique(cells * len(distinct) + codes, return_inverse=True)[1]
+    return cells
 
 
 def _copied(rows: np.ndarray, dtype: Any) -> np.ndarray:
