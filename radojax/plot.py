@@ -20,7 +20,7 @@ try:
 except ImportError as error:
     raise ImportError("radojax.plot needs matplotlib: install the 'plot' extra.") from error
 
-__all__ = ["coefficient_paths", "convergence", "forest", "loss_curve", "margin_histogram"]
+__all__ = ["coefficient_paths", "convergence", "effect", "forest", "loss_curve", "margin_histogram"]
 
 Run = BoostResult | Solution
 
@@ -201,4 +201,39 @@ def forest(summary: Any, *, ax: Axes | None = None) -> Axes:
     ax.set_ylim(len(point) - 0.5, -0.5)
     if is_odds:
         ax.set_xscale("log")
+    return ax
+
+
+def effect(
+    summary: Any,
+    column: str,
+    *,
+    values: Data | None = None,
+    reference: float | None = None,
+    at: Mapping[str, Any] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A numeric column's `Summary.effect` with its pointwise band; odds ratios if logistic.
+
+    The `values` are by default the mean ± two deviations, and the `reference` their median.
+
+    Example:
+        >>> model = rj.estimators.RadoClassifier(regularizer=None).fit([[0], [1], [2]], [0, 1, 0])
+        >>> rj.plot.effect(model.summary(), "x0").get_ylabel()
+        'odds ratio against 1'
+    """
+    if values is None:
+        if not (own := [name for name in (f"log({column})", column) if name in summary.names]):
+            raise ValueError(f"The model has no numeric term {column!r} or its log; give values.")
+        k = summary.names.index(own[0])
+        values = summary.means[k] + summary.spreads[k] * np.linspace(-2, 2, 101)
+        values = values if own[0] == column else np.exp(values)
+    reference = float(np.median(values)) if reference is None else reference
+    found, is_odds = summary.effect(column, values, reference, at=at), summary.loss == "logistic"
+    middle, low, high = (np.exp(v) if is_odds else v for v in (found.coef, *found.interval.T))
+    label = f"{'odds ratio' if is_odds else 'score'} against {reference:.3g}"
+    ax = _axes(ax, xlabel=column, ylabel=label, yscale="log" if is_odds else "linear")
+    (line,) = ax.plot(values, middle)
+    ax.fill_between(values, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    ax.axhline(int(is_odds), color="0.5", linewidth=0.8)
     return ax

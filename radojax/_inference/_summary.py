@@ -1,15 +1,15 @@
 """The table that a study publishes."""
 
 import dataclasses
-import html
-import textwrap
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from radojax._inference._errors import Uncertainty
-from radojax.holders import Terms
+from radojax._utils import as_html, as_text, checks
+from radojax.holders import Terms, Variable
 
 
 class LikelihoodRatio(NamedTuple):
@@ -20,60 +20,23 @@ class LikelihoodRatio(NamedTuple):
     p_value: float
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Summary:
-    """A fitted model's coefficients with their uncertainty, from `RadoClassifier.summary`.
+class WaldTest(NamedTuple):
+    """The statistic, the number of coefficients tested, and its p-value, from χ² or F."""
 
-    The arrays have an entry for each of the `names`. With more than two classes they have a row
-    for each of the `outcomes`. What is unknown is NaN, and `notes` says why.
+    statistic: float
+    df: int
+    p_value: float
 
-    Attributes:
-        names: the columns, and then "intercept".
-        outcomes: the class that each row of coefficients favours.
-        reference: the class that they are compared with; None if it is all the rest.
-        coef: in the units of X.
-        stderr: of the `cov_type`, "nonrobust" or "HC0".
-        level: that of `interval`.
-        num_rows: the rows used.
-        num_dropped: the rows that the schema left out for their gaps.
-        num_parameters: those that the AIC counts.
-        residual_df: for the square loss's own errors, the degrees of freedom of Student's t.
-        epsilon: with `delta`, the guarantee of a private fit.
-        noise: for a private fit, a lower bound on the noise's deviation in each coefficient.
-        class_totals: the weight of each class's rows.
-        means: with `spreads`, those of the columns, by weight.
-        terms: those of the formula, if there was one; `levels` are the schema's.
 
-    Example:
-        >>> X, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
-        >>> table = rj.estimators.RadoClassifier(regularizer=None).fit(X, y).summary()
-        >>> print(table.names, table.odds_ratio.round(2), table.stderr.round(2))
-        ('x0', 'intercept') [4.  0.5] [1.73 1.22]
-    """
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Estimate:
+    """Coefficients, or combinations of them, with their errors and what follows from those."""
 
-    loss: str
-    names: tuple[str, ...]
-    outcomes: tuple[Any, ...]
-    reference: Any
+    loss: str = dataclasses.field(repr=False)
     coef: np.ndarray
     stderr: np.ndarray
-    cov_type: str
     level: float = 0.95
-    num_rows: int | None = None
-    num_dropped: int | None = None
-    log_likelihood: float = np.nan
-    num_parameters: int | None = None
-    residual_df: float | None = None
-    epsilon: float | None = None
-    delta: float | None = None
-    notes: tuple[str, ...] = ()
-    noise: Any = None
-    uncertainty: Uncertainty | None = None
-    class_totals: Any = None
-    means: Any = None
-    spreads: Any = None
-    terms: Terms | None = None
-    levels: Any = None
+    residual_df: float | None = dataclasses.field(default=None, repr=False)
 
     @property
     def z(self) -> np.ndarray:
@@ -103,6 +66,57 @@ class Summary:
         with np.errstate(over="ignore"):
             return np.exp(values) if self.loss == "logistic" else np.full_like(values, np.nan)
 
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Summary(Estimate):
+    """A fitted model's coefficients with their uncertainty, from `RadoClassifier.summary`.
+
+    The arrays have an entry for each of the `names`. With more than two classes they have a row
+    for each of the `outcomes`. What is unknown is NaN, and `notes` says why.
+
+    Attributes:
+        names: the columns, and then "intercept".
+        outcomes: the class that each row of coefficients favours.
+        reference: the class that they are compared with; None if it is all the rest.
+        coef: in the units of X.
+        stderr: of the `cov_type`, "nonrobust", "HC0" or "sampling".
+        level: that of `interval`.
+        num_rows: the rows used.
+        num_dropped: the rows that the schema left out for their gaps.
+        num_parameters: those that the AIC counts.
+        residual_df: for the square loss's own errors, the degrees of freedom of Student's t.
+        epsilon: with `delta`, the guarantee of a private fit.
+        noise: for a private fit, a lower bound on the noise's deviation in each coefficient.
+        class_totals: the weight of each class's rows.
+        means: with `spreads`, those of the columns, by weight.
+        terms: those of the formula, if there was one; `levels` are the schema's.
+
+    Example:
+        >>> X, y = [[0.0], [0.0], [0.0], [1.0], [1.0], [1.0]], [0, 0, 1, 0, 1, 1]
+        >>> table = rj.estimators.RadoClassifier(regularizer=None).fit(X, y).summary()
+        >>> print(table.names, table.odds_ratio.round(2), table.stderr.round(2))
+        ('x0', 'intercept') [4.  0.5] [1.73 1.22]
+    """
+
+    names: tuple[str, ...]
+    outcomes: tuple[Any, ...]
+    reference: Any
+    cov_type: str
+    num_rows: int | None = None
+    num_dropped: int | None = None
+    log_likelihood: float = np.nan
+    num_parameters: int | None = None
+    epsilon: float | None = None
+    delta: float | None = None
+    notes: tuple[str, ...] = ()
+    noise: Any = None
+    uncertainty: Uncertainty | None = None
+    class_totals: Any = None
+    means: Any = None
+    spreads: Any = None
+    terms: Terms | None = None
+    levels: Any = None
+
     @property
     def aic(self) -> float:
         """Akaike's information criterion."""
@@ -111,6 +125,78 @@ class Summary:
             if self.num_parameters is None
             else 2 * (self.num_parameters - self.log_likelihood)
         )
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """That of `coef.ravel()`, with NaN wherever it is unknown."""
+        if self.uncertainty is None:
+            return np.full((self.coef.size,) * 2, np.nan)
+        known = 0 * self.stderr.ravel()
+        return self.uncertainty.covariance + np.add.outer(known, known)
+
+    def _weights(self, combinations: Iterable[Mapping[str, Any]]) -> np.ndarray:
+        if self.uncertainty is None:
+            reason = self.notes[0] if np.isnan(self.stderr).all() else "Fit the model again."
+            raise ValueError(f"This needs the coefficients' covariance. {reason}")
+        combinations, labels = list(combinations), self.labels
+        if unknown := [name for own in combinations for name in own if name not in labels]:
+            raise ValueError(f"There are no coefficients {unknown}. These are: {labels}.")
+        rows = [[checks.finite(name, own.get(name, 0)) for name in labels] for own in combinations]
+        return np.array(rows).reshape(-1, len(labels))
+
+    def _estimate(self, combinations: Iterable[Mapping[str, Any]], shape: Any) -> Estimate:
+        weights = self._weights(combinations)
+        variances = np.diagonal(self.uncertainty.of(weights))  # type: ignore[union-attr]
+        coef, stderr = (v.reshape(shape)[()] for v in (weights @ self.coef.ravel(), variances**0.5))
+        shared: dict[str, Any] = {"level": self.level, "residual_df": self.residual_df}
+        return Estimate(loss=self.loss, coef=coef, stderr=stderr, **shared)
+
+    def contrast(self, weights: Mapping[str, float]) -> Estimate:
+        """A sum of coefficients, each given by its entry in `labels`, times their weights."""
+        return self._estimate([weights], ())
+
+    def wald_test(self, names: Iterable[str]) -> WaldTest:
+        """Tests that some coefficients, given by their `labels`, are all 0."""
+        names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+        weights, df = self._weights({name: 1} for name in names), len(names)
+        coef, covariance = weights @ self.coef.ravel(), self.uncertainty.of(weights)  # type: ignore[union-attr]
+        if not (df and np.isfinite(covariance).all()):
+            raise ValueError(f"A test needs coefficients whose covariance is known, got {names}.")
+        statistic = float(coef @ np.linalg.solve(covariance, coef))
+        if self.residual_df is None:
+            return WaldTest(statistic, df, float(special.chdtrc(df, statistic)))
+        return WaldTest(statistic, df, float(special.fdtrc(df, self.residual_df, statistic / df)))
+
+    def effect(
+        self, column: str, values: Any, reference: Any, *, at: Mapping[str, Any] | None = None
+    ) -> Estimate:
+        """The change in the score from one of the table's columns, at its values against one.
+
+        `at` sets the columns that it interacts with. By default a category is at its first level,
+        and a number at its mean. It is for two classes.
+        """
+        levels, means = self.levels or {}, dict(zip(self.names, self.means, strict=False))
+        plain = [name for name in means if name.partition("[")[0] not in levels]
+        terms = self.terms or Terms((Variable("value", name),) for name in (*plain, *levels))
+        given = {**(at or {}), column: [*values, reference]}
+        if self.coef.ndim > 1 or not set(given) <= set(terms.columns):
+            raise ValueError(f"An effect needs two classes, and columns among {terms.columns}.")
+        partners = {own.column for term in terms for own in term if column in Terms([term]).columns}
+        if unset := partners - {*given, *levels, *means}:
+            raise ValueError(f"{column!r} interacts with {sorted(unset)}; give their values in at.")
+        rows, m = {}, len(given[column])
+        for name in terms.columns:
+            own = given.get(name, levels[name][0] if name in levels else means.get(name, 1.0))
+            own = own if name == column else [own] * m
+            rows[name] = np.array([levels[name].index(v) for v in own] if name in levels else own)
+        X, names = terms.evaluate(rows, levels, m), terms.names(levels)
+        return self._estimate((dict(zip(names, row - X[-1], strict=True)) for row in X[:-1]), -1)
+
+    def plot_effect(self, column: str, **options: Any) -> Any:
+        """`radojax.plot.effect` of one column."""
+        from radojax.plot import effect
+
+        return effect(self, column, **options)
 
     def likelihood_ratio_test(self, smaller: "Summary") -> LikelihoodRatio:
         """Tests this model against one that is nested in it, and was fitted to the same rows."""
@@ -188,7 +274,7 @@ class Summary:
         for name, value in (("log-likelihood", self.log_likelihood), ("AIC", self.aic)):
             facts += [f"{name} {value:,.2f}"] if np.isfinite(value) else []
         if np.isfinite(self.stderr).any():
-            facts += ["robust errors (HC0)"] * (self.cov_type == "HC0") + [
+            facts += [f"robust errors ({self.cov_type})"] * (self.cov_type != "nonrobust") + [
                 f"{100 * self.level:g}% intervals"
             ]
         title = f"{model[self.loss]}: {', '.join(map(repr, self.outcomes))} against {against}"
@@ -210,21 +296,7 @@ class Summary:
         return list(map(list, zip(*columns, strict=True)))
 
     def __repr__(self) -> str:
-        rows = self._cells()
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
-        notes = [textwrap.fill(note, max(len(lines[0]), 80)) for note in self.notes]
-        return "\n".join(
-            map(str.rstrip, [*self._heading(), "", *lines, *[""] * bool(notes), *notes])
-        )
+        return as_text(self._heading(), self._cells(), self.notes)
 
     def _repr_html_(self) -> str:
-        def tag(name: str, *texts: str) -> str:
-            return "".join(f"<{name}>{html.escape(text)}</{name}>" for text in texts)
-
-        header, *rows = self._cells()
-        body = "".join(f"<tr>{tag('th', row[0])}{tag('td', *row[1:])}</tr>" for row in rows)
-        table = f"<table><thead><tr>{tag('th', *header)}</tr></thead><tbody>{body}</tbody></table>"
-        # These classes keep a notebook from reading a name with dollar signs as mathematics.
-        content = tag("p", *self._heading()) + table + tag("p", *self.notes)
-        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
+        return as_html(self._heading(), self._cells(), self.notes)

@@ -34,6 +34,7 @@ from radojax.holders.protocol import (
     Schema,
     SchemaError,
     Terms,
+    Variable,
     decoded,
     read_columns,
     supports,
