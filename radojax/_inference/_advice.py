@@ -1,5 +1,6 @@
 """Saying what went wrong with a fit, in terms of an estimator's own columns and options."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,25 @@ class Features(NamedTuple):
         if index == self.size:
             return "the intercept"
         return f"column {index}" + ("" if self.names is None else f" ({self.names[index]!r})")
+
+    def positions(self, argument: str, terms: Any) -> list[int]:
+        """Those of some columns. A term's name stands for all the columns that it makes."""
+        found: list[int] = []
+        whole = [re.sub(r"\[.*?\]|\([^()]*\]|'", "", name) for name in self.names or ()]
+        for term in () if terms is None else [terms] if isinstance(terms, str) else terms:
+            own = [
+                k
+                for k, names in enumerate(zip(self.names or (), whole, strict=True))
+                if term in names
+            ]
+            if not (
+                own := own if isinstance(term, str) else [k for k in range(self.size) if k == term]
+            ):
+                raise ValueError(
+                    f"{argument} lists {term!r}, but the columns are {self.names or self.size}."
+                )
+            found += own
+        return sorted(set(found))
 
     def listed(self, indices: Any) -> str:
         """The labels of the first twenty."""

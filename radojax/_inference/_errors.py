@@ -77,11 +77,11 @@ def infer(
     positive: int | None,
     theta: Any,
     is_square: bool,
-    robust: bool,
+    cov_type: str,
     ridge: np.ndarray | None = None,
 ) -> Inference:
     """`ridge` is the curvature of the faint one that gave a separated fit an optimum."""
-    fit = source.data_fit(positive, needs_rows=robust)
+    fit = source.data_fit(positive, needs_rows=cov_type != "nonrobust")
     point, count = fit.at(theta), fit.num_scores
     loss, gradient, hessian, *_ = fit.derivatives(point, xp.ones((), theta.dtype), xp.int32(0))
     # A column of zeros has no estimate. The first of several classes is the reference.
@@ -97,8 +97,8 @@ def infer(
     step, rank = inverse @ gradient[used], int((~is_flat).sum())
     precise = fit.precise_loss(point) if theta.dtype == np.float32 else loss
     least_loss = max(float(precise) - float(step @ gradient[used]) / 2, 0)
-    if robust:
-        covariance = inverse @ fit.score_products(point)[block] @ inverse
+    if cov_type != "nonrobust":
+        covariance = inverse @ fit.score_products(point, cov_type == "sampling")[block] @ inverse
     elif is_square:  # The Hessian is twice Σ w·x·xᵀ.
         spare = source.class_totals.sum() - rank
         covariance = inverse * (2 * least_loss / spare if spare > 0 else math.nan)
@@ -114,7 +114,7 @@ def infer(
 
 
 def infer_separated(
-    source: Source, positive: int | None, theta: Any, robust: bool, sizes: np.ndarray
+    source: Source, positive: int | None, theta: Any, cov_type: str, sizes: np.ndarray
 ) -> Inference | None:
     """Far along its ray a fit's separated rows drop out, and the other weights have an optimum.
 
@@ -130,7 +130,7 @@ def infer_separated(
         )
         if not run.converged:
             return None
-        found.append(infer(source, positive, theta := run.theta, False, robust, ridge))
+        found.append(infer(source, positive, theta := run.theta, False, cov_type, ridge))
     first, last = (inference.uncertainty for inference in found)
     moved = np.isfinite(last.errors) & ~np.isclose(first.errors, last.errors, 1e-2, 0)
     flat = np.hstack([last.flat, np.diag(1e6 * np.nan_to_num(last.leeway))[:, moved]])

@@ -43,7 +43,8 @@ class Specification(NamedTuple):
         regularizer: ω·Ω on one separator's scaled weights, from ω; None if there is none.
         omega: a number, or "auto".
         is_separable: whether Ω is a sum over the weights.
-        mean_weight: that of the sample weights.
+        mean_weight: that of the sample weights, if there are any.
+        exempts_columns: whether Ω leaves more than the intercept free.
     """
 
     loss: str
@@ -55,7 +56,8 @@ class Specification(NamedTuple):
     is_multinomial: bool
     is_sampled: bool
     has_class_weights: bool
-    mean_weight: float
+    mean_weight: float | None
+    exempts_columns: bool
     cov_type: str
     tol: float
     max_steps: int | None
@@ -66,8 +68,7 @@ class Specification(NamedTuple):
 
     @property
     def is_robust(self) -> bool:
-        # A class weight is no count of copies, so the model's own covariance would be too small.
-        return self.cov_type != "nonrobust" or self.has_class_weights
+        return self.cov_type != "nonrobust"
 
 
 class Fit(NamedTuple):
@@ -93,7 +94,7 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
 
     def solve(positive: Any, fold: Fold | None, omega: float, init: Any, tol: float) -> Solution:
         # Every class has rows, so the intercept alone cannot separate them.
-        has_minimiser = model.is_penalised and omega > 0
+        has_minimiser = model.is_penalised and omega > 0 and not model.exempts_columns
         options = {"init": init, "tol": tol, "max_steps": model.max_steps, "keep_path": False}
         options |= {"regularizer": regularizer(omega), "entry_rounding": rounding}
         return source.solve(positive, fold, has_minimiser, **options)
@@ -114,7 +115,7 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
         selects_widely = span.is_sparse and 2 * width > source.num_rows
         leaves_one_out = is_exact and model.is_separable and width <= MOST_PARAMETERS
         leaves_one_out &= not selects_widely
-        if leaves_one_out and model.mean_weight >= _MANY_COPIES:
+        if leaves_one_out and (model.mean_weight or 1) >= _MANY_COPIES:
             warnings.warn(
                 f"The sample weights average {model.mean_weight:.3g}, and omega='auto' counts them "
                 "as copies, leaving out one at a time. If they are not counts, omega will be too "
@@ -187,18 +188,20 @@ def _infer(
         return _PENALISED
     if model.loss == "hinge":
         return "A support vector machine has no likelihood, and so no standard errors."
-    if not source.has_exact_moments or (model.is_sampled and model.loss == "square"):
+    if not source.has_exact_moments or (
+        model.is_sampled and (model.loss == "square" or model.cov_type == "sampling")
+    ):
         return "Standard errors for this fit need n_rados=None."
     if len(run.theta) > MOST_PARAMETERS:
         return f"Past {MOST_PARAMETERS} parameters, call radojax.standard_errors."
     if model.is_robust and not source.has_sandwich:
         return "Robust errors, which class weights need too, take live holders of version 2."
     if run.converged:
-        return infer(source, positive, run.theta, model.loss == "square", model.is_robust)
+        return infer(source, positive, run.theta, model.loss == "square", model.cov_type)
     if run.status == Status.UNBOUNDED:
         with jax.enable_x64(True):
             limit = infer_separated(
-                source.most_precise(), positive, run.theta, model.is_robust, sizes
+                source.most_precise(), positive, run.theta, model.cov_type, sizes
             )
         if limit is not None:
             return limit
@@ -240,7 +243,11 @@ def _facts(
     total, is_square = float(source.class_totals.sum()), model.loss == "square"
     facts: dict[str, Any] = {"num_rows": round(source.num_rows)}
     facts["num_dropped"] = round(source.num_dropped)
-    if len(losses) == 1 and model.loss != "hinge" and not model.has_class_weights:
+    if (
+        len(losses) == 1
+        and model.loss != "hinge"
+        and not (model.has_class_weights or model.cov_type == "sampling")
+    ):
         facts["log_likelihood"] = log_likelihood(losses[0], total, is_square)
     notes = list(dict.fromkeys(reasons))
     if not reasons:
@@ -258,6 +265,13 @@ def _facts(
         notes.append(
             "Class weights are no counts of rows, so the errors are robust, and there is no "
             "likelihood."
+        )
+    if model.mean_weight is not None and not reasons:
+        notes.append(
+            "The weights are taken as inverse probabilities of sampling, so there is no likelihood."
+            if model.cov_type == "sampling"
+            else "The weights are taken as counts of rows. If they are inverse probabilities of "
+            "sampling, these errors are wrong: use cov_type='sampling'."
         )
     return facts | {"notes": tuple(notes)}
 
@@ -278,6 +292,6 @@ def summary_of(model: Specification, scaling: Scaling, thetas: np.ndarray, **fac
         reference=labels[0] if has_reference else None,
         coef=coef[0] if len(labels) == 2 else coef,
         stderr=stderr[0] if len(labels) == 2 else stderr,
-        cov_type="HC0" if model.is_robust else "nonrobust",
+        cov_type=model.cov_type,
         **facts,
     )

@@ -84,8 +84,10 @@ class RadoClassifier(RegularizedClassifier):
         warm_start: whether to start from the last fit's coefficients.
         random_state: seeds sampled rados. `fit_holders` sends the key to the holders.
         cov_type: "nonrobust" for the model's own standard errors, or "HC0" for the sandwich. With
-            `class_weight` they are always the sandwich.
+            `class_weight` they are always the sandwich. Both take a sample weight as a count of
+            rows; "sampling" is the sandwich for inverse probabilities of sampling.
         backend: "auto", "numpy" or "jax", as in `radojax.fit_examples`.
+        unpenalized: the columns or terms that the regularizer leaves free, by name or position.
 
     Attributes:
         classes_: the sorted labels.
@@ -105,6 +107,7 @@ class RadoClassifier(RegularizedClassifier):
 
     # Estimators that earlier versions pickled lack these, and take them from here.
     multi_class, warm_start, cov_type = "ovr", False, "nonrobust"
+    unpenalized: Any = None
     _terms_: Terms | None = None
 
     def __init__(
@@ -127,6 +130,7 @@ class RadoClassifier(RegularizedClassifier):
         random_state: Any = None,
         cov_type: str = "nonrobust",
         backend: str = "auto",
+        unpenalized: Any = None,
     ) -> None:
         self.loss = loss
         self.regularizer = regularizer
@@ -145,12 +149,13 @@ class RadoClassifier(RegularizedClassifier):
         self.random_state = random_state
         self.cov_type = cov_type
         self.backend = backend
+        self.unpenalized = unpenalized
 
     def _loss(self, key: Array | None = None) -> LossPlan:
         """The loss, with the other options checked."""
         pair, margin = _LOSSES[checks.choice("loss", self.loss, _LOSSES)]
         checks.choice("method", self.method, METHODS)
-        checks.choice("cov_type", self.cov_type, ("nonrobust", "HC0"))
+        checks.choice("cov_type", self.cov_type, ("nonrobust", "HC0", "sampling"))
         checks.flag("warm_start", self.warm_start)
         if isinstance(self.omega, str) and self.omega != "auto":
             raise ValueError(f"omega must be a number or 'auto', got {self.omega!r}.")
@@ -167,9 +172,12 @@ class RadoClassifier(RegularizedClassifier):
         regularizer = self._regularizer(1.0)
         return backend_for(self.backend, X, *others, pair=loss.pair, regularizer=regularizer)
 
-    def _model(self, classes: np.ndarray, mean_weight: float) -> Specification:
+    def _model(self, classes: np.ndarray, mean_weight: float | None) -> Specification:
         self._is_multinomial_ = self.multi_class == "multinomial" and len(classes) > 2
-        free = [-1] * self.fit_intercept
+        exempt = self._features().positions("unpenalized", self.unpenalized)
+        free = exempt + [-1] * self.fit_intercept
+        # A class weight is no count of copies, so the model's own covariance would be too small.
+        needs_sandwich = self.class_weight is not None and self.cov_type == "nonrobust"
         return Specification(
             loss=self.loss,
             features=self._features(),
@@ -181,7 +189,8 @@ class RadoClassifier(RegularizedClassifier):
             is_sampled=self.n_rados is not None,
             has_class_weights=self.class_weight is not None,
             mean_weight=mean_weight,
-            cov_type=self.cov_type,
+            exempts_columns=bool(exempt),
+            cov_type="HC0" if needs_sandwich else self.cov_type,
             tol=self.tol,
             max_steps=self.max_steps,
         )
@@ -205,9 +214,8 @@ class RadoClassifier(RegularizedClassifier):
     def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
         loss = self._loss(None if self.n_rados is None else self._key())
         rows, start = LocalRows(table, loss, self.method), self._warm_start(earlier, self.classes_)
-        model = self._model(
-            self.classes_, (table.weights / table.class_weights[table.labels]).mean()
-        )
+        weights = table.weights / table.class_weights[table.labels]
+        model = self._model(self.classes_, weights.mean() if (weights != 1).any() else None)
         return self._keep(fit_model(model, rows, table.columns, start))
 
     def fit_holders(
@@ -248,7 +256,9 @@ class RadoClassifier(RegularizedClassifier):
                     "announce", {"rho": concentrated_budget(privacy.epsilon, privacy.delta)}
                 )
                 summary = None
-            mean_weight = 1.0 if summary is None else summary.class_totals.sum() / summary.num_rows
+            mean_weight = None if summary is None else summary.class_totals.sum() / summary.num_rows
+            if mean_weight == 1 and not any(sites.announced("weighted")):
+                mean_weight = None
             model = self._model(self._adopt(sites, classes, summary), mean_weight)
             if summary is not None:
                 rows = self._remote_rows(sites, summary, loss, backend)

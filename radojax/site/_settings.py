@@ -23,6 +23,7 @@ class Settings:
     table: str
     label: str
     schema: Any
+    weights: str | None = None
     socket: str = "site.sock"
     socket_group: str | None = None
     ledger: str = "ledger.jsonl"

@@ -104,7 +104,9 @@ def _typed(table: Any, settings: Settings) -> Any:
     """The columns in use, as the schema's numbers and levels, by the site's gaps and decimal."""
     rule, schema = CellRule(tuple(settings.gaps), settings.decimal), settings.schema
     levels, typed = {**schema.categories, settings.label: schema.classes}, {}
-    for name, column in read_columns(table, [*schema.columns, settings.label]).items():
+    for name, column in read_columns(
+        table, [*schema.columns, settings.label, *filter(None, [settings.weights])]
+    ).items():
         if name in levels:
             codes = rule.codes(f"column {name!r}", column, levels[name])
             typed[name] = _pandas().Series([*levels[name], None], dtype=object).to_numpy()[codes]
@@ -120,6 +122,7 @@ def load_holder(settings: Settings, with_ledger: bool) -> Holder:
         holder = Holder(
             _typed(table, settings),
             settings.label,
+            sample_weight=settings.weights,
             schema=settings.schema,
             policy=settings.policy,
             secure=settings.group(),

@@ -132,8 +132,11 @@ class DataFit(Node, abc.ABC):
     def falls_along_each(self, directions: Array, growths: Array) -> Array:
         """(k,): the same for (k, d) directions, with margins within rounding of 0 taken as 0."""
 
-    def score_products(self, point: Point) -> Array:
-        """The sum over the examples of g·gᵀ, for each one's gradient g: a sandwich's filling."""
+    def score_products(self, point: Point, sampling: bool) -> Array:
+        """The sum over the examples of g·gᵀ, for each one's gradient g: a sandwich's filling.
+
+        With `sampling`, a row is one example with a large gradient, rather than copies of one.
+        """
         raise NotImplementedError
 
     def leave_one_out_loss(self, point: Point, root: Array) -> Array:

@@ -119,9 +119,11 @@ class ExampleFit(RowFit):
         at_start, at_end = (self.signs * self._excess(point.margins) for point in (start, end))
         return self.layout.total(HingeBounds(dot(slopes, at_start), dot(slopes + change, at_end)))
 
-    def score_products(self, point: Point) -> Array:
+    def score_products(self, point: Point, sampling: bool) -> Array:
         slopes = self.pair.slopes_at(self.arguments(point.margins), self.mu)
-        return self.design.gram(self.weights * self._one_copy() * slopes * slopes)
+        return self.design.gram(
+            self.weights * (self.weights if sampling else self._one_copy()) * slopes * slopes
+        )
 
     def leave_one_out_margins(self, point: Point, root: Array) -> Array:
         """(m,): each example's margin under a fit without it (Rad and Maleki, 2020)."""

@@ -191,9 +191,9 @@ class MultinomialFit(RowFit):
         curvatures *= self.weights[:, None]
         return self.layout.total(self.design.squares(curvatures)).ravel()
 
-    def score_products(self, point: Point) -> Array:
+    def score_products(self, point: Point, sampling: bool) -> Array:
         r = self._residuals(point.margins, xp.ones_like(self.weights)).T
-        weights = self.weights * self._one_copy()
+        weights = self.weights * (self.weights if sampling else self._one_copy())
 
         def block(k: Array) -> Array:
             products = weights * r[k[0]] * r[k[1]]

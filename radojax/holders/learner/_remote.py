@@ -213,8 +213,8 @@ class RemoteFit(DataFit):
     def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
         return HingeBounds(end.margins.tangent, end.margins.predicted)
 
-    def score_products(self, point: Point) -> Array:
-        return self.ask("sandwich", theta=point.theta)["score_products"]
+    def score_products(self, point: Point, sampling: bool) -> Array:
+        return self.ask("sandwich", theta=point.theta, sampling=sampling or None)["score_products"]
 
     def leave_one_out_loss(self, point: Point, root: Array) -> Array:
         return self.ask("leave_one_out", theta=point.theta, root=root)["loss"]

@@ -30,7 +30,7 @@ Fields = Mapping[str, str]
 _NAMES_BY_DTYPE_KINDS = {
     "U": "kind pair precision feature_names table_order nonce columns schema joint roster site"
     " salt salts term_functions term_columns",
-    "b": "sparse intercept follows boolean with_labels own_key flags_blurred",
+    "b": "sparse intercept follows boolean with_labels own_key flags_blurred sampling weighted",
     "iu": "n newest positive fold shape smallest_cell honest_sites term_numbers term_knot_counts",
     "u": "key masked",
     "biu": "classes",
@@ -88,7 +88,7 @@ KINDS = {
     "products": Kind({**_STEP, "directions": "kw"}, {"products": "kw", "energies": "k"}),
     "rays": Kind({**_MODEL, "directions": "kw"}, {"rate": "k", "gainers": "k"}),
     "scores": Kind(_SCORING, _ERRORS, ()),
-    "sandwich": Kind({**_MODEL, "theta": "w"}, {"score_products": "ww"}),
+    "sandwich": Kind({**_MODEL, "theta": "w", "sampling?": ""}, {"score_products": "ww"}),
     "leave_one_out": Kind({**_MODEL, "theta": "w", "root": "wk"}, {"loss": ""}),
     "announce": _private({"rho": ""}, {}, greets=True),  # It sums nothing, and so costs nothing.
     "private_spreads": _private(_NOISY, {"count": "", "sums": "d", "sizes": "d"}),
@@ -105,7 +105,7 @@ TENTHS = logit(np.linspace(0.1, 0.9, 9))
 
 PUBLIC = {"shape": "t", "feature_names?": "d", "table_order?": "d", "schema?": ""}
 PUBLIC |= {"precision?": "", "sparse?": "", "boolean": "", "smallest_cell?": "", "own_key?": ""}
-PUBLIC |= {"honest_sites?": ""}
+PUBLIC |= {"honest_sites?": "", "weighted?": ""}
 
 MEMBER = {"roster": "r", "site": ""}
 """What a site with secure sums says: first with its `salt`, and then with its `masked` sums."""

@@ -58,7 +58,8 @@ class Holder:
             schema, the site's frame as it is.
         y: (m,) labels: ±1, 0/1 or booleans. One class alone is fine. With a schema, its classes, or
             the name of the column that holds them.
-        sample_weight: (m,); a weight of k is k copies of the row.
+        sample_weight: (m,); a weight of k is k copies of the row. With a schema, it may be the
+            name of a column.
         min_examples: with fewer rows than this, it gives no exact answer. A policy's own rule
             replaces the default; of two that are given, the stricter holds.
         name: what the learner's errors call it, beside its number.
@@ -210,6 +211,7 @@ class Holder:
             "sparse": is_sparse(rows.X),
             "own_key": bool(self._masks or self._policy),
             "honest_sites": self._honest_sites,
+            "weighted": rows.weights is not None,
             "boolean": rows.coding.dtype == bool,
             "smallest_cell": self._policy.min_cell if self._policy else 1,
         }

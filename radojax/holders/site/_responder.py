@@ -220,7 +220,7 @@ class Responder:
             case "rays":
                 return _round_sums.rays(fit, numbers("directions"))
             case "sandwich":
-                return _round_sums.sandwich(fit, point("theta"))
+                return _round_sums.sandwich(fit, point("theta"), bool(request.get("sampling")))
             case "leave_one_out":
                 return _round_sums.leave_one_out(fit, point("theta"), numbers("root"))
         start, end = point("start"), point("end")

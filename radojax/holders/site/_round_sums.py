@@ -83,9 +83,9 @@ def rays(fit: RowFit, directions: Array) -> Reply:
     return {"rate": rate, "gainers": separated.astype(rate.dtype)}
 
 
-@compiled()
-def sandwich(fit: RowFit, point: Point) -> Reply:
-    return {"score_products": fit.score_products(point)}
+@compiled(2)
+def sandwich(fit: RowFit, point: Point, sampling: bool) -> Reply:
+    return {"score_products": fit.score_products(point, sampling)}
 
 
 @compiled()

@@ -10,7 +10,15 @@ import numpy as np
 from radojax._backend import NUMPY
 from radojax._data import canonical, is_sparse, over_blocks, read_examples, read_weights
 from radojax._utils import Data, checks, frames
-from radojax.holders.protocol import Levels, Schema, Terms, Variable, decoded
+from radojax.holders.protocol import (
+    CellRule,
+    Levels,
+    Schema,
+    Terms,
+    Variable,
+    decoded,
+    read_columns,
+)
 
 
 class Rows(NamedTuple):
@@ -43,6 +51,9 @@ class Rows(NamedTuple):
             if not isinstance(schema, Schema):
                 raise TypeError(f"schema must be a radojax.Schema, got {schema!r}.")
             rows, labels, kept = schema.encode_examples(X, y)
+            if isinstance(name := sample_weight, str):
+                column = CellRule().numbers(f"column {name!r}", read_columns(X, [name])[name])
+                sample_weight = np.where(kept, column, 0)
             weights = (
                 None if sample_weight is None else read_weights(sample_weight, len(kept))[kept]
             )
