@@ -13,6 +13,7 @@ from radojax import _released, datasets, margins, privacy, secure, verify
 from radojax._backend import enable_compilation_cache
 from radojax.boosting import BoostL1Result, BoostResult, boost, boost_l1
 from radojax.holders import (
+    Description,
     Holder,
     HolderError,
     HolderSolution,
@@ -20,6 +21,7 @@ from radojax.holders import (
     Proposal,
     Schema,
     Scores,
+    describe_holders,
     fit_holders,
     sample_tilted_rados,
     score_holders,
@@ -79,6 +81,7 @@ __all__ = [
     "SQUARE_MEAN_VARIANCE",
     "BoostL1Result",
     "BoostResult",
+    "Description",
     "ElasticNet",
     "FreeIntercept",
     "Holder",
@@ -106,6 +109,7 @@ __all__ = [
     "boost",
     "boost_l1",
     "datasets",
+    "describe_holders",
     "edges",
     "enable_compilation_cache",
     "example_objective",

@@ -10,6 +10,7 @@ from radojax.holders._rounds import (
 )
 from radojax.holders.learner import (
     PRIVATE_ROUNDS,
+    Description,
     HolderError,
     HolderSolution,
     LossPlan,
@@ -20,6 +21,7 @@ from radojax.holders.learner import (
     Scores,
     Sites,
     contrasts,
+    describe_holders,
     fit_holders,
     greet_for_scaled_fit,
     parse_formula,
@@ -42,6 +44,7 @@ from radojax.holders.protocol import (
 from radojax.holders.site import BudgetError, Holder, Ledger, Masks, Policy, PrivateRows, Rows
 
 __all__ = [
+    "Description",
     "Holder",
     "HolderError",
     "HolderSolution",
@@ -49,6 +52,7 @@ __all__ = [
     "Proposal",
     "Schema",
     "Scores",
+    "describe_holders",
     "fit_holders",
     "sample_tilted_rados",
     "score_holders",

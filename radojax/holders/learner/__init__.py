@@ -1,6 +1,7 @@
 """The learner's side, which sees only replies. It imports nothing of the site's."""
 
 from radojax.holders.learner._connection import HolderError
+from radojax.holders.learner._description import Description, describe_holders
 from radojax.holders.learner._fit import HolderSolution, fit_holders
 from radojax.holders.learner._formula import parse_formula
 from radojax.holders.learner._learner import LossPlan, RemoteRows, greet_for_scaled_fit

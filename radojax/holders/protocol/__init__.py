@@ -28,5 +28,13 @@ from radojax.holders.protocol._older import (
     to_version_1,
 )
 from radojax.holders.protocol._schema import Schema
-from radojax.holders.protocol._terms import MOST_COLUMNS, Levels, Terms, Variable, decoded, variable
+from radojax.holders.protocol._terms import (
+    MOST_COLUMNS,
+    TERM_FIELDS,
+    Levels,
+    Terms,
+    Variable,
+    decoded,
+    variable,
+)
 from radojax.holders.protocol._totals import raw_sums

@@ -77,6 +77,8 @@ _SCORING = {**_LOSS, "models": "kd", "intercepts": "k", "joint?": "", "edges?": 
 _SCORING |= {"smallest_cell?": "", "flags_blurred?": "", "ranks?": "ktb"}
 _SAMPLE = {"loss": "", "center": "w", "offsets": "nw", "variances": "w"}
 _SEARCH = {**_STEP, "overweight": "", "lengths": "k", "moments?": ""}
+_SCALING = {"center": "d", "factors": "d", "cuts?": "cdb"}
+_BY_CLASS = {"class_rows": "c", "sums": "cd", "squares": "cd", "gaps": "d"}
 _private = functools.partial(Kind, rules=(), is_private=True)
 
 KINDS = {
@@ -90,6 +92,7 @@ KINDS = {
     "scores": Kind(_SCORING, _ERRORS, ()),
     "sandwich": Kind({**_MODEL, "theta": "w", "sampling?": ""}, {"score_products": "ww"}),
     "leave_one_out": Kind({**_MODEL, "theta": "w", "root": "wk"}, {"loss": ""}),
+    "characteristics": Kind(_SCALING, _BY_CLASS, ("cells by class",)),
     "announce": _private({"rho": ""}, {}, greets=True),  # It sums nothing, and so costs nothing.
     "private_spreads": _private(_NOISY, {"count": "", "sums": "d", "sizes": "d"}),
     "private_moments": _private({**_NOISY, "with_labels": ""}, {"second": "ww"}),
@@ -98,6 +101,7 @@ KINDS = {
 
 # A request that holds the key gets these sums too. `moments` says at which length of its step.
 _ON_REQUEST = {"moments": _MOMENTS, "edges": {"bins": "ktb"}, "with_labels": {"first": "w"}}
+_ON_REQUEST |= {"cuts": {"histograms": "cdb"}}
 _ON_REQUEST |= {"flags_blurred": {"blurred": "kx"}, "ranks": {"placements": "kt"}}
 
 TENTHS = logit(np.linspace(0.1, 0.9, 9))

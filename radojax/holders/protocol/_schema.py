@@ -28,7 +28,7 @@ class Schema:
     Args:
         numbers: the names of the numeric columns.
         categories: each categorical column's levels. The first is the reference, and every other
-            gets a column of 0 and 1 named `column[level]`.
+            gets a column of 0 and 1 named `column[level]`. The level None takes the gaps.
         classes: the labels: the negative and then the positive, or K with the reference first.
         bounds: (low, high) for numeric columns. Private fits need them, and clip to them.
         missing: "error", or "drop" to leave out the rows that have a gap.
@@ -61,7 +61,7 @@ class Schema:
         bounds = {str(name): _range(name, ends) for name, ends in (self.bounds or {}).items()}
         checks.choice("missing", self.missing, ("error", "drop"))
         classes = _levels("classes", self.classes)
-        if len({isinstance(label, str) for label in classes}) > 1:
+        if len({isinstance(label, str) for label in classes}) > 1 or None in classes:
             raise ValueError(f"classes must be all text or all numbers, got {list(classes)}.")
         assign(self, numbers=numbers, categories=categories, bounds=bounds, classes=classes)
         if not self.columns or any(len(set(v)) < len(v) for v in (self.columns, self.names)):
@@ -107,13 +107,17 @@ class Schema:
 
     def encode(self, frame: Any) -> np.ndarray:
         """(m, len(names)): a frame's rows as numbers. A gap is an error, whatever `missing` is."""
-        X, gaps = self._encode(frame)
+        X, gaps, _ = self._encode(frame)
         require_no_gaps(gaps, "Fill them, or drop those rows first.")
         return X
 
     def encode_examples(self, frame: Any, y: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows, the numbers of their classes, and which rows have no gap."""
-        X, gaps = self._encode(frame)
+        return self.read_examples(frame, y)[:3]
+
+    def read_examples(self, frame: Any, y: Any) -> tuple[Any, Any, Any, dict[str, int]]:
+        """`encode_examples`, and for each encoded column the number of gaps in the table's."""
+        X, gaps, counts = self._encode(frame)
         if isinstance(y, str) and y in self.columns:
             raise ValueError(f"The label column {y!r} must not be a feature of the schema too.")
         column = read_columns(frame, [y])[y] if isinstance(y, str) else y
@@ -125,20 +129,24 @@ class Schema:
         gaps["the labels"] = labels < 0
         if self.missing == "error":
             require_no_gaps(gaps, "Fill them, or give the schema missing='drop'.")
-        return X, labels, ~np.any(list(gaps.values()), axis=0)
+        return X, labels, ~np.any(list(gaps.values()), axis=0), counts
 
-    def _encode(self, frame: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        parts, gaps = [], {}
+    def _encode(self, frame: Any) -> tuple[np.ndarray, dict[str, np.ndarray], dict[str, int]]:
+        parts, gaps, counts = [], {}, {}
         for name, column in read_columns(frame, self.columns).items():
             what = f"column {name!r}"
             if name in self.categories:
                 codes = CellRule().codes(what, column, self.categories[name])
+                is_gap = codes < 0
+                if None in self.categories[name]:
+                    codes[is_gap] = self.categories[name].index(None)
                 parts.append(codes[:, None] == np.arange(1, len(self.categories[name])))
                 gaps[what] = codes < 0
             else:
                 parts.append(CellRule().numbers(what, column)[:, None])
-                gaps[what] = np.isnan(parts[-1][:, 0])
-        return np.hstack(parts, dtype=np.float64), gaps
+                gaps[what] = is_gap = np.isnan(parts[-1][:, 0])
+            counts |= dict.fromkeys(self.names_of(name), int(is_gap.sum()))
+        return np.hstack(parts, dtype=np.float64), gaps, counts
 
     def difference(self, other: "Schema") -> str:
         """The first way in which another schema differs, or "". The columns' order is none."""
@@ -189,7 +197,10 @@ def _listed(name: str, values: Any) -> list[Any]:
 
 def _levels(name: str, values: Any) -> tuple[Any, ...]:
     levels = _listed(name, values)
-    is_valid = (v != "" if isinstance(v, str) else isinstance(v, Real) and v == v for v in levels)
+    is_valid = (
+        v != "" if isinstance(v, str) else v is None or (isinstance(v, Real) and v == v)
+        for v in levels
+    )
     if not all(is_valid) or len(set(levels)) < max(len(levels), 2):
         raise ValueError(f"{name} must be two or more different numbers or texts, got {levels}.")
     return tuple(int(v) if isinstance(v, float) and v.is_integer() else v for v in levels)

@@ -26,7 +26,7 @@ from radojax.holders.site._ledger import Ledger
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._private_sums import PrivateRows
 from radojax.holders.site._rows import Rows
-from radojax.holders.site._score_sums import score_sums
+from radojax.holders.site._score_sums import characteristics, score_sums
 from radojax.pairs import LOG_EXP, PAIRS, LossPair
 from radojax.privacy import share_of_noise
 from radojax.rados import TiltedPlan, tilted_moments
@@ -75,7 +75,10 @@ class Responder:
     def exact(self, request: Request, min_examples: int) -> dict[str, Any]:
         """Exact sums. A "describe" or a "summary" comes about the rows' own mean."""
         rows, keys = self.rows, [request.get("class_weights"), request.get("fold")]
-        weights, size = self._remembered("weights", keys, lambda: self._weights(request), 2)
+        by_class = "cells by class" in request.kind.rules
+        weights, size = self._remembered(
+            "weights", [*keys, by_class], lambda: self._weights(request, by_class), 2
+        )
         if np.count_nonzero(weights) < min_examples:
             advice = " They are one of five folds; give omega a number." * ("fold" in request)
             raise ValueError(
@@ -90,6 +93,8 @@ class Responder:
                     "columns", keys, lambda: summarize_columns(rows.X, weights)
                 )
                 return self._describe(columns, weights, whole=request.name == "summary")
+            if request.name == "characteristics":
+                return characteristics(rows, weights > 0, request, self._policy)
             if request.name == "scores":
                 return score_sums(rows, weights, request, self._pair(request), self._policy)
         if request.name == "rados" and self._backend == "numpy":
@@ -98,7 +103,7 @@ class Responder:
         with jax.enable_x64(rows.X.dtype == np.float64), backend.activated():
             return self._round(request.name, request, weights)
 
-    def _weights(self, request: Message) -> tuple[np.ndarray, float]:
+    def _weights(self, request: Message, by_class: bool) -> tuple[np.ndarray, float]:
         """Each row's weight in this request, and how many rows the policy counts those as."""
         rows = self.rows
         weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
@@ -116,7 +121,7 @@ class Responder:
         if self._policy is not None:
             for part in reversed(parts):
                 size = self._policy.check_rows(rows, part * factors[rows.labels])
-                if np.ptp(factors):  # Less the plain sums, such sums are those of one class.
+                if by_class or np.ptp(factors):  # Less the plain sums, those are one class's.
                     self._policy.check_rows(rows, part, by_class=True)
         return parts[0] * factors[rows.labels], size
 

@@ -28,6 +28,7 @@ class Rows(NamedTuple):
         coding: how the two labels were written, if there is no schema; (1, 1) if all are positive.
         num_dropped: the rows that the schema left out for their gaps.
         table_order: the names as the table or the request had them, if they have been sorted.
+        gaps: by encoded column, how many the table's column has, the dropped rows included.
         term_bounds: if the columns were made by terms, the range of each, by name.
         term_cells: for each term, the cell of every row among its levels, cuts and knots.
     """
@@ -40,6 +41,7 @@ class Rows(NamedTuple):
     schema: Schema | None = None
     num_dropped: int = 0
     table_order: frames.Names = None
+    gaps: Any = None
     term_bounds: Any = None
     term_cells: tuple[np.ndarray, ...] = ()
 
@@ -50,7 +52,7 @@ class Rows(NamedTuple):
         if schema is not None:
             if not isinstance(schema, Schema):
                 raise TypeError(f"schema must be a radojax.Schema, got {schema!r}.")
-            rows, labels, kept = schema.encode_examples(X, y)
+            rows, labels, kept, gaps = schema.read_examples(X, y)
             if isinstance(name := sample_weight, str):
                 column = CellRule().numbers(f"column {name!r}", read_columns(X, [name])[name])
                 sample_weight = np.where(kept, column, 0)
@@ -58,7 +60,9 @@ class Rows(NamedTuple):
                 None if sample_weight is None else read_weights(sample_weight, len(kept))[kept]
             )
             coding, dropped = np.array([0, 1]), int((~kept).sum())
-            return cls(rows[kept], labels[kept], weights, schema.names, coding, schema, dropped)
+            return cls(
+                rows[kept], labels[kept], weights, schema.names, coding, schema, dropped, gaps=gaps
+            )
         names = frames.column_names(X, strict=True)
         rows = canonical(X) if is_sparse(X) else np.asarray(checks.numeric("X", X))
         dtype = np.float32 if rows.dtype == np.float32 else np.float64

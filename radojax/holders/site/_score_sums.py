@@ -1,12 +1,13 @@
-"""A site's side of scoring models: losses, errors, and the classes' weights in common bins."""
+"""Sums by class and counts in bins: for scoring models, and for describing the rows."""
 
 from typing import Any
 
 import numpy as np
 from scipy.special import log_expit, log_softmax, logsumexp
 
+from radojax._data import is_sparse
 from radojax._utils import checks
-from radojax.holders.protocol import MULTINOMIAL, TENTHS, Message
+from radojax.holders.protocol import MULTINOMIAL, TENTHS, TERM_FIELDS, Message
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._rows import Rows
 from radojax.pairs import LOG_EXP, LossPair
@@ -66,6 +67,32 @@ def score_sums(
         if "ranks" in request:
             placements[j, side] = w @ request["ranks"][j, side, np.searchsorted(edges, true)]
     return sums | {"bins": bins, "blurred": blurred, "placements": placements}
+
+
+def characteristics(
+    rows: Rows, counted: np.ndarray, request: Message, policy: Policy | None
+) -> dict[str, Any]:
+    """Each class's unweighted sums of the scaled columns, and its counts between some cuts."""
+    if request.keys() & TERM_FIELDS or (rows.gaps is None and rows.num_dropped):
+        raise ValueError("a description takes no terms, and a holder that this version built.")
+    d, size = rows.X.shape[1], policy.min_cell if policy else 1
+    sums, squares = np.zeros((2, rows.num_classes, d))
+    histograms = np.zeros(request["cuts"].shape if "cuts" in request else ())
+    for j in range(d):
+        column = rows.X[:, [j]].toarray()[:, 0] if is_sparse(rows.X) else rows.X[:, j]
+        for k in range(rows.num_classes):
+            z = (column[counted & (rows.labels == k)] - request["center"][j]) * request["factors"][
+                j
+            ]
+            sums[k, j], squares[k, j] = z.sum(), z @ z
+            if "cuts" in request:
+                places = np.searchsorted(
+                    np.sort(request["cuts"][k, j])[:-1], coarsened(z, z**0, size)
+                )
+                histograms[k, j] = np.bincount(places, minlength=histograms.shape[2])
+    counts = np.bincount(rows.labels, counted, rows.num_classes)
+    gaps = np.array([rows.gaps[name] for name in rows.names or ()] if rows.gaps else [0] * d, float)
+    return dict(class_rows=counts, sums=sums, squares=squares, gaps=gaps, histograms=histograms)
 
 
 def coarsened(values: np.ndarray, weights: np.ndarray, size: int, cuts: Any = ()) -> np.ndarray:

@@ -1,0 +1,168 @@
+"""The table of characteristics with which a paper opens."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from radojax._utils import as_html, as_text
+from radojax.holders.learner._sites import Sites, pooled
+from radojax.holders.protocol import Levels, Message
+
+_QUARTILES = np.array([0.25, 0.5, 0.75])
+
+# In deviations from a class's mean. The rows on either side of a quartile lie well within these.
+_COARSE = np.linspace(-4, 4, 258)
+
+_FINE = np.linspace(0, 1, 65)  # Shares of a coarse bin.
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Description:
+    """The rows that a fit uses, by class and without their weights. Each dict is by column.
+
+    Attributes:
+        classes: the K labels, in their declared order.
+        num_rows: (K,).
+        num_dropped: the rows that the schema left out for their gaps.
+        mean: (K,) for each numeric column.
+        sd: likewise, with n − 1 as the divisor.
+        quartiles: (K, 3), interpolated as in pandas. A policy coarsens them.
+        levels: those of each categorical column.
+        counts: (levels, K).
+        missing: the gaps among all the rows, the dropped ones included.
+
+    Example:
+        >>> holder = rj.Holder([[1.0], [3.0], [8.0]], [0, 0, 1], min_examples=1)
+        >>> print(rj.describe_holders([holder]).mean["x0"].round(1))
+        [2. 8.]
+    """
+
+    classes: tuple[Any, ...]
+    num_rows: np.ndarray
+    num_dropped: int
+    mean: dict[str, np.ndarray]
+    sd: dict[str, np.ndarray]
+    quartiles: dict[str, np.ndarray]
+    levels: Levels
+    counts: dict[str, np.ndarray]
+    missing: dict[str, int]
+
+    def _cells(self) -> list[list[str]]:
+        rows = [
+            ["", *map(str, self.classes), "gaps"],
+            ["n", *map("{:,}".format, self.num_rows), ""],
+        ]
+        for name, gaps in self.missing.items():
+            if name in self.counts:
+                rows.append([f"{name}, n (%)", *[""] * len(self.classes), f"{gaps:,}"])
+                for level, counts in zip(self.levels[name], self.counts[name], strict=True):
+                    cells = map(
+                        "{:,} ({:.1f})".format, counts, 100 * counts / self.num_rows.clip(1)
+                    )
+                    rows.append([f"  {name} = {level}", *cells, ""])
+                continue
+            # The deviation gets three digits, and the others as many decimals.
+            spread = np.nan_to_num(self.sd[name]).max() or 1
+            number = f"{{:,.{max(2 - math.floor(math.log10(spread)), 0)}f}}".format
+            means = (
+                f"{number(m)} ({number(s)})"
+                for m, s in zip(self.mean[name], self.sd[name], strict=True)
+            )
+            medians = (
+                f"{number(b)} [{number(a)}, {number(c)}]" for a, b, c in self.quartiles[name]
+            )
+            rows += [
+                [f"{name}, mean (SD)", *means, f"{gaps:,}"],
+                [f"{name}, median [Q1, Q3]", *medians, ""],
+            ]
+        return rows
+
+    def _heading(self) -> list[str]:
+        return [
+            f"Characteristics of {self.num_rows.sum():,} rows, with {self.num_dropped:,} dropped"
+        ]
+
+    def to_frame(self) -> Any:
+        """The printed table, as a pandas DataFrame of text."""
+        import pandas as pd
+
+        header, *rows = self._cells()
+        return pd.DataFrame([row[1:] for row in rows], [row[0].strip() for row in rows], header[1:])
+
+    def __repr__(self) -> str:
+        return as_text(self._heading(), self._cells(), ())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._heading(), self._cells(), ())
+
+
+def describe_holders(holders: Iterable[Any], columns: Iterable[Any] | None = None) -> Description:
+    """Describes the holders' rows by class, in three exchanges after the greeting.
+
+    A policy holds each class in each level to its `min_cell`.
+
+    Args:
+        holders: as for `fit_holders`, but not published messages.
+        columns: those of the table to describe; by default all.
+
+    Example:
+        >>> holder = rj.Holder([[1.0], [3.0], [8.0]], [0, 0, 1], min_examples=1)
+        >>> print(rj.describe_holders([holder]).num_rows)
+        [2 1]
+    """
+    sites = Sites(holders, columns=columns)
+    summary = pooled(sites.greet("describe", {}))
+    center, scale = (
+        summary.columns.mean,
+        np.where(summary.columns.spread, summary.columns.spread, 1),
+    )
+
+    def ask(cuts: np.ndarray | None) -> Message:
+        return sites.total(
+            "characteristics", {"center": center, "factors": 1 / scale, "cuts": cuts}
+        )
+
+    totals = ask(None)
+    n = np.rint(totals["class_rows"])[:, None]
+    with np.errstate(all="ignore"):
+        mean = np.where(n > 0, totals["sums"] / n, np.nan)
+        sd = np.where(n > 1, np.sqrt((totals["squares"] - n * mean**2).clip(0) / (n - 1)), np.nan)
+    quartiles = _quartiles(lambda cuts: ask(cuts)["histograms"], n, *np.nan_to_num([mean, sd]))
+    quartiles = (quartiles + 0 * mean[..., None]) * scale[:, None] + center[:, None]
+    mean, sd, levels = mean * scale + center, sd * scale, sites.levels
+    place = {name: j for j, name in enumerate(sites.names or [f"x{j}" for j in range(sites.width)])}
+    own = {c: [place.pop(f"{c}[{level}]") for level in levels[c][1:]] for c in levels}
+    others = {c: np.rint(np.nan_to_num(n * mean[:, own[c]])).T for c in levels}
+    firsts = place | {c: own[c][0] for c in levels}
+    return Description(
+        classes=tuple(sites.classes(summary).tolist()),
+        num_rows=n[:, 0].astype(int),
+        num_dropped=round(summary.num_dropped),
+        mean={name: mean[:, j] for name, j in place.items()},
+        sd={name: sd[:, j] for name, j in place.items()},
+        quartiles={name: quartiles[:, j] for name, j in place.items()},
+        levels=levels,
+        counts={c: np.vstack([n.T - v.sum(0), v]).astype(int) for c, v in others.items()},
+        missing={name: round(totals["gaps"][j]) for name, j in firsts.items()},
+    )
+
+
+def _quartiles(
+    histograms: Callable[[np.ndarray], np.ndarray], n: np.ndarray, mean: np.ndarray, sd: np.ndarray
+) -> np.ndarray:
+    """(K, d, 3). Finds the rows on either side of each in coarse bins, and then within those."""
+    places = (n - 1).clip(0)[..., None] * _QUARTILES
+    ranks = np.concatenate([np.floor(places), np.ceil(places)], axis=2)
+
+    def bins_of_ranks(cuts: np.ndarray) -> list[np.ndarray]:
+        below = histograms(cuts).cumsum(2)[:, :, None] < ranks[..., None] + 0.5
+        bins = below.sum(3).clip(1, cuts.shape[2] - 1)
+        return [np.take_along_axis(cuts, bins - side, 2) for side in (1, 0)]
+
+    low, high = bins_of_ranks(mean[..., None] + sd[..., None] * _COARSE)
+    fine = (low[..., None] + (high - low)[..., None] * _FINE).reshape(*mean.shape, -1)
+    values = np.mean(bins_of_ranks(np.sort(fine)), axis=0)
+    return values[..., :3] + places % 1 * (values[..., 3:] - values[..., :3])
