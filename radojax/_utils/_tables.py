@@ -22,4 +22,5 @@ def as_html(heading: Sequence[str], rows: list[list[str]], notes: Sequence[str])
     body = "".join(f"<tr>{tag('th', row[0])}{tag('td', *row[1:])}</tr>" for row in rows[1:])
     table = f"<table><thead><tr>{tag('th', *rows[0])}</tr></thead><tbody>{body}</tbody></table>"
     # These classes keep a notebook from reading a name with dollar signs as mathematics.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{tag("p", *heading)}{table}{tag("p", *notes)}</div>'
+    content = tag("p", *heading) + table + tag("p", *notes)
+    return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -154,7 +155,13 @@ def test_fuzzed_bytes_and_fields_get_a_reply_or_a_refusal(caplog):
     RadoClassifier(regularizer=None, cov_type="HC0").fit_holders([spy]).score_holders([spy])
     RadoClassifier(omega="auto").fit_holders([spy], columns=["age", "ward"])
     RadoClassifier().fit_holders([spy], privacy=rj.privacy.Budget(10.0, 1e-6))
+    rj.describe_holders([spy])
     requests = list({str(request["kind"]): request for request in spy.requests}.values())
+    formula = "rcs(age, [45, 60, 75]) + ward * log(age) + cut(dose, [40])"
+    for privacy in (None, rj.privacy.Budget(100.0, 1e-6)):
+        with warnings.catch_warnings(action="ignore"):
+            RadoClassifier().fit_holders([spy], formula=formula, privacy=privacy)
+        requests += [spy.requests[-1]] * 2
     strange = [np.nan, -1, 0, 2**62, 1e308, -1e-320, "x", True, 1j, b"x", [], [[1.0]], [1, 2]]
     refused = 0
     for trial in range(1500):

@@ -132,7 +132,7 @@ class Schema:
         return X, labels, ~np.any(list(gaps.values()), axis=0), counts
 
     def _encode(self, frame: Any) -> tuple[np.ndarray, dict[str, np.ndarray], dict[str, int]]:
-        parts, gaps, counts = [], {}, {}
+        parts, gaps, counts = [], {}, dict[str, int]()
         for name, column in read_columns(frame, self.columns).items():
             what = f"column {name!r}"
             if name in self.categories:
