@@ -12,6 +12,7 @@ import numpy as np
 from radojax._utils import frames
 from radojax.holders.learner._columns import Columns
 from radojax.holders.learner._connection import Connection, HolderError
+from radojax.holders.learner._formula import term_fields
 from radojax.holders.learner._pooled import Pooled, added
 from radojax.holders.learner._scheduling import replies_of
 from radojax.holders.learner._unmasking import unmasked
@@ -172,7 +173,7 @@ class Sites:
         common = {"kind": kind, "nonce": secrets.token_hex(16), "salts": self._salts}
         rows = {"columns": self.columns, "class_weights": self.class_weights}
         return stamped(
-            {**common, **rows, **(self.terms.to_fields() if self.terms else {}), **fields}
+            {**common, **rows, **(term_fields(self.terms) if self.terms else {}), **fields}
         )
 
     def _ask(self, request: Message, keys: Any = None) -> list[Message]:

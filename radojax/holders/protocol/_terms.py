@@ -72,15 +72,6 @@ class Terms(tuple[tuple[Variable, ...], ...]):
             terms.setdefault(number, []).append(variable(function, column, knots[:count]))
         return cls(map(tuple, terms.values()))
 
-    def to_fields(self) -> dict[str, Any]:
-        most = max(len(own.knots) for term in self for own in term) + 1
-        rows = [
-            (number, function, column, len(knots), [*knots, *[0.0] * (most - len(knots))])
-            for number, term in enumerate(self)
-            for function, column, knots in term
-        ]
-        return dict(zip(TERM_FIELDS, zip(*rows, strict=True), strict=True))
-
     @property
     def columns(self) -> tuple[str, ...]:
         """The table's columns that they read."""

@@ -25,6 +25,7 @@ from radojax.holders.site._ledger import Ledger
 from radojax.holders.site._masks import Masks
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._private_sums import as_floats, private_release
+from radojax.holders.site._reading import read_rows, warn_of_values_out_of_bounds
 from radojax.holders.site._responder import Responder
 from radojax.holders.site._rows import Rows
 from radojax.privacy import Budget, Spent, concentrated_budget, public_scaling
@@ -96,9 +97,9 @@ class Holder:
             min_examples = min(min_examples, policy.min_examples)
         self.min_examples, self.name = checks.count("min_examples", min_examples), name
         self.backend = "jax" if choose_backend(backend, X, y, sample_weight) is JAX else backend
-        self._rows = Rows.read(X, y, sample_weight, schema)
+        self._rows = read_rows(X, y, sample_weight, schema)
         if policy is None or policy.epsilon is None:
-            self._rows.warn_of_values_out_of_bounds()
+            warn_of_values_out_of_bounds(self._rows)
         self._policy, self._masks = policy, None if secure is None else Masks(secure)
         self._honest_sites = _trusted_sites(policy, secure)
         self._ledger = Ledger(policy.cap if policy else None, ledger)

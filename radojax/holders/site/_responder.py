@@ -1,6 +1,5 @@
-"""Computing the sums that a checked request asks of some rows."""
+"""Holding a request to the rules on rows, and choosing the rows and weights of its sums."""
 
-import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -13,15 +12,13 @@ from radojax._data import (
     Fold,
     design_of,
     fold_numbers,
-    is_sparse,
     padded_length,
-    row_blocks,
     summarize_columns,
 )
-from radojax._problems import FULL_COLUMN, ExampleFit, MultinomialFit, Point, Scaling
+from radojax._problems import ExampleFit, MultinomialFit, Point, Scaling
 from radojax._utils import checks
 from radojax.holders.protocol import MULTINOMIAL, Message, Request
-from radojax.holders.site import _round_sums
+from radojax.holders.site._exact_sums import margins_of, round_sums, summary
 from radojax.holders.site._ledger import Ledger
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._private_sums import PrivateRows
@@ -29,13 +26,10 @@ from radojax.holders.site._rows import Rows
 from radojax.holders.site._score_sums import characteristics, score_sums
 from radojax.pairs import LOG_EXP, PAIRS, LossPair
 from radojax.privacy import share_of_noise
-from radojax.rados import TiltedPlan, tilted_moments
 
 _PAIRS = {pair.name: pair for pair in PAIRS} | {MULTINOMIAL: LOG_EXP}
 
 _MOST_POINTS = 64  # Lengths or directions in one request. Each costs a pass over the rows.
-
-_PART = 2**19  # The entries that a summary centres at a time, so that it never copies them all.
 
 
 class Responder:
@@ -92,7 +86,7 @@ class Responder:
                 columns = self._remembered(
                     "columns", keys, lambda: summarize_columns(rows.X, weights)
                 )
-                return self._describe(columns, weights, whole=request.name == "summary")
+                return summary(rows, columns, weights, whole=request.name == "summary")
             if request.name == "characteristics":
                 return characteristics(rows, weights > 0, request, self._policy)
             if request.name == "scores":
@@ -138,32 +132,6 @@ class Responder:
         )
         return _PAIRS[checks.choice("pair", str(request["pair"]), _PAIRS)]
 
-    def _describe(self, columns: Any, weights: np.ndarray, whole: bool) -> dict[str, Any]:
-        rows, signs = self.rows, self.rows.signs()
-        total, label_sum, d = columns.total_weight, weights @ signs, rows.X.shape[1]
-        reply = {"total_weight": total, "label_sum": label_sum, "mean": columns.mean}
-        reply |= {"class_totals": np.bincount(rows.labels, weights, rows.num_classes)}
-        reply |= {"num_rows": np.count_nonzero(weights), "num_dropped": rows.num_dropped}
-        if not whole:
-            return reply | {"classes": rows.coding, "squares": columns.scatter}
-        _require_room(d, np.float64)
-        # Raw moments would cancel. In a sparse X, the means that are too small for that stay on.
-        stays = is_sparse(rows.X) & (np.abs(columns.mean) <= FULL_COLUMN * columns.spread)
-        rest = columns.mean * stays
-        scaling = Scaling.of(columns.mean - rest, np.ones(d), False)
-        products, scatter, rest = np.zeros(d), np.zeros((d, d)), np.zeros(d)
-        size = len(weights) if is_sparse(rows.X) else max(_PART // d, 4 * d)
-        for part in row_blocks(rows.X, size):
-            design = design_of(scaling.apply(rows.X[part].astype(np.float64, copy=False)))
-            own: Any = weights[part]
-            first, second = tilted_moments(design, -own * signs[part], own)
-            products, scatter = products + np.asarray(first), scatter + np.asarray(second)
-            rest += np.asarray(design.transpose_times(own)) / total
-        scatter -= total * np.outer(rest, rest)
-        np.fill_diagonal(scatter, columns.scatter)
-        reply |= {"classes": rows.coding, "scatter": scatter}
-        return reply | {"label_products": products - label_sum * rest}
-
     def _round(self, kind: str, request: Message, weights: np.ndarray) -> Any:
         rows, dtype = self.rows, self.rows.X.dtype
 
@@ -196,53 +164,14 @@ class Responder:
             fit = ExampleFit(
                 pair, numbers("mu"), design, padded(weights), signs, numbers("margin"), **more
             )
-        fit, temperature = fit.scaled(numbers("inverse_units")), numbers("temperature")
-        if temperature is not None and pair.facts.softened is None:
+        fit = fit.scaled(numbers("inverse_units"))
+        if "temperature" in request and pair.facts.softened is None:
             raise ValueError(f"pair {pair.name!r} takes no temperature.")
 
         def point(name: str) -> Point:
             # A step starts where the last one ended.
             theta = numbers(name)
             own = [*keys, request["inverse_units"], theta]
-            return Point(
-                theta, self._remembered("margins", own, lambda: _round_sums.margins(fit, theta), 2)
-            )
+            return Point(theta, self._remembered("margins", own, lambda: margins_of(fit, theta), 2))
 
-        if kind in ("moments", "sandwich") or request.get("moments"):
-            _require_room(len(request["inverse_units"]), dtype)
-        match kind:
-            case "moments":
-                sums = _round_sums.moments(fit, temperature, at := point("theta"))
-                with NUMPY.activated():  # A likelihood needs more digits than float32 has.
-                    return sums | ({"loss": fit.precise_loss(at)} if temperature is None else {})
-            case "rados":
-                words = np.array(
-                    request.get("key", [secrets.randbits(32) for _ in range(2)]), np.uint32
-                )
-                key = jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
-                plan = TiltedPlan.choose(int(request["n"]), design)
-                return _round_sums.rados(fit, temperature, point("theta"), key, plan)
-            case "rays":
-                return _round_sums.rays(fit, numbers("directions"))
-            case "sandwich":
-                return _round_sums.sandwich(fit, point("theta"), bool(request.get("sampling")))
-            case "leave_one_out":
-                return _round_sums.leave_one_out(fit, point("theta"), numbers("root"))
-        start, end = point("start"), point("end")
-        if kind == "products":
-            return _round_sums.products(fit, temperature, start, end, numbers("directions"))
-        sums = _round_sums.step(
-            fit, temperature, start, end, numbers("overweight"), numbers("lengths")
-        )
-        if not request.get("moments"):
-            return sums
-        return (
-            _round_sums.moments(fit, temperature, fit.between(start, end, numbers("moments")))
-            | sums
-        )
-
-
-def _require_room(width: int, dtype: Any) -> None:
-    checks.require_room(
-        f"The covariance of {width:,} features", (width, width), dtype, "Use fewer."
-    )
+        return round_sums(kind, request, fit, numbers, point)

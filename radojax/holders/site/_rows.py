@@ -1,23 +1,17 @@
-"""A site's rows, checked and copied."""
+"""A site's rows, and the columns that a request makes of them."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from radojax._backend import NUMPY
-from radojax._data import canonical, is_sparse, over_blocks, read_examples, read_weights
-from radojax._utils import Data, checks, frames
+from radojax._utils import frames
 from radojax.holders.protocol import (
-    CellRule,
     Levels,
     Schema,
     Terms,
     Variable,
     decoded,
-    read_columns,
 )
 
 
@@ -45,37 +39,6 @@ class Rows(NamedTuple):
     term_bounds: Any = None
     term_cells: tuple[np.ndarray, ...] = ()
 
-    @classmethod
-    def read(cls, X: Data, y: Data, sample_weight: Data | None, schema: Schema | None) -> "Rows":
-        """They are copied, so that the answers cannot change under a learner's feet."""
-        frames.warn_of_other_indexes(X, y=y, sample_weight=sample_weight)
-        if schema is not None:
-            if not isinstance(schema, Schema):
-                raise TypeError(f"schema must be a radojax.Schema, got {schema!r}.")
-            rows, labels, kept, gaps = schema.read_examples(X, y)
-            if isinstance(name := sample_weight, str):
-                column = CellRule().numbers(f"column {name!r}", read_columns(X, [name])[name])
-                sample_weight = np.where(kept, column, 0)
-            weights = (
-                None if sample_weight is None else read_weights(sample_weight, len(kept))[kept]
-            )
-            coding, dropped = np.array([0, 1]), int((~kept).sum())
-            return cls(
-                rows[kept], labels[kept], weights, schema.names, coding, schema, dropped, gaps=gaps
-            )
-        names = frames.column_names(X, strict=True)
-        rows = canonical(X) if is_sparse(X) else np.asarray(checks.numeric("X", X))
-        dtype = np.float32 if rows.dtype == np.float32 else np.float64
-        rows = rows.astype(dtype) if is_sparse(rows) else _copied(rows, dtype)
-        _require_two_classes(y)
-        with jax.enable_x64(True), NUMPY.activated():
-            examples = read_examples(rows, y, None, sample_weight, sparse=True)
-            examples.explain(np.nan, X)
-        weights = None if sample_weight is None else np.array(examples.sample_weight, float)
-        is_boolean = np.asarray(y).dtype == bool
-        coding = np.array([False, True] if is_boolean else [int(examples.labels.min()), 1])
-        return cls(rows, (examples.labels > 0).astype(int), weights, names, coding)
-
     @property
     def num_classes(self) -> int:
         return 2 if self.schema is None else len(self.schema.classes)
@@ -91,23 +54,6 @@ class Rows(NamedTuple):
         if self.schema is None:
             return np.outer([-np.inf, np.inf], np.ones(self.X.shape[1]))
         return self.schema.bounds_of(self.names or ())
-
-    def warn_of_values_out_of_bounds(self) -> None:
-        """Private answers clip such values, but exact ones take them as they are."""
-        if self.schema is None or not self.schema.bounds:
-            return
-        low, high = self.bounds()
-        counts = ((low > self.X) | (high < self.X)).sum(0)
-        found = [
-            f"{n:,} in {name!r}" for name, n in zip(self.schema.names, counts, strict=True) if n
-        ]
-        if found:
-            warnings.warn(
-                f"Some values lie outside the schema's bounds: {', '.join(found)}. An exact fit "
-                "uses them as they are, so correct them, or make them gaps if they are codes.",
-                UserWarning,
-                stacklevel=3,
-            )
 
     def categories(self) -> list[list[int]]:
         """For each categorical column that is here, where its encoded columns are."""
@@ -161,26 +107,3 @@ def _cells(term: Sequence[Variable], values: dict, levels: Levels, m: int) -> np
         if knots or column in levels or len(distinct) == 2:
             cells = np.unique(cells * len(distinct) + codes, return_inverse=True)[1]
     return cells
-
-
-def _copied(rows: np.ndarray, dtype: Any) -> np.ndarray:
-    if rows.ndim != 2 or not rows.size:  # The reader of examples says what is wrong.
-        return rows.astype(dtype)
-    copy = np.empty(rows.shape, dtype)
-    over_blocks(lambda block: np.copyto(copy[block], rows[block]), rows)
-    return copy
-
-
-def _require_two_classes(y: Data) -> None:
-    labels = np.asarray(y).ravel()
-    if labels.dtype.kind in "biuf" and (
-        np.isin(labels, (0, 1)).all() or np.isin(labels, (-1, 1)).all()
-    ):
-        return
-    seen = sorted(set(labels.tolist()), key=str)
-    if seen and not set(seen) <= {0, 1} and not set(seen) <= {-1, 1}:
-        raise ValueError(
-            f"y must hold the labels -1/+1, 0/1 or booleans, got {seen[:10]}. Pass "
-            f"Holder(X, y == {seen[-1]!r}) if that is the positive class, or declare the labels: "
-            f"Holder(X, y, schema=radojax.Schema(numbers=[...], classes={seen[:10]}))."
-        )

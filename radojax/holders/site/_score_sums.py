@@ -77,7 +77,7 @@ def characteristics(
         raise ValueError("a description takes no terms, and a holder that this version built.")
     d, size = rows.X.shape[1], policy.min_cell if policy else 1
     sums, squares = np.zeros((2, rows.num_classes, d))
-    histograms = np.zeros(request["cuts"].shape if "cuts" in request else (0, 0, 0))
+    histograms = np.zeros_like(request.get("cuts", sums))
     for j in range(d):
         column = rows.X[:, [j]].toarray()[:, 0] if is_sparse(rows.X) else rows.X[:, j]
         for k in range(rows.num_classes):
