@@ -2,9 +2,7 @@
 
 import contextlib
 import logging
-import os
 import shutil
-import signal
 import socket
 import threading
 from collections.abc import Iterator
@@ -14,7 +12,6 @@ import numpy as np
 from radojax._io import decode, encode, receive, send
 from radojax.holders import Holder
 from radojax.site._settings import Settings
-from radojax.site._start import start_up
 
 _PATIENCE = 30.0  # The seconds in which a request must arrive, and its reply be taken.
 
@@ -22,29 +19,9 @@ _PATIENCE = 30.0  # The seconds in which a request must arrive, and its reply be
 _MOST_CONNECTIONS, _LARGE, _large_requests = 900, 2**20, threading.Semaphore(8)
 
 
-def run(path: str | os.PathLike[str], *, check_only: bool = False) -> None:
-    """Serves the site that a TOML file describes, until it is interrupted or terminated.
-
-    With `check_only`, it reads the settings and the table, reports on them, and stops.
-
-    Example:
-        >>> rj.site.run("site.toml")  # doctest: +SKIP
-    """
-    settings, holder = start_up(path, check_only)
-    if check_only:
-        print("{:,} rows, {:,} dropped.".format(*holder.num_rows))
-        return
-    with _listening(settings) as listener, contextlib.suppress(KeyboardInterrupt):
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-        used, dropped = holder.num_rows
-        address = listener.getsockname()
-        print(f"{used:,} rows, {dropped:,} dropped. Listening on {address}", flush=True)
-        _serve(listener, holder, settings.max_message_bytes)
-
-
 @contextlib.contextmanager
-def _listening(settings: Settings) -> Iterator[socket.socket]:
+def listening(settings: Settings) -> Iterator[socket.socket]:
+    """The socket, which only its owner and the named group can reach."""
     path = settings.folder / settings.socket
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as probe:
@@ -69,7 +46,7 @@ def _listening(settings: Settings) -> Iterator[socket.socket]:
             path.unlink(missing_ok=True)
 
 
-def _serve(listener: socket.socket, holder: Holder, max_bytes: int) -> None:
+def serve(listener: socket.socket, holder: Holder, max_bytes: int) -> None:
     """A stalled connection holds up only its own thread. Requests are answered one at a time."""
     turn, room = threading.Lock(), threading.Semaphore(_MOST_CONNECTIONS)
 

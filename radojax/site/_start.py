@@ -1,17 +1,42 @@
-"""What a site finds out before it listens, and all that `--check` does."""
+"""Starting a site: what it finds out before it listens, which is all that `--check` does."""
 
+import contextlib
 import os
 import pathlib
+import signal
 import stat
 import sys
+import threading
 import warnings
 
 from radojax.holders import Holder
+from radojax.site._server import listening, serve
 from radojax.site._settings import Settings
 from radojax.site._table import load_holder
 
 
-def start_up(path: str | os.PathLike[str], check_only: bool) -> tuple[Settings, Holder]:
+def run(path: str | os.PathLike[str], *, check_only: bool = False) -> None:
+    """Serves the site that a TOML file describes, until it is interrupted or terminated.
+
+    With `check_only`, it reads the settings and the table, reports on them, and stops.
+
+    Example:
+        >>> rj.site.run("site.toml")  # doctest: +SKIP
+    """
+    settings, holder = _start_up(path, check_only)
+    if check_only:
+        print("{:,} rows, {:,} dropped.".format(*holder.num_rows))
+        return
+    with listening(settings) as listener, contextlib.suppress(KeyboardInterrupt):
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+        used, dropped = holder.num_rows
+        address = listener.getsockname()
+        print(f"{used:,} rows, {dropped:,} dropped. Listening on {address}", flush=True)
+        serve(listener, holder, settings.max_message_bytes)
+
+
+def _start_up(path: str | os.PathLike[str], check_only: bool) -> tuple[Settings, Holder]:
     """Reads the settings, the table and the ledger. Warnings go to standard error."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

@@ -81,6 +81,9 @@ class Responder:
             )
         if self._policy is not None and "parameters" in request.kind.rules:
             self._policy.check_parameters(self._num_parameters(request), size)
+        cell = max(
+            int(request.get("smallest_cell", 1)), self._policy.min_cell if self._policy else 1
+        )
         with NUMPY.activated():
             if request.kind.greets:
                 columns = self._remembered(
@@ -88,9 +91,9 @@ class Responder:
                 )
                 return summary(rows, columns, weights, whole=request.name == "summary")
             if request.name == "characteristics":
-                return characteristics(rows, weights > 0, request, self._policy)
+                return characteristics(rows, weights > 0, request, cell)
             if request.name == "scores":
-                return score_sums(rows, weights, request, self._pair(request), self._policy)
+                return score_sums(rows, weights, request, self._pair(request), self._policy, cell)
         if request.name == "rados" and self._backend == "numpy":
             raise ValueError("backend='numpy' cannot run the sampler. Pass backend='auto'.")
         backend = JAX if request.name == "rados" or self._backend == "jax" else NUMPY

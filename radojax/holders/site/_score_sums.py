@@ -8,7 +8,7 @@ from scipy.special import log_expit, log_softmax, logsumexp
 from radojax._data import is_sparse
 from radojax._utils import checks
 from radojax.holders.protocol import MULTINOMIAL, TENTHS, TERM_FIELDS, Message
-from radojax.holders.site._policy import Policy
+from radojax.holders.site._policy import Policy, coarsened
 from radojax.holders.site._rows import Rows
 from radojax.pairs import LOG_EXP, LossPair
 
@@ -16,15 +16,23 @@ _MODELS_AT_ONCE = 16
 
 
 def score_sums(
-    rows: Rows, weights: np.ndarray, request: Message, pair: LossPair, policy: Policy | None
+    rows: Rows,
+    weights: np.ndarray,
+    request: Message,
+    pair: LossPair,
+    policy: Policy | None,
+    size: int,
 ) -> dict[str, Any]:
-    """Each model is one of two classes; with `joint`, each is one class's part of one model."""
+    """Each model is one of two classes; with `joint`, each is one class's part of one model.
+
+    A bin holds no rows of a class, or as many as count for `size`.
+    """
     mu, k = request["mu"], len(request["models"])
     if "joint" not in request and k > _MODELS_AT_ONCE:  # A limit on k·m would disclose m.
         cuts = (np.s_[start : start + _MODELS_AT_ONCE] for start in range(0, k, _MODELS_AT_ONCE))
         own = [name for name in ("models", "intercepts", "edges", "ranks") if name in request]
         some = (request | {name: request[name][cut] for name in own} for cut in cuts)
-        parts = [score_sums(rows, weights, part, pair, policy) for part in some]
+        parts = [score_sums(rows, weights, part, pair, policy, size) for part in some]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if "joint" in request and k != rows.num_classes:
         raise ValueError(f"it has {rows.num_classes} classes, and the model has {k}.")
@@ -52,7 +60,6 @@ def score_sums(
         if "ranks" in request or "flags_blurred" in request:
             raise ValueError("the message is malformed: it has no 'edges'.")
         return sums
-    size = max(int(request.get("smallest_cell", 1)), policy.min_cell if policy else 1)
     bins = np.zeros((k, 2, request["edges"].shape[1]))
     placements, blurred = np.zeros((k, 2)), np.zeros((k, 10))
     for j, side in np.ndindex(k, 2):
@@ -69,13 +76,11 @@ def score_sums(
     return sums | {"bins": bins, "blurred": blurred, "placements": placements}
 
 
-def characteristics(
-    rows: Rows, counted: np.ndarray, request: Message, policy: Policy | None
-) -> dict[str, Any]:
+def characteristics(rows: Rows, counted: np.ndarray, request: Message, size: int) -> dict[str, Any]:
     """Each class's unweighted sums of the scaled columns, and its counts between some cuts."""
     if request.keys() & TERM_FIELDS or (rows.gaps is None and rows.num_dropped):
         raise ValueError("a description takes no terms, and a holder that this version built.")
-    d, size = rows.X.shape[1], policy.min_cell if policy else 1
+    d = rows.X.shape[1]
     sums, squares = np.zeros((2, rows.num_classes, d))
     histograms = np.zeros_like(request.get("cuts", sums))
     for j in range(d):
@@ -93,37 +98,3 @@ def characteristics(
     counts = np.bincount(rows.labels, counted, rows.num_classes)
     gaps = np.array([rows.gaps[name] for name in rows.names or ()] if rows.gaps else [0] * d, float)
     return dict(class_rows=counts, sums=sums, squares=squares, gaps=gaps, histograms=histograms)
-
-
-def coarsened(values: np.ndarray, weights: np.ndarray, size: int, cuts: Any = ()) -> np.ndarray:
-    """Each value as the mean of a run of neighbours that counts as `size` rows or more.
-
-    A run crosses one of the `cuts` only if there are too few rows between two of them.
-    """
-    if size == 1 or not len(values):
-        return values
-    order, result = np.argsort(values), np.empty(len(values))
-    values, weights = values[order], weights[order] / weights.max()
-    parts = np.searchsorted(cuts, values)
-    blocks = _runs(np.bincount(parts, weights), np.bincount(parts, weights**2), size)[parts]
-    for block in np.unique(blocks):
-        x, w = values[blocks == block], weights[blocks == block]
-        runs = _runs(w, w * w, size)
-        result[order[blocks == block]] = (np.bincount(runs, x * w) / np.bincount(runs, w))[runs]
-    return result
-
-
-def _runs(totals: np.ndarray, squares: np.ndarray, size: int) -> np.ndarray:
-    """Numbers consecutive runs of parts that each count as `size` rows, from their Σ w and Σ w²."""
-
-    def is_enough(total: float, square: float) -> bool:
-        return total > 0 and total * total * (1 + 1e-10) >= size * square
-
-    starts, total, square = [0], 0.0, 0.0
-    for part, (a, b) in enumerate(zip(totals.tolist(), squares.tolist(), strict=True)):
-        if is_enough(total := total + a, square := square + b):
-            starts.append(part + 1)
-            total = square = 0.0
-    while len(starts) > 1 and not is_enough(*(v[starts[-1] :].sum() for v in (totals, squares))):
-        starts.pop()
-    return np.searchsorted(starts, np.arange(len(totals)), "right") - 1
