@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import jax
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 from jax import Array
 from sklearn.utils.metaestimators import available_if

@@ -93,3 +93,26 @@ def test_batch_loss_takes_one_hot_and_soft_labels(x64):
 def test_verify_enumerates_the_identity_for_soft_labels():
     report = rj.verify.multinomial(KEY)
     assert report.ok and "soft labels" in str(report)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+def test_correlated_columns_take_few_steps_and_have_a_right_derivative(backend, dtype):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 40)) @ (rng.normal(size=(40, 40)) / np.arange(1, 41)[:, None] ** 1.5)
+    labels = (X @ rng.normal(size=(40, 10)) + rng.gumbel(size=(1500, 10))).argmax(1)
+
+    def theirs(omega):
+        options = {"solver": "newton-cholesky", "tol": 1e-10, "fit_intercept": False}
+        return LogisticRegression(C=0.5 / omega, **options).fit(X, labels).coef_
+
+    def ours(omega):
+        return rj.fit_multinomial(
+            X.astype(dtype), labels, 10, regularizer=rj.Ridge(omega), backend=backend
+        )
+
+    fit = ours(0.5)
+    assert fit.converged and fit.num_steps < 50  # With a diagonal preconditioner it takes hundreds.
+    np.testing.assert_allclose(fit.theta, theirs(0.5), atol=3e-3)
+    if backend == "jax":
+        slope = jax.jvp(lambda omega: ours(omega).theta, (0.5,), (1.0,))[1]
+        np.testing.assert_allclose(slope, (theirs(0.5001) - theirs(0.4999)) / 2e-4, atol=3e-3)

@@ -13,7 +13,7 @@ from decimal import Decimal, InvalidOperation
 from numbers import Real
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from radojax._utils import frames

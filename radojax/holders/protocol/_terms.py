@@ -130,7 +130,7 @@ def variable(function: str, column: str, knots: Sequence[float]) -> Variable:
     if not least <= len(knots) <= _MOST_KNOTS * bool(least) or sorted(set(knots)) != list(knots):
         wanted = f"from {least} to {_MOST_KNOTS} increasing" if least else "no"
         raise ValueError(f"{function} of {column[:80]!r} takes {wanted} numbers.")
-    return Variable(function, "" if function == "one" else column, tuple(map(float, knots)))
+    return Variable(function, "" if function == "one" else column, tuple(t + 0.0 for t in knots))
 
 
 def decoded(X: np.ndarray, names: Sequence[str], levels: Levels, columns: Iterable[str]) -> dict:
