@@ -128,7 +128,7 @@ def optax_lbfgs(X, y, count, omega, tol):
 def on_jax(name, omega):
     if (data := table(name)) is None:
         return []
-    (X, y), count = jax.device_put(data), int(data[1].max()) + 1
+    (X, y), count, omega = jax.device_put(data), int(data[1].max()) + 1, float(omega)
 
     @jax.jit
     def ours(X, omega, tol):
@@ -176,7 +176,6 @@ CASES = [
         for caller in ("fit_multinomial", "RadoClassifier")
     ],
     (on_jax, "docstrings", 0.5),
-    (on_jax, "docstrings", 15),
     (memory,),
 ]
 

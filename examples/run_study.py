@@ -148,7 +148,7 @@ def run(folder, processes):
     link, *ports = free_ports(1 + len(NAMES))
     certificate, output = folder / "link.crt", folder / "summary.csv"
     (folder / "config.toml").write_text(
-        f'[superlink]\ndefault = "study"\n[superlink.study]\naddress = "127.0.0.1:{link}"\n'
+        f'[superlink]\ndefault = "local"\n[superlink.local]\naddress = "127.0.0.1:{link}"\n'
         f"root-certificates = {json.dumps(str(certificate))}\n"
     )
     tls = (
@@ -160,6 +160,7 @@ def run(folder, processes):
         folder / "link.key",
     )
     options = ("--enable-supernode-auth", "--disable-runtime-dependency-installation")
+    options += ("--database", folder / "study.db")
     processes.start(
         "superlink", "flower-superlink", "--host", "127.0.0.1", "--port", link, *tls, *options
     )

@@ -159,7 +159,7 @@ def _sampled_loss(key: Array, batch: _Batch, pair: LossPair, n: int, method: str
     size, one = weights.sum(), jnp.ones((), scores.dtype)
     # The margins are the edges of a model whose weights are 1, with a column for each class. The
     # offsets' law does not depend on the labels, so a soft one moves only the center.
-    roots = jnp.sqrt(jnp.where(weights == 0, 1, weights)) * (weights != 0)
+    roots = jnp.where(weights == 0, 0, jnp.sqrt(jnp.where(weights == 0, 1, weights)))
     edges = jnp.where(means < 0, -1, 1) * roots[:, None] * scores
     mask = None if batch.mask is None else (batch.mask != 0) | (size == 0)
     offsets = sample_rados(key, edges, jnp.ones(len(scores)), n, method=method, mask=mask).offsets

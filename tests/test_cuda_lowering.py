@@ -25,7 +25,7 @@ PROGRAMS = {
     "tilted": lambda X, y: rj.fit_tilted(KEY, X, y).theta,
     "boost": lambda X, y: rj.boost(X, regularizer=rj.Slope(1.0)),
     "soft margin": lambda X, y: rj.margins.soft_margin(X, y, 2).theta,
-    "batch loss": jax.grad(lambda X, y: rj.batch_loss(KEY, X, y)),
+    "batch loss": jax.grad(lambda X, y: rj.batch_loss(KEY, X, y, n=256)),
 }
 
 

@@ -28,7 +28,8 @@ def class_probabilities(labels: Array, count: int, counted: Array) -> Array:
     labels = class_labels(labels, count, counted)
     if labels.ndim == 2:
         return labels
-    return (labels[:, None] == xp.arange(count, dtype=labels.dtype)[None]) + 0 * labels[:, None]
+    is_own = labels[:, None] == xp.arange(count, dtype=labels.dtype)[None]
+    return is_own.astype(labels.dtype) + 0 * labels[:, None]
 
 
 def check_class_labels(labels: np.ndarray, count: int) -> None:

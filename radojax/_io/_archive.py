@@ -10,22 +10,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from radojax._io._arrays import read_arrays
+from radojax._io._arrays import Field, read_arrays
 
 Path = str | os.PathLike[str]
-
-
-class Field(NamedTuple):
-    """An array's NumPy dtype kinds and number of axes, and whether it may be left out."""
-
-    kinds: str
-    ndim: int
-    optional: bool = False
-
-    def admits(self, value: np.ndarray) -> bool:
-        """Whether an array is of this sort. Floats must be float32 or float64."""
-        narrow = value.dtype.kind == "f" and value.dtype.itemsize not in (4, 8)
-        return value.dtype.kind in self.kinds and value.ndim == self.ndim and not narrow
 
 
 class Archive(NamedTuple):

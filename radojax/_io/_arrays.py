@@ -6,7 +6,7 @@ import math
 import os
 import zipfile
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,19 @@ _HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
 }
+
+
+class Field(NamedTuple):
+    """An array's NumPy dtype kinds and number of axes, and whether it may be left out."""
+
+    kinds: str
+    ndim: int
+    optional: bool = False
+
+    def admits(self, value: np.ndarray) -> bool:
+        """Whether an array is of this sort. Floats must be float32 or float64."""
+        narrow = value.dtype.kind == "f" and value.dtype.itemsize not in (4, 8)
+        return value.dtype.kind in self.kinds and value.ndim == self.ndim and not narrow
 
 
 def read_arrays(file: BinaryIO, max_bytes: int) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""scikit-learn classifiers: thin layers over the core of radojax."""
+"""scikit-learn classifiers, for rows at hand or with holders."""
 
 from radojax._inference import Summary
 from radojax.estimators._boost import RadoBoostClassifier

@@ -78,7 +78,8 @@ class RadoClassifier(RegularizedClassifier):
         class_weight: None, "balanced", or a dict from classes to factors on their rows' weights.
         fit_intercept: whether to fit an unpenalised intercept.
         standardize: whether to scale features inside, by their weighted standard deviations. Ω then
-            applies to the scaled weights. A sparse X is scaled but never centred.
+            applies to the scaled weights. Of a sparse X, only columns that are all but full
+            are centred.
         tol: the residual at which to stop.
         max_steps: the most solver steps; by default the solver's own.
         warm_start: whether to start from the last fit's coefficients.
@@ -242,7 +243,7 @@ class RadoClassifier(RegularizedClassifier):
             privacy: makes the fit differentially private, at this cost to each holder. It takes
                 two classes, and the logistic or the square loss.
             formula: the model's terms, such as "rcs(age, [40, 55, 70]) + sex * log(rate)", in place
-                of `columns`. It takes +, :, *, log, rcs, cut, and "1" for the null model.
+                of `columns`. It takes `+`, `:`, `*`, log, rcs, cut, and "1" for the null model.
         """
         with self._refitting() as earlier, jax.enable_x64(True):
             self._terms_ = None if formula is None else parse_formula(formula)

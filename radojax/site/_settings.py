@@ -17,7 +17,7 @@ _TYPES |= {"allow_two": bool, "max_message_bytes": int}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The file's keys, which docs/deployment.md explains. Paths start from its folder."""
+    """The file's keys, which the manual explains. Paths start from its folder."""
 
     folder: pathlib.Path
     table: str

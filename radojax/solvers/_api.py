@@ -42,9 +42,10 @@ def fit_examples(
 ) -> Solution:
     """Minimises `example_objective`. Batches under `vmap`, over ω or over masks for folds.
 
-    For a smooth pair, `theta` and `objective` are differentiable in X, μ, the weights, the
-    regularizer's parameters, and any array that your own pair or regularizer closes over. The
-    derivatives come from the optimality condition, and are NaN unless the fit reached a minimiser.
+    For a smooth pair and for the ridge support vector machine, `theta` and `objective` are
+    differentiable in X, μ, the margin, the weights, the regularizer's parameters, and any array
+    that your own pair or regularizer closes over. The derivatives come from the optimality
+    condition, and are NaN unless the fit reached a minimiser.
 
     Args:
         X: (m, d) features, dense or sparse.

@@ -125,7 +125,7 @@ def test_a_flag_in_one_class_warns_and_is_named(n_rados):
         model = RadoClassifier(regularizer=None, n_rados=n_rados, random_state=seed)
         with pytest.warns(ConvergenceWarning, match=r"UNBOUNDED.* by column 3 \('d'\)\."):
             model.fit(pd.DataFrame(X, columns=list("abcd")), y)
-        assert not hasattr(model, "coef_stderr_")
+        assert np.isnan(model.coef_stderr_).tolist() == [[False, False, False, True]]
 
 
 @pytest.mark.parametrize("standardize", [True, False])

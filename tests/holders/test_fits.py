@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
 import scipy.sparse
 import statsmodels.api as sm
 from sklearn.linear_model import RidgeClassifier
@@ -69,7 +70,13 @@ def test_standard_errors_match_statsmodels_or_there_is_no_unique_optimum(name):
         len(y) < 5000 and oracles.separates_some(X * y[:, None])
     ):
         assert re.search("repeat each other|separated by", str(caught[0].message))
-        assert not hasattr(model, "coef_stderr_")
+        errors = model.summary().stderr
+        assert np.isnan(errors).any()
+        if "repeat" in str(caught[0].message):
+            p = model.predict_proba(X[:, :-1])[:, 1]
+            expected = np.linalg.pinv(X.T * (p * (1 - p)) @ X, 1e-11).diagonal() ** 0.5
+            is_open = np.abs(scipy.linalg.null_space(X, 1e-9)).max(1) > 1e-6
+            np.testing.assert_allclose(errors, np.where(is_open, np.nan, expected), rtol=1e-3)
         return
     best = oracles.logistic_optimum(X, y, np.zeros(X.shape[1]))[1]
     expected = sm.Logit(y > 0, X).fit(best, maxiter=5, disp=0, ridge_factor=0).bse

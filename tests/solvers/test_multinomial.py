@@ -86,8 +86,8 @@ def test_batch_loss_takes_one_hot_and_soft_labels(x64):
     expected = (SOFT * (1 - scores) ** 2 + (1 - SOFT) * (1 + scores) ** 2).sum(1).mean()
     assert loss(SOFT) == pytest.approx(expected)
     np.testing.assert_allclose(jax.grad(loss)(SOFT), -4 * scores / 120, atol=1e-12)
-    with pytest.raises(ValueError, match="Soft labels"), pytest.warns(UserWarning):
-        rj.batch_loss(KEY, scores, SOFT, pair=rj.LOG_EXP)
+    with pytest.raises(ValueError, match="soft labels"), pytest.warns(UserWarning):
+        rj.batch_loss(KEY, scores, SOFT, pair=rj.LOG_EXP, n=8)
 
 
 def test_verify_enumerates_the_identity_for_soft_labels():
