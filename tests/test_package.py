@@ -72,11 +72,14 @@ print([name for name in before if before[name] != jax.config.values[name]])
 
 
 def test_the_demo_runs_from_the_built_wheel(tmp_path):
-    run_python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
-    (wheel,) = tmp_path.glob("*.whl")
+    run_python("-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
+    (wheel,), (source,) = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
+    run_python("-m", "twine", "check", "--strict", wheel, source)
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "site")
     assert (tmp_path / "site/radojax/py.typed").exists()
+    (metadata,) = tmp_path.glob("site/*.dist-info/METADATA")
+    assert "Apache-2.0" in (about := metadata.read_text("utf-8")) and "](docs" not in about
     options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(tmp_path / "site")}}
     assert str(tmp_path) in run_python("-c", "import radojax; print(radojax.__file__)", **options)
     assert "--seed" in run_python("-m", "radojax", "--help", **options)
