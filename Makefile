@@ -18,7 +18,7 @@ endif
 BACKEND := $(RUN) -c "import jax; print('JAX', jax.__version__, 'on', jax.devices())"
 COMPILER := $(abspath $(VENV))/cuda-compiler
 
-.PHONY: demo study test test-optimised lint bench gpu-check
+.PHONY: demo study test test-optimised lint docs bench gpu-check
 
 demo: $(call needs,plot)
 	@$(BACKEND)
@@ -40,6 +40,9 @@ lint: $(call needs,dev)
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
 
+docs: $(call needs,docs)
+	$(RUN) -m sphinx -q -W --keep-going -c docs -d build/doctrees . build/html
+
 bench: $(call needs,bench)
 	$(RUN) benchmarks/run.py
 
@@ -55,6 +58,6 @@ gpu-check: $(call needs,plot)
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(foreach extra,plot dev bench study,$(VENV)/.$(extra)$(if $(CUDA),-cuda)): $(VENV)/.%: pyproject.toml | $(VENV)/bin/python
+$(foreach extra,plot dev docs bench study,$(VENV)/.$(extra)$(if $(CUDA),-cuda)): $(VENV)/.%: pyproject.toml | $(VENV)/bin/python
 	$(RUN) -m pip install -q -e ".[$(*:-cuda=)$(MORE)]"
 	touch $@

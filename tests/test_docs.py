@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+import runpy
 
 import nbclient
 import nbformat
@@ -10,7 +11,7 @@ import pytest
 
 from tests.helpers import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
@@ -48,10 +49,10 @@ def test_links_resolve(page):
         ".flower",
     ],
 )
-def test_every_public_name_is_documented(name):
-    module, reference = importlib.import_module(f"radojax{name}"), text(ROOT / "docs/interface.md")
+def test_every_public_name_has_an_example_and_its_module_a_page(name):
+    module = importlib.import_module(f"radojax{name}")
+    assert not name or name[1:] in runpy.run_path(ROOT / "docs/conf.py")["MODULES"]
     for public in module.__all__:
-        assert re.search(rf"`(radojax\.)?{public}\b", reference), public
         value = getattr(module, public)
         # The pairs are instances, which would only repeat their class's docstring.
         if inspect.isclass(value) or inspect.isfunction(value):
@@ -88,3 +89,7 @@ def test_the_paper_table_falls_back_on_bundled_data():
 def test_the_benchmark_for_accelerators_runs_and_is_right_at_small_sizes():
     rows = run_python(ROOT / "benchmarks/gpu.py", "--small").splitlines()[4:]
     assert len(rows) == 10 and max(float(row.split("|")[-2]) for row in rows) < 1e-3
+
+
+def test_the_pages_written_by_hand_stay_short():
+    assert sum(len(text(page).split()) for page in PAGES if page.parent.name != "appendix") < 15_000

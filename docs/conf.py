@@ -1,0 +1,111 @@
+"""Sphinx's settings. The source is the repository's root, so the same links work in both."""
+
+import importlib
+import inspect
+import pathlib
+import shutil
+
+import radojax
+
+project, author, release = "radojax", "the radojax authors", radojax.__version__
+copyright = f"2026, {author}"
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+root_doc, include_patterns = "README", ["README.md", "docs/**", "notebooks/*.ipynb"]
+exclude_patterns = ["docs/conf.py"]
+html_theme, html_title, html_static_path = "sphinx_book_theme", "radojax", ["_static"]
+html_css_files, html_theme_options = ["manual.css"], {"use_download_button": False}
+myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
+nb_execution_mode = "off"  # The tests run the notebooks, and compare their outputs.
+default_role, autodoc_typehints, autodoc_member_order = "code", "none", "bysource"
+napoleon_use_ivar, add_module_names = True, False
+
+ROOT = pathlib.Path(__file__).parents[1]
+MODULES = "verify margins estimators privacy secure site flower datasets plot".split()  # noqa: SIM905
+
+# The names at the top level, by the package that they come from.
+TOPICS = {
+    "Rados": ["rados"],
+    "Losses": ["pairs", "objectives", "training"],
+    "Regularizers": ["regularizers"],
+    "Fits": ["solvers", "boosting", "_backend"],
+    "Holders": ["holders"],
+}
+
+CONTENTS = {
+    "Start here": ["docs/start/introduction", "docs/start/upgrading"],
+    "Guides": [f"docs/guides/{p}" for p in ("training", "verifying", "estimators", "scaling")],
+    "Studies": [f"docs/guides/{p}" for p in ("studies", "privacy", "deployment", "security")],
+    "Notebooks": sorted(f"notebooks/{path.stem}" for path in ROOT.glob("notebooks/*.ipynb")),
+    "Interface": ["docs/reference/inputs", *(f"docs/api/{p.lower()}" for p in (*TOPICS, *MODULES))],
+    "Reference": [
+        f"docs/reference/{page}"
+        for page in ("numerics", "mathematics", "formats", "gpu", "benchmarks", "contributing")
+    ],
+    "Appendix": ["docs/appendix/papers", "docs/appendix/experiments"],
+}
+
+
+def entry(module, name):
+    """The directive for one public name."""
+    value = getattr(module, name)
+    if inspect.isclass(value):
+        inherited = "" if issubclass(value, int | Exception) else BASES
+        return f".. autoclass:: {module.__name__}.{name}\n   :members:\n{inherited}"
+    if inspect.isfunction(value):
+        return f".. autofunction:: {module.__name__}.{name}\n"
+    home = "radojax.pairs" if module is radojax else module.__name__
+    return f".. autodata:: {home}.{name}\n   :no-value:\n"
+
+
+BASES = "   :inherited-members: tuple, BaseEstimator, ClassifierMixin, Regularizer, Solution\n"
+
+
+def write_reference(app):
+    """A page for each topic and module, with every name in its `__all__`."""
+    (folder := ROOT / "docs/api").mkdir(exist_ok=True)
+    pages = {topic: [] for topic in TOPICS}
+    for name in radojax.__all__:
+        if not inspect.ismodule(value := getattr(radojax, name)):
+            home = getattr(value, "__module__", "radojax.pairs").split(".")[1]
+            pages[next(t for t in TOPICS if home in TOPICS[t])].append(entry(radojax, name))
+    for short in MODULES:
+        module = importlib.import_module(f"radojax.{short}")
+        entries = (entry(module, name) for name in module.__all__)
+        pages[short] = [f".. automodule:: radojax.{short}\n", *entries]
+    for page, entries in pages.items():
+        title = page if page in TOPICS else f"radojax.{page}"
+        text = "\n".join([title, "=" * len(title), "", *entries])
+        (folder / f"{page.lower()}.rst").write_text(text, encoding="utf-8")
+
+
+def add_contents(app, page, source):
+    """The sidebar, which would be raw markup in the README itself."""
+    for caption, pages in CONTENTS.items() if page == root_doc else ():
+        source[0] += "\n".join(
+            ["\n```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```"]
+        )
+
+
+def drop_own_markup(app, what, name, value, options, lines):
+    """Bars in a formula's docstring are absolute values, not substitutions."""
+    lines[:] = [
+        line if ">>>" in line or "`" in line else line.replace("|", r"\|") for line in lines
+    ]
+
+
+def skip_routing(app, what, name, value, skip, options):
+    """scikit-learn adds methods for routing metadata, whose docstrings link into its own site."""
+    return skip or name == "get_metadata_routing" or name.endswith("_request")
+
+
+def add_index(app, error):
+    if error is None:
+        shutil.copy(app.outdir / f"{root_doc}.html", app.outdir / "index.html")
+
+
+def setup(app):
+    app.connect("builder-inited", write_reference)
+    app.connect("source-read", add_contents)
+    app.connect("autodoc-process-docstring", drop_own_markup)
+    app.connect("autodoc-skip-member", skip_routing)
+    app.connect("build-finished", add_index)
