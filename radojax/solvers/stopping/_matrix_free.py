@@ -48,8 +48,8 @@ def matrix_free_model(
 
     A proximal gradient step gives a subgradient. Conjugate gradients then weigh it by the inverse
     Hessian of the features in use: always if `eager`, else only near the tolerance. The probe is
-    the target, moved on by what they left unsolved. `known` is a preconditioner that a method
-    already has; the verdict does not rest on it.
+    the target, moved on by what they left unsolved and the ridge does not bound. `known` is a
+    preconditioner that a method already has; the verdict does not rest on it.
     """
     fit, penalty, theta = problem.fit, problem.penalty, point.theta
     assert isinstance(fit, MarginFit)
@@ -80,6 +80,10 @@ def matrix_free_model(
         damping += xp.minimum(penalty_curvature(gradient, scale), eps(theta) ** 0.5 * curvature)
     least, wanted = xp.maximum(ridge + damping, least_curvature(theta)), tol**2 * scale
 
+    # A bound that rests on the ridge alone holds however little is solved.
+    weak = (damping > 0) | (ridge == 0)
+    vouched = _ridge_suffices(fit, weak) & (not eager and penalty.rest is None)
+
     def search(b: Array, solved: Callable, part: MarginFit, columns: Array | slice) -> tuple:
         hessian = part.hessian_product(point)
 
@@ -98,8 +102,9 @@ def matrix_free_model(
         def solved(x: Array, remainder: Array) -> Array:
             # A loose solve gives a good step. Only a claim to have converged must bound the rest.
             found = dot(error, x)
-            settles = (found > wanted) | (found + dot(remainder, remainder / least) <= wanted)
-            return settles & shrunk(error, remainder, xp.clip(residual_of(found, scale), 1e-2, 0.1))
+            bounded = found + dot(remainder, remainder / least) <= wanted
+            close = shrunk(error, remainder, xp.clip(residual_of(found, scale), 1e-2, 0.1))
+            return bounded & (close | vouched) | (found > wanted) & close
 
         return search(error, solved, part, columns)
 
@@ -133,18 +138,21 @@ def matrix_free_model(
         b = xp.where(in_use, b, 0)
         return search(b, lambda _, remainder: shrunk(b, remainder, 1e-5), fit, slice(None))[0]
 
-    return model, target - remainder / curvature, solve_roughly
+    unsolved = xp.where(vouched & weighs & ~weak, 0, remainder)
+    return model, target - unsolved / curvature, solve_roughly
 
 
 def assumes_curvature(problem: Problem, point: Point) -> Array:
-    """Whether the ridge is too weak to vouch for the least curvature that the model assumes.
-
-    One free column, such as an intercept, cannot cancel against another.
-    """
+    """Whether the ridge is too weak to vouch for the least curvature that the model assumes."""
     fit, ridge = problem.fit, problem.penalty.quadratic
     assert isinstance(fit, MarginFit)
     weak = _FLATTEST * fit.diagonal(point.margins) > (ridge if ridge.ndim == 1 else 0)
-    return weak.sum() > fit.num_scores
+    return ~_ridge_suffices(fit, weak)
+
+
+def _ridge_suffices(fit: MarginFit, weak: Array) -> Array:
+    """One free column, such as an intercept, cannot cancel against another."""
+    return weak.sum() <= fit.num_scores
 
 
 def proximal_gradient(
