@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from jax import Array
 
-from radojax._backend import dot, ops, xp
+from radojax._backend import dot, ops, ratio, xp
 from radojax._data import DenseDesign
 from radojax._problems._problem import Problem
 from radojax._problems.losses import MultinomialFit, Point
+from radojax.regularizers import unpenalized_columns
 
 # A diagonal entry may be moved by this factor, to keep it in proportion to the ridge.
 _LEEWAY = 8
@@ -39,31 +41,73 @@ class Kronecker(NamedTuple):
         features: (d, d), the eigenvectors of G against the ridge.
         classes: (K, K), those of C.
         eigenvalues: (d, K).
-        shifts: (d,), the curvature against adding one number to all of a column's weights. The loss
-            has none, so that direction is solved apart.
     """
 
     features: Array
     classes: Array
     eigenvalues: Array
+
+    def solve(self, b: Array) -> Array:
+        rotated = dot(dot(self.features.T, b), self.classes) / self.eigenvalues
+        return dot(self.features, dot(rotated, self.classes.T))
+
+
+class ByClass(NamedTuple):
+    """A preconditioner for (d, K) weights, with two kinds of flat direction solved apart.
+
+    A class curves the loss mostly near its own rows, so its intercept all but cancels against its
+    weights along their mean. And the loss ignores a shift of all of a column's weights.
+
+    Attributes:
+        centred: the preconditioner once each class sees the columns less its means.
+        intercept: (d,), 1 at the intercept's column, if there is one, and else 0.
+        means: (d, K), in multiples of that column.
+        shifts: (d,), the curvature against a shift.
+    """
+
+    centred: Diagonal | Kronecker
+    intercept: Array
+    means: Array
     shifts: Array
 
     def solve(self, b: Array) -> Array:
-        matrix = b.reshape(self.eigenvalues.shape)
-        mean = matrix.mean(1, keepdims=True)
-        rotated = dot(dot(self.features.T, matrix - mean), self.classes) / self.eigenvalues
-        solved = dot(self.features, dot(rotated, self.classes.T))
-        return (solved + mean / self.shifts[:, None]).ravel()
+        b = b.reshape(self.means.shape)
+        shared = _class_mean(b)
+        b = b - shared
+        x = self.centred.solve(b - self.means * dot(self.intercept, b)[None])
+        x = x - self.intercept[:, None] * (self.means * x).sum(0)[None]
+        return (x + (shared / self.shifts[:, None] - _class_mean(x))).ravel()
 
 
-Preconditioner = Diagonal | Kronecker
+Preconditioner = Diagonal | ByClass
 
 
 def preconditioner(problem: Problem, point: Point, curvature: Array) -> Preconditioner:
     """The best one that is worth its cost, given the Hessian's positive diagonal at the point."""
     fit, ridge = problem.fit, problem.penalty.diagonal()
-    if isinstance(fit, MultinomialFit) and affords_kronecker(problem):
-        return _kronecker(fit, point, curvature, ridge)
+    if not isinstance(fit, MultinomialFit) or problem.penalty.rest is not None:
+        return _diagonal(curvature, ridge)
+    free = np.flatnonzero(unpenalized_columns(problem.penalty.whole, len(ridge), fit.num_scores))
+    curvature, ridge = (v.reshape(-1, fit.num_scores) for v in (curvature, ridge))
+    intercept = xp.asarray(np.isin(np.arange(len(ridge)), free[-1:]), ridge.dtype)
+    floor = xp.maximum(_class_mean(ridge), _LEAST_RIDGE * _class_mean(curvature))
+    shifts = xp.where(_class_mean(ridge) > 0, floor, _class_mean(curvature))[:, 0]
+    means, own = xp.zeros_like(ridge), dot(intercept, curvature)[None]
+    if len(free):
+        means = fit.class_products(point.margins, intercept) * (1 - intercept[:, None]) / own
+    if not affords_kronecker(problem):
+        centred = xp.maximum(curvature - own * means * means, floor)
+        return ByClass(_diagonal(centred, ridge), intercept, means, shifts)
+    loss_curvature, units = (curvature - ridge).sum(1), xp.sqrt(floor[:, 0])
+    kronecker = _kronecker(fit, point, loss_curvature, units, intercept)
+    return ByClass(kronecker, intercept, means, shifts)
+
+
+def _class_mean(matrix: Array) -> Array:
+    return matrix.sum(1, keepdims=True) / matrix.shape[1]
+
+
+def _diagonal(curvature: Array, ridge: Array) -> Diagonal:
     # Directions that few rows curve all have the ridge for their eigenvalue, and one step settles
     # such a cluster. The Hessian's own diagonal would spread it, so this follows the ridge instead.
     has_ridge = ridge > 0
@@ -74,7 +118,7 @@ def preconditioner(problem: Problem, point: Point, curvature: Array) -> Precondi
 
 
 def affords_kronecker(problem: Problem) -> bool:
-    """Whether `preconditioner` is a `Kronecker`. It depends on shapes alone."""
+    """Whether `preconditioner` uses a `Kronecker`. It depends on shapes alone."""
     fit = problem.fit
     if not isinstance(fit, MultinomialFit) or problem.penalty.rest is not None:
         return False
@@ -90,17 +134,21 @@ def _sample_share(fit: MultinomialFit) -> float:
     return min(max(_LEAST_SAMPLE, _ROWS_PER_FEATURE * d) / (m * fit.layout.size), 1.0)
 
 
-def _kronecker(fit: MultinomialFit, point: Point, curvature: Array, ridge: Array) -> Kronecker:
-    count, share = fit.num_scores, xp.full((), _sample_share(fit), curvature.dtype)
-    curvature, ridge = (v.reshape(-1, count).mean(1) for v in (curvature, ridge))
+def _kronecker(
+    fit: MultinomialFit, point: Point, curvature: Array, units: Array, intercept: Array
+) -> Kronecker:
+    """From each column's curvature over all classes, and the root of its ridge."""
+    share = xp.full((), _sample_share(fit), curvature.dtype)
     features, classes = fit.kronecker_factors(point.margins, share)
     # A sample can miss a rare column, whose exact curvature then fills in.
-    missed = xp.maximum(count * (curvature - ridge) - 2 * ops.diagonal(features), 0)
-    features = ops.plus_diagonal(features, missed)
-    units = xp.sqrt(xp.maximum(ridge, _LEAST_RIDGE * curvature))
+    features = ops.plus_diagonal(features, xp.maximum(curvature - 2 * ops.diagonal(features), 0))
+    column = dot(features, intercept)
+    own = dot(intercept, column)
+    features -= column[:, None] * ratio(column, own)[None]  # This centres the other columns.
+    features = ops.plus_diagonal(features, own * intercept)
     g, features = ops.eigh(features / units[:, None] / units[None])
-    c, classes = ops.eigh(classes + 1 / count**2)  # The sum lifts the shift's eigenvalue off 0.
+    c, classes = ops.eigh(
+        classes + 1 / len(classes) ** 2
+    )  # This lifts the shift's eigenvalue off 0.
     eigenvalues = xp.maximum(g, 0)[:, None] * xp.maximum(c, 0)[None] + 1
-    return Kronecker(
-        features / units[:, None], classes, eigenvalues, xp.where(ridge > 0, units**2, curvature)
-    )
+    return Kronecker(features / units[:, None], classes, eigenvalues)

@@ -116,3 +116,43 @@ def test_correlated_columns_take_few_steps_and_have_a_right_derivative(backend, 
     if backend == "jax":
         slope = jax.jvp(lambda omega: ours(omega).theta, (0.5,), (1.0,))[1]
         np.testing.assert_allclose(slope, (theirs(0.5001) - theirs(0.4999)) / 2e-4, atol=3e-3)
+
+
+def clusters(m, d, count):
+    """Classes that lie apart, one of them rare, with a column of ones."""
+    rng = np.random.default_rng(0)
+    labels = np.append(rng.integers(1, count, m - 2), [0, 0])
+    X = rng.normal(size=(m, d)) + (4 / np.sqrt(d) * rng.normal(size=(count, d)))[labels]
+    return np.column_stack([X, np.ones(m)]), labels
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_an_intercept_costs_few_more_steps(form, dtype):
+    X, labels = clusters(1000, 60, 12)
+    free, penalised = (
+        rj.fit_multinomial(form(X.astype(dtype)), labels, 12, regularizer=ridge, tol=1e-4)
+        for ridge in (RIDGE, rj.Ridge(0.5))
+    )
+    assert free.converged and free.num_steps <= 1.25 * penalised.num_steps
+    np.testing.assert_allclose(free.theta, reference(X, labels, None), atol=1e-2)
+
+
+@pytest.mark.parametrize("omega", [1e-2, 1, 100])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_loose_tolerance_still_bounds_the_true_gap(omega, intercept, dtype):
+    X, labels = clusters(1000, 60, 12)
+    ridge = rj.FreeIntercept(rj.Ridge(omega)) if intercept else rj.Ridge(omega)
+
+    def objective(theta):
+        penalty = omega * np.square(theta[:, : 61 - intercept]).sum()
+        return penalty - np.log(softmax(X @ theta.T, 1)[np.arange(len(X)), labels]).sum()
+
+    if intercept:
+        best = reference(X, labels, None, 0.5 / omega)
+    else:
+        options = {"solver": "newton-cg", "tol": 1e-10, "fit_intercept": False}
+        best = LogisticRegression(C=0.5 / omega, **options).fit(X, labels).coef_
+    for tol in (0.3, 0.1, 0.03, 0.01):
+        fit = rj.fit_multinomial(X.astype(dtype), labels, 12, regularizer=ridge, tol=tol)
+        reached = objective(np.asarray(fit.theta, float))
+        assert fit.converged and 0 <= 1 - objective(best) / reached <= tol**2

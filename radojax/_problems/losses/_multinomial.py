@@ -184,12 +184,22 @@ class MultinomialFit(RowFit):
         matrix = self._from_pairs(lambda k: self.design.gram(self.weights * p[k[0]] * p[k[1]]))
         return matrix, xp.ones_like(sample_share)
 
-    def diagonal(self, z: Array) -> Array:
+    def _own_curvatures(self, z: Array) -> Array:
+        """(m, K): the second derivative in each score alone."""
         p = self._softmax(z).probabilities
         curvatures = self._complements(p)
         curvatures *= p
         curvatures *= self.weights[:, None]
-        return self.layout.total(self.design.squares(curvatures)).ravel()
+        return curvatures
+
+    def diagonal(self, z: Array) -> Array:
+        return self.layout.total(self.design.squares(self._own_curvatures(z))).ravel()
+
+    def class_products(self, z: Array, v: Array) -> Array:
+        """(d, K): each class's own block of the Hessian, times the (d,) vector v."""
+        curvatures = self._own_curvatures(z)
+        curvatures *= self.design.times(v)[:, None]
+        return self.transpose_times(curvatures).reshape(len(v), -1)
 
     def score_products(self, point: Point, sampling: bool) -> Array:
         r = self._residuals(point.margins, xp.ones_like(self.weights)).T

@@ -19,7 +19,7 @@ _PAIRS = 10  # Nocedal and Wright (2006), section 7.2, advise 3 to 20.
 _LONGEST_STEP = 1e3
 
 # The curvature changes fastest in the first steps, so the preconditioner is made again after these.
-_RENEWALS = np.array([3, 12, 48, 192], np.int32)
+_RENEWALS = np.array([6, 18, 54, 162], np.int32)
 
 # A ray is best seen before its rows saturate, so a check comes when this share is left to gain.
 _RAY_GAIN = 1e-5
