@@ -10,13 +10,7 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import compiled
-from radojax._data import (
-    Examples,
-    check_class_labels,
-    check_labels,
-    class_probabilities,
-    design_of,
-)
+from radojax._data import Examples, check_class_labels, check_labels, class_probabilities, design_of
 from radojax._utils import Data, checks
 from radojax.objectives import moment_loss, split_loss
 from radojax.pairs import SQUARE_MEAN_VARIANCE, LossPair, check_pair, require_sum_of_terms

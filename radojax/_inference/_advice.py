@@ -28,14 +28,10 @@ class Features(NamedTuple):
         found: list[int] = []
         whole = [re.sub(r"\[.*?\]|\([^()]*\]|'", "", name) for name in self.names or ()]
         for term in () if terms is None else [terms] if isinstance(terms, str) else terms:
-            own = [
-                k
-                for k, names in enumerate(zip(self.names or (), whole, strict=True))
-                if term in names
-            ]
-            if not (
-                own := own if isinstance(term, str) else [k for k in range(self.size) if k == term]
-            ):
+            own = [k for k in range(self.size) if k == term]
+            if isinstance(term, str):
+                own = [k for k, name in enumerate(self.names or ()) if term in (name, whole[k])]
+            if not own:
                 raise ValueError(
                     f"{argument} lists {term!r}, but the columns are {self.names or self.size}."
                 )

@@ -123,16 +123,11 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
                 UserWarning,
                 stacklevel=4,
             )
-        path = choose_omega(
-            source,
-            lambda k, fold, omega, init: solve(
-                k, fold, omega, first[k] if init is None else init, tol
-            ),
-            positives,
-            regularizer,
-            span,
-            leaves_one_out,
-        )
+
+        def solve_on_path(k: Any, fold: Fold | None, omega: float, init: Any) -> Solution:
+            return solve(k, fold, omega, first[k] if init is None else init, tol)
+
+        path = choose_omega(source, solve_on_path, positives, regularizer, span, leaves_one_out)
         omega, starts = path.best, path.start
     runs, inferences = [], []
     for positive, start in zip(positives, starts, strict=True):
@@ -153,9 +148,8 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
         thetas[:, free] -= thetas[:, free].mean(0)
     facts = _facts(model, source, runs, inferences, losses if len(runs) == 1 else [])
     facts |= {"class_totals": source.class_totals, "means": columns.mean, "spreads": columns.spread}
-    return Fit(
-        source.scaling, thetas, runs, summary_of(model, source.scaling, thetas, **facts), path
-    )
+    summary = summary_of(model, source.scaling, thetas, **facts)
+    return Fit(source.scaling, thetas, runs, summary, path)
 
 
 def _null_gradients(model: Specification, source: Source, positives: Any) -> list[np.ndarray]:
@@ -188,9 +182,8 @@ def _infer(
         return _PENALISED
     if model.loss == "hinge":
         return "A support vector machine has no likelihood, and so no standard errors."
-    if not source.has_exact_moments or (
-        model.is_sampled and (model.loss == "square" or model.cov_type == "sampling")
-    ):
+    needs_all_rados = model.loss == "square" or model.cov_type == "sampling"
+    if not source.has_exact_moments or (model.is_sampled and needs_all_rados):
         return "Standard errors for this fit need n_rados=None."
     if len(run.theta) > MOST_PARAMETERS:
         return f"Past {MOST_PARAMETERS} parameters, call radojax.standard_errors."
@@ -200,9 +193,8 @@ def _infer(
         return infer(source, positive, run.theta, model.loss == "square", model.cov_type)
     if run.status == Status.UNBOUNDED:
         with jax.enable_x64(True):
-            limit = infer_separated(
-                source.most_precise(), positive, run.theta, model.cov_type, sizes
-            )
+            precise = source.most_precise()
+            limit = infer_separated(precise, positive, run.theta, model.cov_type, sizes)
         if limit is not None:
             return limit
     return f"There are no standard errors: the fit did not converge. {advice(run, model.features)}"
@@ -243,11 +235,8 @@ def _facts(
     total, is_square = float(source.class_totals.sum()), model.loss == "square"
     facts: dict[str, Any] = {"num_rows": round(source.num_rows)}
     facts["num_dropped"] = round(source.num_dropped)
-    if (
-        len(losses) == 1
-        and model.loss != "hinge"
-        and not (model.has_class_weights or model.cov_type == "sampling")
-    ):
+    weights_are_counts = not (model.has_class_weights or model.cov_type == "sampling")
+    if len(losses) == 1 and model.loss != "hinge" and weights_are_counts:
         facts["log_likelihood"] = log_likelihood(losses[0], total, is_square)
     notes = list(dict.fromkeys(reasons))
     if not reasons:

@@ -59,9 +59,8 @@ def fit_privately(model: Specification, sites: Sites, budget: Budget, backend: B
     learner = PrivateLearner(sites, budget, sites.bounds)
     guarantee = Spent(budget.epsilon, budget.delta)
     if model.loss == "square":
-        return _least_squares(
-            model, sites, [learner.release()], learner.scaling, backend, guarantee
-        )
+        releases = [learner.release()]
+        return _least_squares(model, sites, releases, learner.scaling, backend, guarantee)
     with backend.activated():
         theta, noise = learner.fit_logistic(regularizer)
     return _recorded(model, sites, learner.scaling, theta, [], noise, guarantee)
@@ -78,9 +77,8 @@ def _least_squares(
     options: dict[str, Any] = {"tol": model.tol, "max_steps": model.max_steps, "solver": "newton"}
     options |= {"regularizer": model.regularizer(model.omega), "backend": backend.name}
     run = jax.device_get(fit_rados(private_moments(releases), SQUARE_MEAN_VARIANCE, **options))
-    return _recorded(
-        model, sites, scaling, run.theta, [run], pooled_releases(releases)[2], guarantee
-    )
+    noise = pooled_releases(releases)[2]
+    return _recorded(model, sites, scaling, run.theta, [run], noise, guarantee)
 
 
 def _recorded(

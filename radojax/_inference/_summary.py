@@ -120,11 +120,9 @@ class Summary(Estimate):
     @property
     def aic(self) -> float:
         """Akaike's information criterion."""
-        return (
-            np.nan
-            if self.num_parameters is None
-            else 2 * (self.num_parameters - self.log_likelihood)
-        )
+        if self.num_parameters is None:
+            return np.nan
+        return 2 * (self.num_parameters - self.log_likelihood)
 
     @property
     def covariance(self) -> np.ndarray:
@@ -230,9 +228,8 @@ class Summary(Estimate):
     def _columns(self) -> dict[str, np.ndarray]:
         low, high = np.moveaxis(self.interval, -1, 0)
         columns = {"coef": self.coef, "stderr": self.stderr, "z": self.z, "p_value": self.p_value}
-        columns |= {"low": low, "high": high} | (
-            {} if self.noise is None else {"noise": self.noise}
-        )
+        columns |= {"low": low, "high": high}
+        columns |= {} if self.noise is None else {"noise": self.noise}
         if self.loss == "logistic":
             columns |= {"odds_ratio": self.odds_ratio}
             columns |= {"odds_low": self._odds(low), "odds_high": self._odds(high)}
@@ -267,16 +264,15 @@ class Summary(Estimate):
             "hinge": "Support vector machine",
         }
         against = "the rest" if self.reference is None else repr(self.reference)
-        facts = (
-            [f"{self.num_rows:,} rows used, {self.num_dropped:,} dropped"] if self.num_rows else []
-        )
+        facts = []
+        if self.num_rows:
+            facts.append(f"{self.num_rows:,} rows used, {self.num_dropped:,} dropped")
         facts += [f"ε = {self.epsilon:g}, δ = {self.delta:g}"] if self.epsilon else []
         for name, value in (("log-likelihood", self.log_likelihood), ("AIC", self.aic)):
             facts += [f"{name} {value:,.2f}"] if np.isfinite(value) else []
         if np.isfinite(self.stderr).any():
-            facts += [f"robust errors ({self.cov_type})"] * (self.cov_type != "nonrobust") + [
-                f"{100 * self.level:g}% intervals"
-            ]
+            facts += [] if self.cov_type == "nonrobust" else [f"robust errors ({self.cov_type})"]
+            facts.append(f"{100 * self.level:g}% intervals")
         title = f"{model[self.loss]}: {', '.join(map(repr, self.outcomes))} against {against}"
         return [title, "; ".join(facts)]
 

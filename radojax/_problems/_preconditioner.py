@@ -147,8 +147,6 @@ def _kronecker(
     features -= column[:, None] * ratio(column, own)[None]  # This centres the other columns.
     features = ops.plus_diagonal(features, own * intercept)
     g, features = ops.eigh(features / units[:, None] / units[None])
-    c, classes = ops.eigh(
-        classes + 1 / len(classes) ** 2
-    )  # This lifts the shift's eigenvalue off 0.
+    c, classes = ops.eigh(classes + 1 / len(classes) ** 2)  # The sum lifts the shift off 0.
     eigenvalues = xp.maximum(g, 0)[:, None] * xp.maximum(c, 0)[None] + 1
     return Kronecker(features / units[:, None], classes, eigenvalues)

@@ -64,11 +64,8 @@ class MarginSystem:
         sizes = ratio(xp.ones_like(self.roots), xp.sqrt(xp.abs(ops.diagonal(schur))))
         values, vectors = ops.eigh(schur * sizes[:, None] * sizes[None])
         is_kept = values > 16 * eps(values) * values[-1]
-        root = (
-            sizes[:, None]
-            * vectors
-            * xp.sqrt(ratio(is_kept.astype(values.dtype), xp.abs(values)))[None]
-        )
+        inverse_roots = xp.sqrt(ratio(is_kept.astype(values.dtype), xp.abs(values)))
+        root = sizes[:, None] * vectors * inverse_roots[None]
         is_unique = ~is_free.any() & (ops.diagonal(factor.lower).min() ** 2 > 1e3 * eps(values))
         rank = is_kept.sum(dtype=np.int32)
         return _Factored(self, factor, rho, responses, root, ops.diagonal(schur), is_unique, rank)

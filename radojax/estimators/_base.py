@@ -108,10 +108,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         return factors
 
     def _scaling(self, columns: Any, sparse: bool) -> Scaling:
-        options = {
-            "standardize": bool(self.standardize),
-            "intercept": bool(self._features().has_intercept),
-        }
+        intercept = self._features().has_intercept
+        options = {"standardize": bool(self.standardize), "intercept": bool(intercept)}
         return Scaling.standardizing(columns, sparse=sparse, **options)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -253,9 +253,8 @@ class RadoClassifier(RegularizedClassifier):
                 summary = greet_for_scaled_fit(sites, loss)
             else:
                 self._require_private(privacy)
-                sites.greet(
-                    "announce", {"rho": concentrated_budget(privacy.epsilon, privacy.delta)}
-                )
+                rho = concentrated_budget(privacy.epsilon, privacy.delta)
+                sites.greet("announce", {"rho": rho})
                 summary = None
             mean_weight = None if summary is None else summary.class_totals.sum() / summary.num_rows
             if mean_weight == 1 and not any(sites.announced("weighted")):
@@ -352,9 +351,8 @@ class RadoClassifier(RegularizedClassifier):
                 f"model has {len(declared)} and {self.n_features_in_}."
             )
         weights = np.column_stack([self.coef_, self.intercept_])
-        weights = _in_order(
-            np.pad(weights, ((0, 0), (0, int(self._is_null)))), self.classes_, declared
-        )
+        weights = np.pad(weights, ((0, 0), (0, int(self._is_null))))
+        weights = _in_order(weights, self.classes_, declared)
         loss: dict[str, Any] = {"pair": pair.name, "mu": 1.0, "margin": margin}
         if len(declared) > 2:
             loss["joint"] = "multinomial" if getattr(self, "_is_multinomial_", False) else "ovr"
@@ -368,9 +366,8 @@ class RadoClassifier(RegularizedClassifier):
             return np.zeros((np.shape(X)[0], 0))
         if self._terms_ is not None and frames.column_labels(X) is not None:
             schema = schema or Schema(numbers=self._terms_.columns, classes=[0, 1])
-            values = decoded(
-                rows := schema.encode(X), schema.names, schema.categories, schema.columns
-            )
+            rows = schema.encode(X)
+            values = decoded(rows, schema.names, schema.categories, schema.columns)
             return self._terms_.evaluate(values, schema.categories, len(rows))
         if schema is not None and frames.column_labels(X) is not None:
             order = [schema.names.index(name) for name in self._names_ or schema.names]

@@ -104,9 +104,8 @@ def _typed(table: Any, settings: Settings) -> Any:
     """The columns in use, as the schema's numbers and levels, by the site's gaps and decimal."""
     rule, schema = CellRule(tuple(settings.gaps), settings.decimal), settings.schema
     levels, typed = {**schema.categories, settings.label: schema.classes}, {}
-    for name, column in read_columns(
-        table, [*schema.columns, settings.label, *filter(None, [settings.weights])]
-    ).items():
+    names = [*schema.columns, settings.label, *filter(None, [settings.weights])]
+    for name, column in read_columns(table, names).items():
         if name in levels:
             codes = rule.codes(f"column {name!r}", column, levels[name])
             typed[name] = _pandas().Series([*levels[name], None], dtype=object).to_numpy()[codes]
@@ -135,10 +134,8 @@ def load_holder(settings: Settings, with_ledger: bool) -> Holder:
             problem = problem.replace(f"row {error.row}", f"line {lines[error.row]}")
         found = getattr(error, "__notes__", [])
         if error.cause == "columns":
-            found, advice = (
-                [f"It has {table.columns.tolist()[:20]}."],
-                advice * ("match in case" not in problem),
-            )
+            found = [f"It has {table.columns.tolist()[:20]}."]
+            advice = "" if "match in case" in problem else advice
         raise ValueError(
             " ".join([f"{settings.table} does not fit the schema.", problem, *found, advice])
         ) from None

@@ -47,9 +47,8 @@ class ExampleFit(RowFit):
         """(k, d): y·x for some rows of a dense X, in units of μ."""
         assert isinstance(self.design, DenseDesign)
         edges = self.design.rows[rows] * self.signs[rows][:, None]
-        return self._in_mu(
-            edges if self.design.factors is None else edges * self.design.factors[None]
-        )
+        factors = self.design.factors
+        return self._in_mu(edges if factors is None else edges * factors[None])
 
     def edge_sum(self, weights: Array) -> Array:
         """Σ weights_i·y_i·x_i, likewise."""
@@ -121,9 +120,8 @@ class ExampleFit(RowFit):
 
     def score_products(self, point: Point, sampling: bool) -> Array:
         slopes = self.pair.slopes_at(self.arguments(point.margins), self.mu)
-        return self.design.gram(
-            self.weights * (self.weights if sampling else self._one_copy()) * slopes * slopes
-        )
+        weights = self.weights * (self.weights if sampling else self._one_copy())
+        return self.design.gram(weights * slopes * slopes)
 
     def leave_one_out_margins(self, point: Point, root: Array) -> Array:
         """(m,): each example's margin under a fit without it (Rad and Maleki, 2020)."""

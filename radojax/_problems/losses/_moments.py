@@ -47,9 +47,8 @@ class MomentFit(AggregateFit):
         # Rounding can leave the covariance indefinite, and a descent would follow that for ever. So
         # a variance never counts as less than what the covariance's digits can vouch for.
         rounding = eps(z) * dot(z[1:] * z[1:], xp.abs(xp.diagonal(self.covariance)))
-        variance = xp.where(
-            variance < _LEAST_VARIANCE * rounding, _LEAST_VARIANCE * rounding, variance
-        )
+        least = _LEAST_VARIANCE * rounding
+        variance = xp.where(variance < least, least, variance)
         return moment_loss(self.pair, z[0], variance, self.total_weight)
 
     def loss_at_zero(self) -> Array:

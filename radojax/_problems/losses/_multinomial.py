@@ -63,9 +63,8 @@ class MultinomialFit(RowFit):
         else:
             totals, own = labels.sum(1), labels.argmax(1).astype(np.int32)
             others, weights = ops.put(ratio(labels, totals[:, None]), own, 0), weights * totals
-        return cls(
-            LOG_EXP, xp.ones((), labels.dtype), design, weights, own, others, count, **fields
-        )
+        mu = xp.ones((), labels.dtype)
+        return cls(LOG_EXP, mu, design, weights, own, others, count, **fields)
 
     @property
     def num_scores(self) -> int:

@@ -51,39 +51,30 @@ class Description:
     missing: dict[str, int]
 
     def _cells(self) -> list[list[str]]:
-        rows = [
-            ["", *map(str, self.classes), "gaps"],
-            ["n", *map("{:,}".format, self.num_rows), ""],
-        ]
+        rows = [["", *map(str, self.classes), "gaps"]]
+        rows.append(["n", *map("{:,}".format, self.num_rows), ""])
         for name, gaps in self.missing.items():
             if name in self.counts:
                 rows.append([f"{name}, n (%)", *[""] * len(self.classes), f"{gaps:,}"])
                 for level, counts in zip(self.levels[name], self.counts[name], strict=True):
-                    cells = map(
-                        "{:,} ({:.1f})".format, counts, 100 * counts / self.num_rows.clip(1)
-                    )
+                    shares = 100 * counts / self.num_rows.clip(1)
+                    cells = map("{:,} ({:.1f})".format, counts, shares)
                     rows.append([f"  {name} = {level}", *cells, ""])
                 continue
             # The deviation gets three digits, and the others as many decimals.
             spread = np.nan_to_num(self.sd[name]).max() or 1
             number = f"{{:,.{max(2 - math.floor(math.log10(spread)), 0)}f}}".format
-            means = (
-                f"{number(m)} ({number(s)})"
-                for m, s in zip(self.mean[name], self.sd[name], strict=True)
-            )
-            medians = (
-                f"{number(b)} [{number(a)}, {number(c)}]" for a, b, c in self.quartiles[name]
-            )
-            rows += [
-                [f"{name}, mean (SD)", *means, f"{gaps:,}"],
-                [f"{name}, median [Q1, Q3]", *medians, ""],
-            ]
+            moments = zip(self.mean[name], self.sd[name], strict=True)
+            quartiles = self.quartiles[name]
+            means = (f"{number(mean)} ({number(sd)})" for mean, sd in moments)
+            medians = (f"{number(b)} [{number(a)}, {number(c)}]" for a, b, c in quartiles)
+            rows.append([f"{name}, mean (SD)", *means, f"{gaps:,}"])
+            rows.append([f"{name}, median [Q1, Q3]", *medians, ""])
         return rows
 
     def _heading(self) -> list[str]:
-        return [
-            f"Characteristics of {self.num_rows.sum():,} rows, with {self.num_dropped:,} dropped"
-        ]
+        used = self.num_rows.sum()
+        return [f"Characteristics of {used:,} rows, with {self.num_dropped:,} dropped"]
 
     def to_frame(self) -> Any:
         """The printed table, as a pandas DataFrame of text."""
@@ -115,15 +106,12 @@ def describe_holders(holders: Iterable[Any], columns: Iterable[Any] | None = Non
     """
     sites = Sites(holders, columns=columns)
     summary = pooled(sites.greet("describe", {}))
-    center, scale = (
-        summary.columns.mean,
-        np.where(summary.columns.spread, summary.columns.spread, 1),
-    )
+    center, spread = summary.columns.mean, summary.columns.spread
+    scale = np.where(spread > 0, spread, 1)
 
     def ask(cuts: np.ndarray | None) -> Message:
-        return sites.total(
-            "characteristics", {"center": center, "factors": 1 / scale, "cuts": cuts}
-        )
+        fields = {"center": center, "factors": 1 / scale, "cuts": cuts}
+        return sites.total("characteristics", fields)
 
     totals = ask(None)
     n = np.rint(totals["class_rows"])[:, None]

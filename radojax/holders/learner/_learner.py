@@ -36,10 +36,8 @@ class LossPlan(NamedTuple):
         check_known(pair)
         if n is not None and pair.facts.quadratic and margin:
             raise ValueError(f"With sampled rados, pair {pair.name!r} takes no margin.")
-        n, key = (
-            None if n is None else checks.count("n", n),
-            None if key is None else checks.key(key),
-        )
+        n = None if n is None else checks.count("n", n)
+        key = None if key is None else checks.key(key)
         return cls(pair, checks.finite("margin", margin), n, key)
 
     @property

@@ -60,11 +60,8 @@ def pooled_releases(releases: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, 
     values, vectors = floored(second, sigma)
     matrix = width * (vectors * values) @ vectors.T
     covariance = sigma**2 / width * (vectors / values**2) @ vectors.T
-    return (
-        math.sqrt(width) * first,
-        matrix,
-        Noise(covariance, matrix, signal_to_noise(second, sigma)),
-    )
+    noise = Noise(covariance, matrix, signal_to_noise(second, sigma))
+    return math.sqrt(width) * first, matrix, noise
 
 
 def private_moments(releases: Any) -> Moments:

@@ -120,12 +120,7 @@ class RemoteFit(DataFit):
         return np.minimum(length, 1) if self._looks_ahead and not is_known else length
 
     def _step(
-        self,
-        start: Any,
-        end: Any,
-        length: float = 1,
-        overestimate: Any = 1.0,
-        ahead: float = 0,
+        self, start: Any, end: Any, length: float = 1, overestimate: Any = 1.0, ahead: float = 0
     ) -> Message:
         """The sums about a step, with its losses at one length. Those at the others are kept.
 

@@ -176,16 +176,13 @@ def score_sites(
     )
     scores.auc = np.full(shape, np.nan)
     if "bins" in sums:
-        areas = _areas(
-            sums["bins"], functools.partial(_placements, sites, request) if is_coarse else None
-        )
+        placements = functools.partial(_placements, sites, request) if is_coarse else None
+        areas = _areas(sums["bins"], placements)
         curves = np.array(list(map(_calibration, edges, sums["bins"])))
         curves = np.where(sums.get("blurred", np.zeros((1, 1)))[:, None] > 0, np.nan, curves)
         scores.auc = np.reshape(areas[sizes > 0].mean() if is_joint else areas, shape)
         rows = (len(models),) if is_joint else shape
-        scores.calibration = Calibration(
-            *(np.reshape(v, (*rows, -1)) for v in curves.swapaxes(0, 1))
-        )
+        scores.calibration = Calibration(*curves.swapaxes(0, 1).reshape(3, *rows, -1))
     return scores
 
 

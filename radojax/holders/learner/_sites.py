@@ -172,15 +172,13 @@ class Sites:
     def _request(self, kind: str, fields: Mapping[str, Any]) -> Message:
         common = {"kind": kind, "nonce": secrets.token_hex(16), "salts": self._salts}
         rows = {"columns": self.columns, "class_weights": self.class_weights}
-        return stamped(
-            {**common, **rows, **(term_fields(self.terms) if self.terms else {}), **fields}
-        )
+        terms = term_fields(self.terms) if self.terms else {}
+        return stamped({**common, **rows, **terms, **fields})
 
     def _ask(self, request: Message, keys: Any = None) -> list[Message]:
         def ask(number: int) -> Message:
-            return self._sites[number].ask(
-                request | ({} if keys is None else {"key": keys[number]})
-            )
+            own = {} if keys is None else {"key": keys[number]}
+            return self._sites[number].ask(request | own)
 
         self.num_exchanges += 1
         return replies_of(ask, [site.local_shape for site in self._sites])

@@ -26,9 +26,8 @@ VERSION_1_REPLIES = {
 # The version that brought each kind, field or ability. All the others are in version 1.
 _SINCE = dict.fromkeys([*KINDS.keys() - VERSION_1_REPLIES, "fold", "edges"], 2)
 _SINCE |= dict.fromkeys(["moments with a step", "sparse centring"], 2)
-_SINCE |= dict.fromkeys(
-    ["salts", "ranks", "honest_sites", "terms", "sampling", "characteristics"], 3
-)
+_SINCE |= dict.fromkeys(["salts", "ranks", "honest_sites"], 3)
+_SINCE |= dict.fromkeys(["terms", "sampling", "characteristics"], 3)
 
 
 def supports(version: int, feature: str) -> bool:

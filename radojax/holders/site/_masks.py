@@ -44,10 +44,7 @@ class Masks:
         """What the site sends in place of its sums. `about` is what all the sites' must share."""
         terms, is_private = [np.zeros((2, 0))], request.kind.is_private
         for name, axes in reply_fields(request).items():
-            terms.append(
-                (sums[name] if axes[:1] == "e" or is_private else extended.of(sums[name])).reshape(
-                    2, -1
-                )
-            )
+            is_extended = axes[:1] == "e" or is_private
+            terms.append((sums[name] if is_extended else extended.of(sums[name])).reshape(2, -1))
         vector = self.group.mask(np.hstack(terms), num_limbs(request.name), request.digest(about))
         return {"masked": vector, **self.introduction()}

@@ -7,14 +7,7 @@ import jax
 import numpy as np
 
 from radojax._backend import JAX, NUMPY, ops
-from radojax._data import (
-    NUM_FOLDS,
-    Fold,
-    design_of,
-    fold_numbers,
-    padded_length,
-    summarize_columns,
-)
+from radojax._data import NUM_FOLDS, Fold, design_of, fold_numbers, padded_length, summarize_columns
 from radojax._problems import ExampleFit, MultinomialFit, Point, Scaling
 from radojax._utils import checks
 from radojax.holders.protocol import MULTINOMIAL, Message, Request
@@ -81,9 +74,8 @@ class Responder:
             )
         if self._policy is not None and "parameters" in request.kind.rules:
             self._policy.check_parameters(self._num_parameters(request), size)
-        cell = max(
-            int(request.get("smallest_cell", 1)), self._policy.min_cell if self._policy else 1
-        )
+        own_cell = self._policy.min_cell if self._policy else 1
+        cell = max(int(request.get("smallest_cell", 1)), own_cell)
         with NUMPY.activated():
             if request.kind.greets:
                 columns = self._remembered(

@@ -6,13 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from radojax._utils import frames
-from radojax.holders.protocol import (
-    Levels,
-    Schema,
-    Terms,
-    Variable,
-    decoded,
-)
+from radojax.holders.protocol import Levels, Schema, Terms, Variable, decoded
 
 
 class Rows(NamedTuple):
@@ -71,9 +65,8 @@ class Rows(NamedTuple):
         names, bounds = terms.names(levels), terms.bounds(ranges, levels)
         if is_private:
             made = set(names) - set(self.names)
-            if unbounded := [
-                n for n, high in zip(names, bounds[1], strict=True) if n in made and high == np.inf
-            ]:
+            highs = dict(zip(names, bounds[1], strict=True))
+            if unbounded := [name for name in names if name in made and highs[name] == np.inf]:
                 raise ValueError(f"no bounds follow from the schema's for the terms {unbounded}.")
             values = {c: x.clip(*ranges[c]) if c in ranges else x for c, x in values.items()}
         X = terms.evaluate(values, levels, len(self.labels))

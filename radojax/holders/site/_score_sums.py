@@ -86,14 +86,12 @@ def characteristics(rows: Rows, counted: np.ndarray, request: Message, size: int
     for j in range(d):
         column = rows.X[:, [j]].toarray()[:, 0] if is_sparse(rows.X) else rows.X[:, j]
         for k in range(rows.num_classes):
-            z = (column[counted & (rows.labels == k)] - request["center"][j]) * request["factors"][
-                j
-            ]
+            own = column[counted & (rows.labels == k)]
+            z = (own - request["center"][j]) * request["factors"][j]
             sums[k, j], squares[k, j] = z.sum(), z @ z
             if "cuts" in request:
-                places = np.searchsorted(
-                    np.sort(request["cuts"][k, j])[:-1], coarsened(z, z**0, size)
-                )
+                cuts = np.sort(request["cuts"][k, j])[:-1]
+                places = np.searchsorted(cuts, coarsened(z, np.ones_like(z), size))
                 histograms[k, j] = np.bincount(places, minlength=histograms.shape[2])
     counts = np.bincount(rows.labels, counted, rows.num_classes)
     gaps = np.array([rows.gaps[name] for name in rows.names or ()] if rows.gaps else [0] * d, float)

@@ -67,9 +67,8 @@ class LogSize(NamedTuple):
             f"A record of {max_steps:,} steps", shape, like.dtype, "Lower max_steps."
         )
         unit = 256 if keep_path else 2**14
-        return cls(
-            ops.padded_size(max_steps, unit=unit, steps=1) if shared else max_steps, bool(keep_path)
-        )
+        capacity = ops.padded_size(max_steps, unit=unit, steps=1) if shared else max_steps
+        return cls(capacity, bool(keep_path))
 
 
 class Log(NamedTuple):

@@ -68,9 +68,8 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     else:
         changes = _support_changes(problem, tangent, known[0], support)
     total = sum((leaf.sum() for leaf in moving), jnp.zeros_like(known[1]))
-    return known, tuple(
-        if_valid(own) + _spoilt(valid, jnp.broadcast_to(total, own.shape)) for own in changes
-    )
+    spoilt = (if_valid(own) + _spoilt(valid, jnp.broadcast_to(total, own.shape)) for own in changes)
+    return known, tuple(spoilt)
 
 
 def _spoilt(valid: Array, tangent: Array) -> Array:

@@ -59,9 +59,8 @@ def finished_exactly(problem: Any, outcome: Outcome, tol: Array) -> tuple[Outcom
     )
     gap = ratio(guess.gap, problem.scale(guess.objective))
     is_better = (gap <= outcome.residual) | (guess.is_optimal & (gap <= tol))
-    is_better &= (outcome.status != int(Status.NON_FINITE)) & ~(
-        outcome.log.full & (outcome.residual > tol)
-    )
+    ran_out = outcome.log.full & (outcome.residual > tol)
+    is_better &= (outcome.status != int(Status.NON_FINITE)) & ~ran_out
     point = state.newton.point._replace(theta=guess.theta)
     exact = outcome._replace(
         state=state._replace(newton=state.newton._replace(point=point), objective=guess.objective),
@@ -97,9 +96,8 @@ def _solved(problem: Any, support: Support, moves: Array) -> _Guess:
     is_worst = xp.arange(len(nearest)) == (wrong - rounding)[nearest].argmax()
     now_inside = xp.where(is_worst, is_on & (released > 0), is_inside[nearest])
     following = Support(nearest, is_on ^ is_worst, ops.set_at(is_inside, nearest, now_inside))
-    is_optimal = (wrong <= rounding).all() & (
-        hidden.sum() <= eps(theta) ** 0.5 * problem.scale(gap + penalty(theta))
-    )
+    negligible = eps(theta) ** 0.5 * problem.scale(gap + penalty(theta))
+    is_optimal = (wrong <= rounding).all() & (hidden.sum() <= negligible)
     support = support._replace(is_independent=factored.rank == is_on.sum(dtype=np.int32))
     objective = problem.objective(point)
     return _Guess(support, theta, objective, gap, is_optimal, factored.is_unique, following, moves)

@@ -50,13 +50,11 @@ class Fista(Descent):
             point = fit.at(penalty.prox(ahead.theta - gradient / weights, weights))
             step, change = point.theta - ahead.theta, point.margins - ahead.margins
             room, loss = dot(step, weights * step - penalty.apply(step)), fit.loss(point)
-            rise, bent = total(
-                ((slopes * change).sum(), ((fit.slopes(point.margins) - slopes) * change).sum())
-            )
+            turn = fit.slopes(point.margins) - slopes
+            rise, bent = total(((slopes * change).sum(), (turn * change).sum()))
             # Near the optimum the values differ only by rounding, but the slopes still tell.
-            accepted = (loss <= value + rise + room / 2 + noise) & (
-                bent <= room + xp.square(noise) / xp.abs(value)
-            )
+            accepted = loss <= value + rise + room / 2 + noise
+            accepted &= bent <= room + xp.square(noise) / xp.abs(value)
             return _Trial(2 * trial.lipschitz, point, loss, accepted | (step == 0).all())
 
         first = _Trial(_OPTIMISM * lipschitz / 2, ahead, value, FALSE)

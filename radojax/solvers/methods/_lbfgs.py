@@ -64,9 +64,8 @@ class _Pairs(NamedTuple):
         size = ratio(self.curvatures[newest], dot(y, first.solve(y)))
         alphas = dot(self.inverse, dot(self.steps, b))
         r = xp.where(size > 0, size, 1) * first.solve(b - dot(alphas, self.changes))
-        return r + dot(
-            dot(self.curvatures * alphas - dot(self.changes, r), self.inverse), self.steps
-        )
+        betas = dot(self.curvatures * alphas - dot(self.changes, r), self.inverse)
+        return r + dot(betas, self.steps)
 
 
 class _Memory(NamedTuple):
@@ -136,13 +135,10 @@ class Lbfgs(Descent):
         length = ratio(-slope, xp.maximum(curvature, xp.abs(slope) / _LONGEST_STEP))
         end = Point(point.theta + length * line.theta, point.margins + length * line.margins)
         noise = problem.noise(point.theta, state.objective, state.curvature)
-        _, moved, objective = line_search(
-            problem, point, state.objective, end, length * slope, noise
-        )
+        promised = length * slope
+        _, moved, objective = line_search(problem, point, state.objective, end, promised, noise)
         memory = _Memory(pairs, point.theta, gradient, first)
-        return state._replace(
-            point=moved, objective=objective, guess=-length * slope, memory=memory
-        )
+        return state._replace(point=moved, objective=objective, guess=-promised, memory=memory)
 
 
 def _preconditioner(

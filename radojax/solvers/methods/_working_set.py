@@ -46,9 +46,8 @@ class WorkingSet(Method):
         point = problem.fit.at(theta)
         objective, columns = problem.objective(point), xp.arange(self.size, dtype=xp.int32)
         narrow = _narrowed(problem, columns)
-        inner = _inner(
-            narrow, Point(theta[columns], point.margins), objective, theta[columns], objective
-        )
+        part = theta[columns]
+        inner = _inner(narrow, Point(part, point.margins), objective, part, objective)
         curvature = problem.fit.diagonal(point.margins) + problem.penalty.diagonal()
         return _State(theta, curvature, columns, narrow, inner, xp.int32(0))
 

@@ -63,9 +63,8 @@ def check_optimality(
     suspect = model.damped | (estimate <= tol) & model.ill_conditioned
     if seeks_rays:  # A step that is mostly penalised follows an outlier's tail, not a ray.
         step = _unit_rows((probe.theta - point.theta)[None])[0]
-        suspect |= leaves_model & (
-            problem.penalty.growth(xp.where(xp.abs(step) > 0.1, step, 0)) == 0
-        )
+        is_free = problem.penalty.growth(xp.where(xp.abs(step) > 0.1, step, 0)) == 0
+        suspect |= leaves_model & is_free
     doubtful = suspect | leaves_model
 
     def investigate(model: Model) -> tuple[Array, Array]:
@@ -126,9 +125,8 @@ def _measure_flat_directions(
 
     flat, energy = directions[0], energies[0]
     # Columns that are collinear to within the rounding of their entries count as exactly so.
-    rounding = (
-        2 * eps(flat) * (flat if problem.entry_rounding is None else problem.entry_rounding * flat)
-    )
+    entry_rounding = 1 if problem.entry_rounding is None else problem.entry_rounding
+    rounding = 2 * eps(flat) * entry_rounding * flat
     is_real = energy > dot(model.curvature, rounding * rounding)
     if penalty.rest is not None:
         energy = energy + dot(

@@ -4,17 +4,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from radojax._backend import (
-    HESSIAN_ROUNDING,
-    TRUE,
-    Factor,
-    compiled,
-    dot,
-    eps,
-    ops,
-    ratio,
-    xp,
-)
+from radojax._backend import HESSIAN_ROUNDING, TRUE, Factor, compiled, dot, eps, ops, ratio, xp
 from radojax._problems import Penalty
 from radojax.solvers.stopping._model import (
     Model,

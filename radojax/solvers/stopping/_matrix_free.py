@@ -4,13 +4,7 @@ from collections.abc import Callable
 
 from jax import Array
 
-from radojax._backend import (
-    conjugate_gradients,
-    dot,
-    eps,
-    ops,
-    xp,
-)
+from radojax._backend import conjugate_gradients, dot, eps, ops, xp
 from radojax._problems import (
     Diagonal,
     MarginFit,
@@ -64,10 +58,8 @@ def matrix_free_model(
     else:
         precondition = Diagonal(curvature).solve
         sure = slope_toward(theta, proxed, gradient, penalty)[1]
-        rough, in_use = (
-            xp.maximum(dot(error, error / curvature), sure),
-            (theta != 0) | (proxed != 0),
-        )
+        rough = xp.maximum(dot(error, error / curvature), sure)
+        in_use = (theta != 0) | (proxed != 0)
 
     ridge = penalty.quadratic if penalty.quadratic.ndim == 1 else 0
     flattest = _FLATTEST * curvature  # The shares cost a few products, and a ridge may suffice.

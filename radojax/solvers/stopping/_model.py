@@ -8,14 +8,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from radojax._backend import (
-    compiled,
-    dot,
-    eps,
-    ratio,
-    typical,
-    xp,
-)
+from radojax._backend import compiled, dot, eps, ratio, typical, xp
 from radojax._problems import Penalty
 
 SMALL_MATRIX = 256
