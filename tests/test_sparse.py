@@ -71,3 +71,15 @@ def test_derivatives_and_grouped_rados_of_a_sparse_matrix():
         for rows in (X, scipy.sparse.csr_array(X))
     ]
     np.testing.assert_allclose(fits[0].history, fits[1].history, rtol=0.02)
+
+
+def test_an_intercept_beside_uncentred_columns_costs_few_more_steps():
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array((3000, 2500), density=0.02, format="csr", rng=rng)
+    y = X @ rng.normal(size=2500) > rng.logistic(size=3000)
+    X = scipy.sparse.hstack([10 * X, np.ones((3000, 1))], format="csr")
+    free, penalised = (
+        rj.fit_examples(X, y, rj.LOG_EXP, regularizer=ridge, tol=1e-3)
+        for ridge in (rj.FreeIntercept(rj.Ridge(0.5)), rj.Ridge(0.5))
+    )
+    assert free.converged and free.num_steps <= penalised.num_steps

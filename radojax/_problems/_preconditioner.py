@@ -1,6 +1,6 @@
 """Cheap stand-ins for the Hessian, for the methods that never form it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -52,55 +52,70 @@ class Kronecker(NamedTuple):
         return dot(self.features, dot(rotated, self.classes.T))
 
 
-class ByClass(NamedTuple):
-    """A preconditioner for (d, K) weights, with two kinds of flat direction solved apart.
+class Centred(NamedTuple):
+    """A preconditioner for (d, K) weights in which each score sees the columns less its own means.
 
     A class curves the loss mostly near its own rows, so its intercept all but cancels against its
-    weights along their mean. And the loss ignores a shift of all of a column's weights.
+    weights along their mean. A sparse X, which is never centred, has the same flat direction.
 
     Attributes:
-        centred: the preconditioner once each class sees the columns less its means.
         intercept: (d,), 1 at the intercept's column, if there is one, and else 0.
-        means: (d, K), in multiples of that column.
-        shifts: (d,), the curvature against a shift.
+        means: (d, K), by the curvature of each score, in multiples of that column.
     """
 
-    centred: Diagonal | Kronecker
+    inner: Diagonal | Kronecker
     intercept: Array
     means: Array
+
+    def solve(self, b: Array) -> Array:
+        matrix = b.reshape(self.means.shape)
+        x = self.inner.solve(matrix - self.means * dot(self.intercept, matrix)[None])
+        return (x - self.intercept[:, None] * (self.means * x).sum(0)[None]).reshape(b.shape)
+
+
+class ShiftsApart(NamedTuple):
+    """The multinomial loss ignores a shift of all of a column's weights, so that is solved apart.
+
+    Attributes:
+        shifts: (d, 1), the curvature against such a shift.
+    """
+
+    inner: Centred
     shifts: Array
 
     def solve(self, b: Array) -> Array:
-        b = b.reshape(self.means.shape)
-        shared = _class_mean(b)
-        b = b - shared
-        x = self.centred.solve(b - self.means * dot(self.intercept, b)[None])
-        x = x - self.intercept[:, None] * (self.means * x).sum(0)[None]
-        return (x + (shared / self.shifts[:, None] - _class_mean(x))).ravel()
+        matrix = b.reshape(len(self.shifts), -1)
+        shared = _class_mean(matrix)
+        x = self.inner.solve(matrix - shared)
+        return (x + (shared / self.shifts - _class_mean(x))).ravel()
 
 
-Preconditioner = Diagonal | ByClass
+Preconditioner = Diagonal | Centred | ShiftsApart
 
 
 def preconditioner(problem: Problem, point: Point, curvature: Array) -> Preconditioner:
     """The best one that is worth its cost, given the Hessian's positive diagonal at the point."""
-    fit, ridge = problem.fit, problem.penalty.diagonal()
-    if not isinstance(fit, MultinomialFit) or problem.penalty.rest is not None:
+    fit: Any = problem.fit
+    ridge, count = problem.penalty.diagonal(), fit.num_scores
+    free = np.flatnonzero(unpenalized_columns(problem.penalty.whole, len(ridge), count))
+    is_off_centre = len(free) > 0 and not isinstance(fit.design, DenseDesign)
+    if problem.penalty.rest is not None or not (count > 1 or is_off_centre):
         return _diagonal(curvature, ridge)
-    free = np.flatnonzero(unpenalized_columns(problem.penalty.whole, len(ridge), fit.num_scores))
-    curvature, ridge = (v.reshape(-1, fit.num_scores) for v in (curvature, ridge))
+    curvature, ridge = (v.reshape(-1, count) for v in (curvature, ridge))
     intercept = xp.asarray(np.isin(np.arange(len(ridge)), free[-1:]), ridge.dtype)
     floor = xp.maximum(_class_mean(ridge), _LEAST_RIDGE * _class_mean(curvature))
-    shifts = xp.where(_class_mean(ridge) > 0, floor, _class_mean(curvature))[:, 0]
     means, own = xp.zeros_like(ridge), dot(intercept, curvature)[None]
     if len(free):
-        means = fit.class_products(point.margins, intercept) * (1 - intercept[:, None]) / own
-    if not affords_kronecker(problem):
-        centred = xp.maximum(curvature - own * means * means, floor)
-        return ByClass(_diagonal(centred, ridge), intercept, means, shifts)
-    loss_curvature, units = (curvature - ridge).sum(1), xp.sqrt(floor[:, 0])
-    kronecker = _kronecker(fit, point, loss_curvature, units, intercept)
-    return ByClass(kronecker, intercept, means, shifts)
+        means = fit.own_products(point, intercept) * (1 - intercept[:, None]) / own
+    inner: Diagonal | Kronecker
+    if affords_kronecker(problem):
+        inner = _kronecker(fit, point, (curvature - ridge).sum(1), xp.sqrt(floor[:, 0]), intercept)
+    else:
+        inner = _diagonal(xp.maximum(curvature - own * means * means, floor), ridge)
+    if count == 1:
+        return Centred(inner, intercept, means)
+    shifts = xp.where(_class_mean(ridge) > 0, floor, _class_mean(curvature))
+    return ShiftsApart(Centred(inner, intercept, means), shifts)
 
 
 def _class_mean(matrix: Array) -> Array:

@@ -64,6 +64,10 @@ class MarginFit(DataFit):
         curvature = self.curvature(point.margins)
         return lambda v: self.transpose_times(curvature(self.margins(v)))
 
+    def own_products(self, point: Point, v: Array) -> Array:
+        """(d, scores): each score's own block of the Hessian, times the (d,) vector v."""
+        return self.hessian_product(point)(v)[:, None]
+
     def curvature_along(self, z: Array, change: Array) -> Array:
         """The loss's second derivative along a change in the margins."""
         return self.layout.total(dot(change, self.curvature(z)(change)))

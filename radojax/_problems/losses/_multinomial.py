@@ -194,9 +194,8 @@ class MultinomialFit(RowFit):
     def diagonal(self, z: Array) -> Array:
         return self.layout.total(self.design.squares(self._own_curvatures(z))).ravel()
 
-    def class_products(self, z: Array, v: Array) -> Array:
-        """(d, K): each class's own block of the Hessian, times the (d,) vector v."""
-        curvatures = self._own_curvatures(z)
+    def own_products(self, point: Point, v: Array) -> Array:
+        curvatures = self._own_curvatures(point.margins)
         curvatures *= self.design.times(v)[:, None]
         return self.transpose_times(curvatures).reshape(len(v), -1)
 
