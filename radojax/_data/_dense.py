@@ -19,6 +19,9 @@ _CPU_BLOCK, _GPU_BLOCK = 2**17, 2**24
 # Under this many rows, a block's product with itself spends its time writing the d×d result.
 _LEAST_GRAM_ROWS = 1024
 
+# XLA's CPU product with a few columns is up to twice as fast if they fill its vector registers.
+_LANES, _FEW_COLUMNS = 8, range(9, 32)
+
 
 class Dense(DenseDesign):
     """It works on blocks of rows, whose size suits the platform that it is compiled for."""
@@ -73,7 +76,10 @@ class Dense(DenseDesign):
         return total if self.factors is None else total * self.factors[None, None]
 
     def _times(self, v: Array) -> Array:
-        return dot(self.rows, v)
+        if v.ndim == 1 or v.shape[1] not in _FEW_COLUMNS:
+            return dot(self.rows, v)
+        padded = jnp.pad(v, ((0, 0), (0, -v.shape[1] % _LANES)))
+        return dot(self.rows, padded)[:, : v.shape[1]]
 
     def _transpose_times(self, u: Array) -> Array:
         def compute(on_cpu: bool) -> Array:
