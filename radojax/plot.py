@@ -17,6 +17,8 @@ from radojax.solvers import Solution
 try:
     import matplotlib.pyplot as plt
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.ticker import LogLocator, NullFormatter
 except ImportError as error:
     raise ImportError("radojax.plot needs matplotlib: install the 'plot' extra.") from error
 
@@ -201,7 +203,17 @@ def forest(summary: Any, *, ax: Axes | None = None) -> Axes:
     ax.set_ylim(len(point) - 0.5, -0.5)
     if is_odds:
         ax.set_xscale("log")
+        _label_odds_ratios(ax.xaxis)
     return ax
+
+
+def _label_odds_ratios(axis: Axis) -> None:
+    """Papers write 0.5 and 2 on a log axis, where matplotlib writes powers of ten."""
+    low, high = sorted(axis.get_view_interval())
+    if 5 < high / low < 1000:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("{x:g}" if high / low <= 5 else NullFormatter())
 
 
 def effect(
@@ -236,4 +248,6 @@ def effect(
     (line,) = ax.plot(values, middle)
     ax.fill_between(values, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.axhline(int(is_odds), color="0.5", linewidth=0.8)
+    if is_odds:
+        _label_odds_ratios(ax.yaxis)
     return ax

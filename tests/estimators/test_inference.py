@@ -87,6 +87,8 @@ def test_names_stay_text_and_the_table_converts_and_plots():
     table.plot(ax=ax)
     drawn = np.concatenate([line.get_xdata() for line in ax.lines])
     assert ax.get_xscale() == "log" and np.isin(table.odds_ratio[:3], drawn).all()
+    ticks = [label.get_text() for label in ax.get_xticklabels(which="both")]
+    assert "1" in ticks and not any("10^" in tick for tick in ticks)
 
 
 def test_a_penalised_fit_lists_its_coefficients_and_says_why_there_is_no_more():
