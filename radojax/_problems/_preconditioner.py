@@ -80,7 +80,7 @@ class ShiftsApart(NamedTuple):
         shifts: (d, 1), the curvature against such a shift.
     """
 
-    inner: Centred
+    inner: Diagonal | Kronecker | Centred
     shifts: Array
 
     def solve(self, b: Array) -> Array:
@@ -115,7 +115,7 @@ def preconditioner(problem: Problem, point: Point, curvature: Array) -> Precondi
     if count == 1:
         return Centred(inner, intercept, means)
     shifts = xp.where(_class_mean(ridge) > 0, floor, _class_mean(curvature))
-    return ShiftsApart(Centred(inner, intercept, means), shifts)
+    return ShiftsApart(Centred(inner, intercept, means) if len(free) else inner, shifts)
 
 
 def _class_mean(matrix: Array) -> Array:
