@@ -36,6 +36,7 @@ class Case(NamedTuple):
 KEY = (2,)
 TALL, SAMPLED = ((20_000_000, 100), (20_000_000,)), ((2**20, 64), (2**20,))
 WIDE = ((2000, 10_000), (2000,))
+EMBEDDINGS = ((500_000, 512), (500_000,), ())
 
 
 def iid(key, X, y, n=8192):
@@ -62,6 +63,17 @@ def fit_gradient(X, y, omega):
     return jax.grad(lambda omega: logistic(rj.Ridge(omega))(X, y).sum())(omega)
 
 
+def probe(X, y, omega):
+    return rj.fit_multinomial(X, y, 100, regularizer=rj.Ridge(omega)).theta.std()
+
+
+def svm_heads(X, y):
+    def head(X):
+        return rj.fit_examples(X, y, rj.HINGE_MAX, regularizer=rj.Ridge(0.5), margin=1.0).theta
+
+    return jax.grad(lambda X: jax.vmap(head)(X).sum())(X)
+
+
 CASES = [
     Case("iid rados", iid, (KEY, *SAMPLED), 1, 0),
     Case("gradient of iid rados", iid_gradient, (KEY, (10**6, 64), (10**6,)), 1, 0),
@@ -71,6 +83,9 @@ CASES = [
     Case("tilted rados", rj.sample_tilted_rados, (KEY, (100,), *TALL), 2, 0),
     Case("ridge logistic", logistic(rj.Ridge(1.0)), TALL, 2, 10),
     Case("gradient of that fit", fit_gradient, (*TALL, ()), 2, 14),
+    Case("100 classes", probe, EMBEDDINGS, 3, 14),
+    Case("gradient of 100 classes", jax.grad(probe, 2), EMBEDDINGS, 3, 16),
+    Case("gradient of 32 SVM heads", svm_heads, ((32, 25, 256), (25,)), 0.2, 14),
     Case("tilted sweep of 32", tilted_sweep, (KEY, (100_000, 200), (100_000,), (32,)), 1, 14),
     Case("wide SLOPE", logistic(rj.Slope(1.0)), WIDE, 1, 22),
     Case("SLOPE's prox", lambda theta: rj.Slope(1.0).prox(theta, 1.0), ((10_000,),), 0.01, 1),
