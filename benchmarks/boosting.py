@@ -55,7 +55,7 @@ def boosting():
     rows = harness.compare(f"boosting, lasso, n {N:,}, d {D}, T {ROUNDS}", lasso, loop)
     # Rounding makes the two pick other features after a while, so their risks are compared.
     assert abs(log_risk(lasso()) / log_risk(loop.work()) - 1) < 0.02
-    rows += harness.compare("the same with SLOPE", slope, harness.Rival("the lasso", lasso))
+    rows += harness.compare("boosting, SLOPE", slope, harness.Rival("the lasso", lasso))
     singles = harness.Rival("240 × one run", lasso, times=240)
     return rows + harness.compare("240 such runs under `vmap`", sweep(values), singles, least=3)
 
