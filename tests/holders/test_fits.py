@@ -75,7 +75,8 @@ def test_standard_errors_match_statsmodels_or_there_is_no_unique_optimum(name):
         if "repeat" in str(caught[0].message):
             p = model.predict_proba(X[:, :-1])[:, 1]
             expected = np.linalg.pinv(X.T * (p * (1 - p)) @ X, 1e-11).diagonal() ** 0.5
-            is_open = np.abs(scipy.linalg.null_space(X, 1e-9)).max(1) > 1e-6
+            triangle = np.linalg.qr(X, "r")  # X's own null space would take an m×m matrix.
+            is_open = np.abs(scipy.linalg.null_space(triangle, 1e-9)).max(1) > 1e-6
             np.testing.assert_allclose(errors, np.where(is_open, np.nan, expected), rtol=1e-3)
         return
     best = oracles.logistic_optimum(X, y, np.zeros(X.shape[1]))[1]
