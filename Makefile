@@ -27,9 +27,10 @@ demo: $(call needs,plot)
 study: $(call needs,study)
 	$(RUN) examples/run_study.py
 
+# Left to itself, xdist would start the files with few tests last, and one of those takes minutes.
 test: $(call needs,dev)
 	@$(BACKEND)
-	$(RUN) -m pytest -q -n 2 --dist loadfile
+	$(RUN) -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 test-optimised: $(call needs,dev)
 	@$(BACKEND)
