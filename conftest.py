@@ -1,5 +1,6 @@
 """Settings for the tests and the doctests. float32 is the default; float64 is asked for."""
 
+import gc
 import importlib.util
 import os
 import tempfile
@@ -44,6 +45,12 @@ def pytest_configure(config):
     }.items():
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each full collection would walk every imported library."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.fixture(autouse=True)
