@@ -37,7 +37,7 @@ _SETTLED, _LEAST_SCALE = 0.35, 1 / 16
 
 # The loss pulls a rare factor's weight back weakly from below and strongly from above, so noisy
 # steps drift down. Those that the noise would move by more log odds than this are damped.
-_LARGEST_MOVE = 0.25
+_LARGEST_MOVE = 0.125
 
 # Rows that are a little too long lose less to their weights than short ones lose to the noise.
 _TIGHTENING = 0.8
