@@ -59,7 +59,7 @@ class Centred(NamedTuple):
     weights along their mean. A sparse X, which is never centred, has the same flat direction.
 
     Attributes:
-        intercept: (d,), 1 at the intercept's column, if there is one, and else 0.
+        intercept: (d,), 1 at the intercept's column, and 0 elsewhere.
         means: (d, K), by the curvature of each score, in multiples of that column.
     """
 
@@ -119,6 +119,7 @@ def preconditioner(problem: Problem, point: Point, curvature: Array) -> Precondi
 
 
 def _class_mean(matrix: Array) -> Array:
+    # Each step calls this several times, and `np.mean` has more overhead than a sum.
     return matrix.sum(1, keepdims=True) / matrix.shape[1]
 
 
