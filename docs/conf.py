@@ -10,7 +10,7 @@ import radojax
 project, author, release = "radojax", "the radojax authors", radojax.__version__
 copyright = f"2026, {author}"
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
-root_doc, include_patterns = "README", ["README.md", "docs/**", "notebooks/*.ipynb"]
+root_doc, include_patterns = "README", ["README.md", "CHANGELOG.md", "docs/**", "notebooks/*.ipynb"]
 exclude_patterns = ["docs/conf.py"]
 html_theme, html_title, html_static_path = "sphinx_book_theme", "radojax", ["_static"]
 html_css_files = ["manual.css"]
@@ -33,7 +33,7 @@ TOPICS = {
 }
 
 CONTENTS = {
-    "Start here": ["docs/start/introduction", "docs/start/upgrading"],
+    "Start here": ["docs/start/introduction", "CHANGELOG"],
     "Guides": [f"docs/guides/{p}" for p in ("training", "verifying", "estimators", "scaling")],
     "Studies": [f"docs/guides/{p}" for p in ("studies", "privacy", "deployment", "security")],
     "Notebooks": sorted(f"notebooks/{path.stem}" for path in ROOT.glob("notebooks/*.ipynb")),

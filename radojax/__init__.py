@@ -71,7 +71,7 @@ from radojax.solvers import (
 )
 from radojax.training import batch_loss
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "HINGE_MAX",

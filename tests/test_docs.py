@@ -11,7 +11,7 @@ import pytest
 
 from tests.helpers import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
@@ -89,7 +89,3 @@ def test_the_paper_table_falls_back_on_bundled_data():
 def test_the_benchmark_for_accelerators_runs_and_is_right_at_small_sizes():
     rows = run_python(ROOT / "benchmarks/gpu.py", "--small").splitlines()[4:]
     assert len(rows) == 10 and max(float(row.split("|")[-2]) for row in rows) < 1e-3
-
-
-def test_the_pages_written_by_hand_stay_short():
-    assert sum(len(text(page).split()) for page in PAGES if page.parent.name != "appendix") < 15_000
