@@ -28,6 +28,9 @@ def example_objective(
 ) -> Array:
     """ℓ_e(θ) + ω·Ω(θ), where ℓ_e is a sum over the examples.
 
+    This is the paper's formula, so the margin is 0 for every pair. For the objective that
+    `fit_examples` minimises with `HINGE_MAX`, pass `margin=1.0`.
+
     Args:
         theta: (d,) weights.
         X: (m, d) features, dense or sparse.
@@ -60,6 +63,8 @@ def rado_objective(
     mu: Scalar = 1.0,
 ) -> Array:
     """The rado loss on the examples' scale, plus ω·Ω(θ). On `all_rados` it is `example_objective`.
+
+    This is the paper's formula on exactly the rados given, with no margin for any pair.
 
     On sampled rados, mean-variance and mean estimate their example losses well. Exp and max do not,
     unless n is of the order of 2^m: a model can drive the sampled exp loss far below zero while its

@@ -31,6 +31,7 @@ class Facts(NamedTuple):
 
     Attributes:
         commutes_with_shift: whether adding c to every rado margin takes c/μ off the rado loss.
+        margin: the κ that is used for training and scoring unless another is given.
         quadratic: whether both losses are polynomials of degree 2 at most.
         non_negative: whether the example loss is at least 0.
         tails: the slopes of one example's loss in z/μ, far to the left and far to the right.
@@ -49,6 +50,7 @@ class Facts(NamedTuple):
     """
 
     commutes_with_shift: bool = False
+    margin: float = 0.0
     quadratic: bool = False
     non_negative: bool = False
     tails: tuple[float, float] | None = None
@@ -276,6 +278,11 @@ def check_pair(pair: Any) -> LossPair:
     return pair
 
 
+def margin_of(pair: LossPair, margin: Scalar | None) -> Any:
+    """A checked margin κ; for None, the pair's own."""
+    return check_pair(pair).facts.margin if margin is None else checks.finite("margin", margin)
+
+
 def _log(z: Array, mu: Array) -> Array:
     return ops.softplus(-z / mu).sum()
 
@@ -425,6 +432,7 @@ SQUARE_MEAN_VARIANCE = _with_facts(
 HINGE_MAX = _with_facts(
     LossPair("hinge/max", _hinge, _max, _max_to_hinge, shift=1.0),
     non_negative=True,
+    margin=1.0,
     softened=LOG_EXP,
     join_blocks=_join_max,
     terms=lambda u: xp.maximum(0, -u),
@@ -432,7 +440,11 @@ HINGE_MAX = _with_facts(
     curvature=lambda u: xp.zeros_like(u),
     misleads_when_sampled=True,
 )
-"""Σ max(0, −z/μ) = max(0, max(−s/μ)). With no `margin`, the kink is at 0 and θ = 0 minimises it."""
+"""Σ max(0, −z/μ) = max(0, max(−s/μ)).
+
+That is the paper's formula, with its kink at 0. The fits and the training losses take a margin of 1
+off every z unless given another, which makes it the support vector machine's hinge.
+"""
 
 LINEAR_MEAN = _with_facts(
     LossPair("linear/mean", _linear, _mean, _mean_to_linear, shift=0.5, smooth=True),

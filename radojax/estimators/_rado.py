@@ -48,11 +48,7 @@ from radojax.privacy import Budget, concentrated_budget
 from radojax.rados import METHODS
 from radojax.solvers import backend_for
 
-_LOSSES = {
-    "logistic": (LOG_EXP, 0.0),
-    "square": (SQUARE_MEAN_VARIANCE, 0.0),
-    "hinge": (HINGE_MAX, 1.0),
-}
+_LOSSES = {"logistic": LOG_EXP, "square": SQUARE_MEAN_VARIANCE, "hinge": HINGE_MAX}
 
 
 class RadoClassifier(RegularizedClassifier):
@@ -154,7 +150,7 @@ class RadoClassifier(RegularizedClassifier):
 
     def _loss(self, key: Array | None = None) -> LossPlan:
         """The loss, with the other options checked."""
-        pair, margin = _LOSSES[checks.choice("loss", self.loss, _LOSSES)]
+        pair = _LOSSES[checks.choice("loss", self.loss, _LOSSES)]
         checks.choice("method", self.method, METHODS)
         checks.choice("cov_type", self.cov_type, ("nonrobust", "HC0", "sampling"))
         checks.flag("warm_start", self.warm_start)
@@ -164,7 +160,7 @@ class RadoClassifier(RegularizedClassifier):
         multi_class = checks.choice("multi_class", self.multi_class, ("ovr", "multinomial"))
         if multi_class == "multinomial" and (self.loss != "logistic" or n is not None):
             raise ValueError("multi_class='multinomial' needs loss='logistic' and n_rados=None.")
-        return LossPlan(pair, margin, n, key)
+        return LossPlan(pair, pair.facts.margin, n, key)
 
     def _backend_for(self, X: Data, *others: Any) -> Backend:
         loss = self._loss()
@@ -336,7 +332,7 @@ class RadoClassifier(RegularizedClassifier):
     def score_holders(self, holders: Iterable[Any]) -> Scores:
         """`radojax.score_holders` for this model, with its own loss and any number of classes."""
         check_is_fitted(self)
-        pair, margin = _LOSSES[self.loss]
+        pair = _LOSSES[self.loss]
         names = getattr(self, "_names_", getattr(self, "feature_names_in_", None))
         sites = Sites(holders, names, getattr(self, "_columns_", None), self._terms_)
         summary, schema = pooled(sites.greet("describe", {})), getattr(self, "schema_", None)
@@ -353,7 +349,7 @@ class RadoClassifier(RegularizedClassifier):
         weights = np.column_stack([self.coef_, self.intercept_])
         weights = np.pad(weights, ((0, 0), (0, int(self._is_null))))
         weights = _in_order(weights, self.classes_, declared)
-        loss: dict[str, Any] = {"pair": pair.name, "mu": 1.0, "margin": margin}
+        loss: dict[str, Any] = {"pair": pair.name, "mu": 1.0, "margin": pair.facts.margin}
         if len(declared) > 2:
             loss["joint"] = "multinomial" if getattr(self, "_is_multinomial_", False) else "ovr"
         return score_sites(sites, summary, weights[:, :-1], weights[:, -1], loss, ())

@@ -126,7 +126,7 @@ def _run(
     if free_intercept and d < 2:
         raise ValueError("free_intercept needs a feature beside the intercept, got 1 column.")
     side = min(m, d)
-    advice = "Use fit_examples with HINGE_MAX and margin=1.0, which needs no such matrix for Ridge."
+    advice = "Use fit_examples with HINGE_MAX, which needs no such matrix for Ridge."
     checks.require_room(f"The program's matrix of side {side:,}", (side, side), dtype, advice)
     if tol is None:
         tol = 1e-3 if dtype == np.float32 else 1e-7

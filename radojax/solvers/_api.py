@@ -10,7 +10,7 @@ from radojax._data import read_examples
 from radojax._problems import MomentFit, RadoFit
 from radojax._utils import Data, Scalar, as_jax_arrays, checks, frames
 from radojax.objectives import check_aggregates
-from radojax.pairs import LOG_EXP, LossPair, with_closure_as_leaves
+from radojax.pairs import LOG_EXP, LossPair, margin_of, with_closure_as_leaves
 from radojax.rados import Moments, Rados, TiltedPlan
 from radojax.regularizers import Regularizer, grows_everywhere
 from radojax.solvers._examples import solve_examples
@@ -30,7 +30,7 @@ def fit_examples(
     *,
     regularizer: Regularizer | None = None,
     mu: Scalar = 1.0,
-    margin: Scalar = 0.0,
+    margin: Scalar | None = None,
     mask: Data | None = None,
     sample_weight: Data | None = None,
     solver: Solver = "auto",
@@ -53,8 +53,8 @@ def fit_examples(
         pair: the pair whose example loss to minimise.
         regularizer: ω·Ω, or None.
         mu: the scale μ > 0 that divides the margins.
-        margin: κ, which is taken off every margin. `HINGE_MAX` with `margin=1.0` is the support
-            vector machine, whose residual is a relative duality gap. With none, θ = 0 minimises it.
+        margin: κ, which is taken off every margin. By default it is 1 for `HINGE_MAX`, which gives
+            the support vector machine, and 0 for the other pairs.
         mask: (m,) booleans; rows where it is False are left out.
         sample_weight: (m,); a weight of k is k copies of the row.
         solver: "newton" (smooth pairs), "fista", "lbfgs" (smooth pairs, with ridge or no
@@ -88,7 +88,7 @@ def fit_path(
     omegas: Data,
     *,
     mu: Scalar = 1.0,
-    margin: Scalar = 0.0,
+    margin: Scalar | None = None,
     mask: Data | None = None,
     sample_weight: Data | None = None,
     solver: Solver = "auto",
@@ -129,7 +129,7 @@ def _fit(
     pair: LossPair,
     regularizer: Regularizer | None,
     mu: Scalar,
-    margin: Scalar,
+    margin: Scalar | None,
     omegas: Any,
     backend: str,
     **given: Any,
@@ -142,7 +142,7 @@ def _fit(
         if omegas is not None:
             omegas = checks.cast(checks.non_negative_vector("omegas", omegas), dtype)
         mu = checks.cast(checks.positive("mu", mu), dtype)
-        kappa = read_margin(margin, dtype)
+        kappa = read_margin(margin_of(pair, margin), dtype)
         task = TwoClasses(with_closure_as_leaves(pair, dtype), mu, kappa, omegas=omegas)
         given["names"] = frames.column_names(data[0])
         options, plan = read_options(

@@ -120,8 +120,7 @@ def read_options(
 
 
 def read_margin(margin: Scalar, dtype: Any) -> Any:
-    """A checked margin, or None if it is known to be 0."""
-    margin = checks.finite("margin", margin)
+    """A checked margin in the data's dtype, or None if it is known to be 0."""
     return checks.cast(margin, dtype) if checks.is_traced(margin) or margin else None
 
 

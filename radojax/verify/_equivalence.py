@@ -35,6 +35,8 @@ def equivalence(
 ) -> Report:
     """Checks that a pair's two losses agree in value and gradient, by enumerating every rado.
 
+    The losses are the paper's formulas, so the hinge has its kink at 0.
+
     Margins are drawn ordinary, small, large, zero and tied: 100 draws up to m = 20, falling to 5
     from m = 25. At a kink, equal functions may return different subgradients, so for a pair that is
     not `smooth` the zero and tied draws compare gradients just beside the point. If a loss

@@ -42,7 +42,7 @@ def fit_holders(
     *,
     regularizer: Regularizer | None = None,
     mu: Scalar = 1.0,
-    margin: Scalar = 0.0,
+    margin: Scalar | None = None,
     n: int | None = None,
     key: Array | None = None,
     init: Data | None = None,

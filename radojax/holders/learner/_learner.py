@@ -16,7 +16,7 @@ from radojax.holders.learner._pooled import Pooled
 from radojax.holders.learner._remote import Channel, RemoteFit
 from radojax.holders.learner._sites import Sites, pooled
 from radojax.holders.protocol import MULTINOMIAL
-from radojax.pairs import LOG_EXP, PAIRS, LossPair, check_pair
+from radojax.pairs import LOG_EXP, PAIRS, LossPair, check_pair, margin_of
 from radojax.rados import Moments, Rados, build
 from radojax.regularizers import Regularizer
 from radojax.solvers import Solution, minimise, read_margin, read_options, solve_aggregates, trimmed
@@ -31,14 +31,15 @@ class LossPlan(NamedTuple):
     key: Array | None
 
     @classmethod
-    def read(cls, pair: LossPair, margin: Scalar, n: int | None, key: Array | None) -> Self:
+    def read(cls, pair: LossPair, margin: Scalar | None, n: int | None, key: Array | None) -> Self:
         """Checks them."""
         check_known(pair)
+        margin = margin_of(pair, margin)
         if n is not None and pair.facts.quadratic and margin:
             raise ValueError(f"With sampled rados, pair {pair.name!r} takes no margin.")
         n = None if n is None else checks.count("n", n)
         key = None if key is None else checks.key(key)
-        return cls(pair, checks.finite("margin", margin), n, key)
+        return cls(pair, margin, n, key)
 
     @property
     def is_quadratic(self) -> bool:

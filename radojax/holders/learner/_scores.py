@@ -13,7 +13,7 @@ from radojax.holders.learner._learner import check_known
 from radojax.holders.learner._pooled import Pooled
 from radojax.holders.learner._sites import Sites, pooled
 from radojax.holders.protocol import TENTHS
-from radojax.pairs import LOG_EXP, LossPair
+from radojax.pairs import LOG_EXP, LossPair, margin_of
 from radojax.solvers import Solution
 
 # Bins widen in proportion to their distance from the mean score, by 0.6% each. So they are fine
@@ -78,7 +78,7 @@ def score_holders(
     *,
     intercept: Data = 0.0,
     mu: Scalar = 1.0,
-    margin: Scalar = 0.0,
+    margin: Scalar | None = None,
     feature_names: Any = None,
     columns: Iterable[Any] | None = None,
 ) -> Scores:
@@ -90,7 +90,7 @@ def score_holders(
         pair: the pair whose example loss to report.
         intercept: a number, or (k,), added to the models' scores.
         mu: the scale μ > 0 that divides the margins.
-        margin: κ, which is taken off every margin.
+        margin: κ, which is taken off every margin; by default 1 for `HINGE_MAX`, and else 0.
         feature_names: the order of the weights. By default that of solutions from `fit_holders`,
             or else that of the first holder.
         columns: those that the models use, as in `fit_holders`; by default all.
@@ -128,7 +128,7 @@ def score_holders(
     loss = {
         "pair": pair.name,
         "mu": checks.positive("mu", mu),
-        "margin": checks.finite("margin", margin),
+        "margin": margin_of(pair, margin),
     }
     intercepts = intercepts + np.zeros(len(rows))
     return score_sites(sites, summary, rows, intercepts, loss, weights.shape[:-1])
