@@ -11,7 +11,7 @@ from jax import Array
 
 from radojax._backend import compiled
 from radojax._data import Examples, check_class_labels, check_labels, class_probabilities, design_of
-from radojax._utils import Data, checks
+from radojax._utils import Data, checks, frames
 from radojax.objectives import moment_loss, split_loss
 from radojax.pairs import SQUARE_MEAN_VARIANCE, LossPair, check_pair, require_sum_of_terms
 from radojax.rados import METHODS, require_room_for_rados, sample_rados
@@ -78,6 +78,9 @@ def batch_loss(
 
 
 def _read(scores: Data, labels: Data, mask: Data | None, sample_weight: Data | None) -> _Batch:
+    frames.require_one_row_order(
+        scores=scores, labels=labels, mask=mask, sample_weight=sample_weight
+    )
     table, given = checks.floats_in_place("scores", scores), checks.numeric("labels", labels)
     if not table.ndim or (table.ndim > 1 and not table.shape[-1]):
         raise ValueError(f"scores must have shape (m,), (..., 1) or (..., K), got {table.shape}.")

@@ -169,7 +169,7 @@ def read_examples(
     else:
         design = design_of(checks.check_matrix("X", checks.floats_in_place("X", _near(X))))
     m = design.shape[0]
-    frames.warn_of_other_indexes(X, y=y, sample_weight=sample_weight, mask=mask)
+    frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight, mask=mask)
 
     def per_row(name: str, value: Data | None) -> Any:
         return None if value is None else uniform(_per_row(name, checks.numeric(name, value), m))

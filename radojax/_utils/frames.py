@@ -1,6 +1,7 @@
 """Data frames of any library that narwhals knows, and the names of their columns."""
 
-import warnings
+import collections
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -114,16 +115,23 @@ def by_name(name: str, value: Any, names: Sequence[str] | None) -> Any:
     return values[..., order_by_name(name, labels, names)]
 
 
-def warn_of_other_indexes(X: Any, **per_row: Any) -> None:
-    """Rows are paired by position, which is seldom meant if their pandas indexes differ."""
-    if not is_pandas_dataframe(X):
-        return
-    for name, value in per_row.items():
-        is_indexed = is_pandas_series(value) or is_pandas_dataframe(value)
-        if is_indexed and len(value) == len(X) and not value.index.equals(X.index):
-            warnings.warn(
-                f"X and {name} have different indexes, and their rows are paired by position. To "
-                f"pair them by index, pass {name}.loc[X.index]; by position, {name}.to_numpy().",
-                UserWarning,
-                stacklevel=4,
+def require_one_row_order(**per_row: Any) -> None:
+    """Refuses pandas arguments whose indexes hold the same labels in different orders.
+
+    Rows are paired by position, so one of them was most likely sorted or shuffled without the
+    others. Indexes with other labels say nothing about the order.
+    """
+    indexed = [
+        (name, value.index)
+        for name, value in per_row.items()
+        if is_pandas_series(value) or is_pandas_dataframe(value)
+    ]
+    for (first, index), (name, other) in itertools.combinations(indexed, 2):
+        if len(index) != len(other) or index.equals(other):
+            continue
+        if collections.Counter(index) == collections.Counter(other):
+            raise ValueError(
+                f"The indexes of {first} and {name} hold the same labels in another order, so it "
+                f"is unclear which rows belong together. To pair them by index, pass "
+                f"{name}.loc[{first}.index]; by position, {name}.to_numpy()."
             )

@@ -53,7 +53,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         A `sample_weight` of k is k copies of the row. If this raises, an earlier fit stays whole.
         """
         with self._refitting() as earlier:
-            frames.warn_of_other_indexes(X, y=y, sample_weight=sample_weight)
+            frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight)
             self._names_ = frames.column_names(X)
             backend = self._backend_for(X, y, sample_weight)
             X, y = self._validate(X, y=y)
@@ -178,6 +178,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     def predict(self, X: Data) -> np.ndarray:
         """(m,): the class with the highest score."""
         return self._labels(self.decision_function(X))
+
+    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
+        """The accuracy of `predict`, by weight."""
+        frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
 
     def _features(self) -> Features:
         return Features(self.n_features_in_, self._names_, self.fit_intercept, self.standardize)

@@ -82,7 +82,7 @@ class Batches:
             )
         source, y, *given = batch
         X = checks.numeric("X", source)
-        frames.warn_of_other_indexes(source, y=y)
+        frames.require_one_row_order(X=source, y=y, sample_weight=given[0] if given else None)
         if X.shape[:1] == (0,) and len(y) == 0:
             return None
         X = checks.check_matrix("X", checks.floats_in_place("X", np.asarray(X)))

@@ -15,7 +15,7 @@ from radojax.holders.site._rows import Rows
 
 def read_rows(X: Data, y: Data, sample_weight: Data | None, schema: Schema | None) -> Rows:
     """They are copied, so that the answers cannot change under a learner's feet."""
-    frames.warn_of_other_indexes(X, y=y, sample_weight=sample_weight)
+    frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight)
     if schema is not None:
         if not isinstance(schema, Schema):
             raise TypeError(f"schema must be a radojax.Schema, got {schema!r}.")
