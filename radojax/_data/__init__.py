@@ -18,6 +18,7 @@ from radojax._data._examples import (
     padded_length,
     read_examples,
     read_labels,
+    read_matrix,
     read_weights,
 )
 from radojax._data._host import over_blocks, row_blocks

@@ -13,6 +13,7 @@ from radojax._backend import Layout, aligned_empty, layout_of, ops, replace, xp
 from radojax._data._dense import Dense
 from radojax._data._design import DenseDesign, Design
 from radojax._data._host import HostDense, HostSparse
+from radojax._data._precision import require_spreads_survive
 from radojax._data._sparse import Sparse, is_sparse
 from radojax._utils import Data, checks, frames
 
@@ -165,9 +166,10 @@ def read_examples(
     if sparse and is_sparse(X):
         if X.dtype.kind == "c":
             raise TypeError(f"X must be real, got dtype {X.dtype}.")
-        design = design_of(checks.check_matrix("X", X), checks.float_dtype(X))
+        require_spreads_survive(checks.check_matrix("X", X), X)
+        design = design_of(X, checks.float_dtype(X))
     else:
-        design = design_of(checks.check_matrix("X", checks.floats_in_place("X", _near(X))))
+        design = design_of(read_matrix(_near(X), X))
     m = design.shape[0]
     frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight, mask=mask)
 
@@ -190,6 +192,13 @@ def read_examples(
                 f"probabilities; got {labels.shape}."
             )
     return Examples(design, labels, per_row("sample_weight", sample_weight), per_row("mask", mask))
+
+
+def read_matrix(X: Data, source: Data) -> Any:
+    """A dense X in the dtype that it is computed in, left where it is. `source` has its names."""
+    given = checks.check_matrix("X", checks.numeric("X", X))
+    require_spreads_survive(given, source)
+    return checks.floats_in_place("X", given)
 
 
 def _near(value: Any) -> Any:

@@ -40,7 +40,14 @@ def choose_backend(name: str, X: Any, *others: Any, needs_jax: str | None = None
 
 
 def as_jax_arrays(tree: Any) -> Any:
-    """A result with JAX arrays for leaves, whichever back end computed it."""
+    """A result with JAX arrays for leaves, whichever back end computed it.
+
+    A float64 result stays in NumPy while x64 is off, since JAX would round it.
+    """
+    leaves = jax.tree.leaves(tree)
+    rounds = jax.dtypes.canonicalize_dtype(np.float64) != np.float64
+    if rounds and any(leaf.dtype == np.float64 for leaf in leaves):
+        return jax.tree.map(np.asarray, tree)
     return jax.tree.map(
         lambda leaf: leaf if isinstance(leaf, jax.Array) else JAX.place(np.asarray(leaf)), tree
     )

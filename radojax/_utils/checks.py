@@ -219,9 +219,10 @@ def _spells_a_number(item: Any) -> bool:
 
 
 def float_dtype(array: Any) -> Any:
-    """The dtype that an array is computed in."""
+    """The dtype that an array is computed in. JAX has float64 only while x64 is on."""
     wide = array.dtype.kind == "f" and array.dtype.itemsize >= 8
-    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+    dtype = np.dtype(np.float64 if wide else np.float32)
+    return jax.dtypes.canonicalize_dtype(dtype) if ops.compiles else dtype
 
 
 def floats_in_place(name: str, value: Data) -> Any:
@@ -236,7 +237,7 @@ def floats_in_place(name: str, value: Data) -> Any:
 
 
 def floats(name: str, value: Data) -> Array:
-    """A float64 array if given one while x64 is on; float32 for everything else."""
+    """An array of the active back end, in `float_dtype`."""
     array = floats_in_place(name, value)
     return array if isinstance(array, Array) else ops.place(array)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from radojax._backend import aligned_empty
-from radojax._data import check_labels, padded_length, read_labels, read_weights
+from radojax._data import check_labels, padded_length, read_labels, read_matrix, read_weights
 from radojax._utils import Data, Names, checks, frames
 
 _CHUNK_BYTES = 2**23  # Large enough to hide the cost of a call, and small enough for the cache.
@@ -85,7 +85,7 @@ class Batches:
         frames.require_one_row_order(X=source, y=y, sample_weight=given[0] if given else None)
         if X.shape[:1] == (0,) and len(y) == 0:
             return None
-        X = checks.check_matrix("X", checks.floats_in_place("X", np.asarray(X)))
+        X = read_matrix(np.asarray(X), source)
         y = np.asarray(read_labels(y, len(X)))
         # Two vectorised passes are much cheaper than a mask of the whole batch.
         if not (np.isfinite(X.min()) and np.isfinite(X.max())):
