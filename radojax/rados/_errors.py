@@ -26,6 +26,11 @@ def standard_errors(moments: Moments, *, of: Data | None = None) -> Array:
         [1.]
     """
     check_moments(moments).explain(np.nan)
+    if moments.theta is None:
+        raise ValueError(
+            "Standard errors need moments that are tilted at the fitted θ, and these are uniform. "
+            "Call rado_moments(X, y, theta=fit.theta)."
+        )
     if of is not None:
         of = checks.matrix("of", frames.by_name("of", of, moments.feature_names)).astype(
             moments.center.dtype

@@ -94,8 +94,10 @@ def test_two_losses_need_only_the_moments_and_the_others_refuse():
 def test_standard_errors_and_singular_covariances():
     scaled = X * np.float32([1e-8, 1, 1e8])
     expected = np.sqrt(np.diag(np.linalg.inv(X.T.astype(float) @ X / 4))) * [1e8, 1, 1e-8]
-    np.testing.assert_allclose(rj.standard_errors(rj.rado_moments(scaled, Y)), expected, rtol=1e-4)
-    singular = rj.rado_moments(FRAME.assign(c=FRAME["a"] * 3), Y)
+    np.testing.assert_allclose(
+        rj.standard_errors(rj.rado_moments(scaled, Y, theta=0 * THETA)), expected, rtol=1e-4
+    )
+    singular = rj.rado_moments(FRAME.assign(c=FRAME["a"] * 3), Y, theta=0 * THETA)
     with pytest.raises(ValueError, match=r"singular.*\['a', 'c'\]"):
         rj.standard_errors(singular)
     assert np.isnan(jax.jit(rj.standard_errors)(singular)).all()
