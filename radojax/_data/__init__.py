@@ -7,6 +7,7 @@ from radojax._data._classes import (
     class_labels,
     class_probabilities,
     fold_numbers,
+    require_room_for_classes,
 )
 from radojax._data._columns import ColumnSummary, summarize_columns
 from radojax._data._dense import Dense

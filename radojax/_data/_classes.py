@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
 from radojax._backend import xp
+from radojax._utils import checks
 
 NUM_FOLDS = 5
 
@@ -47,6 +49,15 @@ def check_class_labels(labels: np.ndarray, count: int) -> None:
             f"Each row of labels must be probabilities that sum to 1, got {labels[bad][0]}. For "
             "counts, divide each row by its sum."
         )
+
+
+def require_room_for_classes(count: int, length: int, dtype: DTypeLike) -> None:
+    """Refuses so many classes that a matrix with a column for each is past the size limit.
+
+    `length` is the larger of the counts of rows and of features that such matrices have.
+    """
+    advice = "Merge rare classes. If the labels are measurements, this is a job for regression."
+    checks.require_room(f"A fit of {count:,} classes", (max(length, count), count), dtype, advice)
 
 
 def fold_numbers(labels: np.ndarray) -> np.ndarray:

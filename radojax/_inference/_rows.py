@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from radojax._backend import NUMPY, Backend, Layout, replace
-from radojax._data import Examples, Fold, design_of, fold_numbers
+from radojax._data import Examples, Fold, design_of, fold_numbers, require_room_for_classes
 from radojax._problems import DataFit, Sampler, Scaling, Table, warn_of_rare_classes
 from radojax.holders import LossPlan
 from radojax.pairs import LOG_EXP
@@ -111,6 +111,8 @@ class LocalRows:
         with self.backend.activated():
             task = self._task(positive, self._n is not None and self._sampler is None)
             m, d = self._design.shape
+            if positive is None:
+                require_room_for_classes(task.num_scores(), m, self.dtype)
             options, plan = read_options(
                 jax.ShapeDtypeStruct((m, d * task.num_scores()), self.dtype),
                 self._pair,

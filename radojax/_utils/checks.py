@@ -31,6 +31,9 @@ Scalar = float | int | np.number | np.ndarray | Array
 MAX_EXAMPLES = 2**31 - 1
 """Examples are counted and numbered in int32, the widest integer that JAX always has."""
 
+MAX_STEPS = 10**8
+"""Each step of a solver is recorded, and this many take hours on the smallest problem."""
+
 MAX_ROUNDS = 10**7
 """Each round of boosting is recorded, and this many take minutes on the smallest problem."""
 

@@ -17,7 +17,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from radojax._backend import NUMPY, Backend
-from radojax._data import canonical, is_sparse, read_weights, summarize_columns
+from radojax._data import (
+    canonical,
+    is_sparse,
+    read_weights,
+    require_room_for_classes,
+    summarize_columns,
+)
 from radojax._inference import Features, advice
 from radojax._problems import Scaling, Table
 from radojax._utils import Data, checks, frames
@@ -57,6 +63,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             self._names_ = frames.column_names(X)
             backend = self._backend_for(X, y, sample_weight)
             X, y = self._validate(X, y=y)
+            require_room_for_classes(len(np.unique(y)), X.shape[1], np.float64)
             check_classification_targets(y)
             weights = (
                 np.ones(len(y)) if sample_weight is None else read_weights(sample_weight, len(y))

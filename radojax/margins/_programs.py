@@ -130,7 +130,7 @@ def _run(
     checks.require_room(f"The program's matrix of side {side:,}", (side, side), dtype, advice)
     if tol is None:
         tol = 1e-3 if dtype == np.float32 else 1e-7
-    max_steps = checks.count("max_steps", max_steps)
+    max_steps = checks.count("max_steps", max_steps, most=checks.MAX_STEPS)
     values = (
         None if cost is None else checks.cast(cost, dtype),
         checks.cast(checks.non_negative("tol", tol), dtype),

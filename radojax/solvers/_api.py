@@ -149,9 +149,18 @@ def _fit(
             examples.design, pair, regularizer=regularizer, has_margin=kappa is not None, **given
         )
         if options.regularizer is not None and omegas is not None:
+            _require_room_for_path(len(omegas), options, plan)
             weakest = options.regularizer.with_omega(omegas.min())
             plan = plan._replace(has_minimiser=grows_everywhere(weakest))
         return as_jax_arrays(solve_examples(task, examples, options, plan, data[0]))
+
+
+def _require_room_for_path(count: int, options: Options, plan: Plan) -> None:
+    """Each ω has its own weights and its own record of the steps."""
+    d, (steps, keep_path) = len(options.init), plan.log_size
+    shape = (count, steps * d if keep_path else max(steps, d))
+    what = f"A path of {count:,} fits with {d:,} features and room for {steps:,} steps"
+    checks.require_room(what, shape, options.init.dtype, "Use fewer omegas, or lower max_steps.")
 
 
 def fit_rados(

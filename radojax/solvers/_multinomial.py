@@ -6,7 +6,7 @@ import jax
 from jax import Array
 
 from radojax._backend import compiled, replace
-from radojax._data import read_examples
+from radojax._data import read_examples, require_room_for_classes
 from radojax._utils import Data, Scalar, as_jax_arrays, checks, frames
 from radojax.pairs import LOG_EXP
 from radojax.regularizers import Regularizer, for_classes, unpenalized_columns
@@ -58,6 +58,7 @@ def fit_multinomial(
     with chosen.activated():
         examples = read_examples(*data, sparse=True, num_classes=count)
         (m, d), dtype = examples.design.shape, examples.design.dtype
+        require_room_for_classes(count, max(m, d), dtype)
         names = frames.column_names(X)
         if init is not None:
             init = checks.floats_in_place("init", frames.by_name("init", init, names))

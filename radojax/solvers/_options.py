@@ -104,7 +104,7 @@ def read_options(
         max_steps = 200 if is_newton or is_svm else 10_000
         if standardized or has_classes:  # A gradient method may take d/2 steps before Newton's.
             max_steps = max(max_steps, min(d, 10_000))
-    max_steps = checks.count("max_steps", max_steps, most=2**30)
+    max_steps = checks.count("max_steps", max_steps, most=checks.MAX_STEPS)
     init = frames.by_name("init", init, names)
     start: Any = np.zeros(d) if init is None else checks.floats_in_place("init", init)
     checks.check_vector("init", start, size=d)

@@ -168,12 +168,14 @@ class MultinomialFit(RowFit):
         Adding one vector to every class changes nothing, so each row of blocks sums to 0.
         """
         count, d = self.num_scores, self.design.shape[1]
-        pairs = np.array(np.triu_indices(count, 1), np.int32).T
-        differences = np.subtract(*np.eye(count, dtype=self.weights.dtype)[pairs.T])
-        patterns = (differences[:, :, None] * differences[:, None]).reshape(len(pairs), -1)
-        matrix = dot(ops.map(block, pairs).reshape(len(pairs), -1).T, xp.asarray(patterns))
-        matrix = self.layout.total(matrix)
-        return matrix.reshape(d, d, count, count).transpose(0, 2, 1, 3).reshape(d * count, -1)
+        upper = np.triu_indices(count, 1)
+        numbers = np.zeros((count, count), np.int32)
+        numbers[upper] = np.arange(len(upper[0]))
+        blocks = self.layout.total(ops.map(block, np.array(upper, np.int32).T))
+        is_own = np.eye(count, dtype=bool)[:, :, None, None]
+        blocks = xp.where(is_own, 0, blocks[numbers + numbers.T])
+        blocks = xp.where(is_own, blocks.sum(1, keepdims=True), -blocks)
+        return blocks.transpose(2, 0, 3, 1).reshape(d * count, -1)
 
     def first_sample_share(self) -> float:
         return 1.0
