@@ -11,7 +11,7 @@ from radojax.boosting import BoostResult
 from radojax.margins import example_margins
 from radojax.objectives import example_objective, rado_objective
 from radojax.pairs import LossPair
-from radojax.rados import Rados, all_rados
+from radojax.rados import Moments, Rados, all_rados
 from radojax.solvers import Solution
 
 try:
@@ -36,7 +36,7 @@ def _axes(ax: Axes | None, **labels: str) -> Axes:
 def _num_steps(run: Any) -> int:
     if not isinstance(run, Run):
         raise TypeError(f"A run must be a BoostResult or a Solution, got {type(run).__name__}.")
-    if run.theta.ndim != 1:
+    if np.ndim(run.max_edge if isinstance(run, BoostResult) else run.status):
         raise ValueError("This run is a batch; take one: jax.tree.map(lambda x: x[i], run).")
     return len(run.steps) if isinstance(run, BoostResult) else int(run.num_steps)
 
@@ -93,8 +93,8 @@ def coefficient_paths(
     """Each weight along a run or a sweep, with names for the five that grow largest.
 
     Args:
-        run: a boosting run, a solution with its path, or a (k, d) array of weights.
-        omegas: (k,), the ω of each row of the array, for the horizontal axis.
+        run: a boosting run, a solution with its path, the result of `fit_path`, or a (k, d) array.
+        omegas: (k,), the ω of each fit or row, for the horizontal axis.
         feature_names: (d,).
         ax: where to draw.
 
@@ -102,8 +102,11 @@ def coefficient_paths(
         >>> rj.plot.coefficient_paths([[0.0], [1.0]], omegas=[1.0, 0.1]).get_xlabel()
         'ω'
     """
+    if isinstance(run, Solution) and np.ndim(run.status) == 1:  # One fit for each ω.
+        run = run.theta
     path = run.path()[: _num_steps(run)] if isinstance(run, Run) else checks.matrix("run", run)
     weights = np.asarray(path)
+    weights = weights.reshape(len(weights), -1)  # K classes have K·d weights.
     k, d = weights.shape
     names = [f"feature {j}" for j in range(d)] if feature_names is None else list(feature_names)
     positions = np.arange(1, k + 1) if omegas is None else np.asarray(omegas)
@@ -128,7 +131,7 @@ def loss_curve(
     y: Data,
     pair: LossPair,
     *,
-    rados: Rados | None = None,
+    rados: Rados | Moments | None = None,
     scales: Data | None = None,
     mu: float = 1.0,
     ax: Axes | None = None,
@@ -140,7 +143,7 @@ def loss_curve(
         X: (m, d) features.
         y: (m,) labels.
         pair: the two losses.
-        rados: sampled rados, to see how far they stray; by default all 2^m.
+        rados: sampled rados, to see how far they stray, or moments; by default all 2^m.
         scales: the values of t; from −2 to 2 by default.
         mu: the scale μ.
         ax: where to draw.
@@ -155,8 +158,9 @@ def loss_curve(
     on_examples = jax.vmap(lambda t: example_objective(t, X, y, pair, mu=mu))(thetas)
     on_rados = jax.vmap(lambda t: rado_objective(t, rados, pair, mu=mu))(thetas)
     ax = _axes(ax, xlabel="t", ylabel="loss at t·θ", title=pair.name)
-    ax.plot(scales, on_examples, label=f"{len(X):,} examples")
-    ax.plot(scales, on_rados, "o", markersize=3, label=f"{len(rados.offsets):,} rados")
+    label = "moments" if isinstance(rados, Moments) else f"{len(rados.offsets):,} rados"
+    ax.plot(scales, on_examples, label=f"{np.shape(X)[0]:,} examples")
+    ax.plot(scales, on_rados, "o", markersize=3, label=label)
     ax.legend()
     return ax
 

@@ -89,7 +89,7 @@ def _read(scores: Data, labels: Data, mask: Data | None, sample_weight: Data | N
     if given.shape not in (leading, table.shape):
         raise ValueError(
             f"labels must have shape {leading}, or {table.shape} for probabilities; got "
-            f"{given.shape}."
+            f"{given.shape}.{checks.flattening_advice('labels', given.shape, leading)}"
         )
 
     def per_row(name: str, value: Data | None) -> Any:

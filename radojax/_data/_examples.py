@@ -190,6 +190,7 @@ def read_examples(
             raise ValueError(
                 f"labels must have shape ({m},) for integers, or ({m}, {num_classes}) for "
                 f"probabilities; got {labels.shape}."
+                + checks.flattening_advice("labels", labels.shape, (m,))
             )
     return Examples(design, labels, per_row("sample_weight", sample_weight), per_row("mask", mask))
 
@@ -267,7 +268,7 @@ def _listing(values: np.ndarray) -> str:
 
 def _per_row(name: str, array: Any, num_rows: int) -> Any:
     if array.shape != (num_rows,):
-        advice = f" Pass {name}.ravel()." if array.size == num_rows else ""
+        advice = f" Pass np.ravel({name})." if array.size == num_rows else ""
         raise ValueError(
             f"{name} must have shape ({num_rows},), one entry per row of X, got shape "
             f"{array.shape}.{advice}"

@@ -38,6 +38,11 @@ MAX_ROUNDS = 10**7
 """Each round of boosting is recorded, and this many take minutes on the smallest problem."""
 
 
+_PER_FEATURE = (
+    " For a strength for each feature, pass Ridge(1.0, gamma=values) or Lasso(1.0, weights=values)."
+)
+
+
 def on_host(x: Any) -> np.ndarray:
     """A concrete array as NumPy; of one spread over several processes, the part held here."""
     if isinstance(x, Array) and not (x.is_fully_addressable or x.is_fully_replicated):
@@ -112,9 +117,10 @@ def exponent(name: str, value: Any) -> float:
 def require_scalar(name: str, value: Any) -> None:
     """Refuses a vector where one number belongs."""
     if not isinstance(value, int | float) and np.ndim(value) != 0:
+        advice = _PER_FEATURE if name == "omega" else ""
         raise ValueError(
             f"{name} must be a scalar, got shape {np.shape(value)}. To try several values, map "
-            f"over them: jax.vmap(lambda {name}: ...)(values)."
+            f"over them: jax.vmap(lambda {name}: ...)(jnp.asarray(values)).{advice}"
         )
 
 
@@ -173,7 +179,8 @@ def numeric(name: str, value: Data) -> Any:
     if isinstance(value, Array):
         array: Any = value if ops.compiles else np.asarray(value)
     elif hasattr(value, "toarray") or hasattr(value, "todense"):
-        raise TypeError(f"{name} is a sparse matrix, but must be dense here: {name}.toarray().")
+        method = "toarray" if hasattr(value, "toarray") else "todense"
+        raise TypeError(f"{name} is a sparse matrix, but must be dense here: {name}.{method}().")
     elif isinstance(value, np.ma.MaskedArray) and value.mask.any():
         raise ValueError(f"{name} has masked entries; fill them, or drop their rows.")
     else:
@@ -255,7 +262,7 @@ def check_matrix(name: str, array: Any) -> Any:
     if array.ndim != 2:
         raise ValueError(
             f"{name} must have shape (rows, features), got {array.shape}. For a single feature, "
-            f"pass {name}.reshape(-1, 1); for a batch of matrices, use jax.vmap."
+            f"pass np.asarray({name}).reshape(-1, 1); for a batch of matrices, use jax.vmap."
         )
     if 0 in array.shape:
         missing = "rows" if array.shape[0] == 0 else "columns"
@@ -276,6 +283,13 @@ def non_negative_vector(name: str, value: Data) -> Any:
     if (on_host(array) < 0).any():
         raise ValueError(f"{name} must be non-negative, got {array}.")
     return on_host(array)
+
+
+def flattening_advice(name: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> str:
+    """What to add to an error if an array has one axis too many, as a one-column frame does."""
+    if shape != (*wanted, 1):
+        return ""
+    return f" Pass np.ravel({name})." if len(wanted) == 1 else f" Pass {name}[..., 0]."
 
 
 def check_vector(name: str, array: Any, *, size: int | None = None) -> Any:
