@@ -41,6 +41,20 @@ def _num_steps(run: Any) -> int:
     return len(run.steps) if isinstance(run, BoostResult) else int(run.num_steps)
 
 
+def _boosted_objective(run: BoostResult, num_examples: int | None) -> np.ndarray:
+    """The log/exp pair's rado objective after each round."""
+    if run.num_examples is None:
+        raise ValueError(
+            "This run boosted a plain array, so its log risk is not on the scale of a rado "
+            "objective. Draw it alone and without num_examples, or boost Rados."
+        )
+    if num_examples is not None and num_examples != run.num_examples:
+        raise ValueError(
+            f"num_examples is {num_examples}, but these rados sum {run.num_examples} examples."
+        )
+    return np.asarray(run.log_risk, float) + float(run.num_examples) * np.log(2)
+
+
 def convergence(
     runs: Mapping[str, Run],
     *,
@@ -52,8 +66,8 @@ def convergence(
 
     Args:
         runs: each run, by the label to give it.
-        num_examples: m, which puts boosting's log risk on the solvers' scale by adding m·log 2.
-            It is needed only when both kinds are drawn.
+        num_examples: m, to draw boosting alone on the solvers' scale, which adds m·log 2 to its log
+            risk. Beside a solver it always is. That needs a run on `Rados`, not on a plain array.
         optimum: if given, draws the excess over it on a logarithmic axis.
         ax: where to draw.
 
@@ -66,13 +80,15 @@ def convergence(
         raise TypeError("runs must map labels to runs, as in {'lasso': result}.")
     steps = {label: _num_steps(run) for label, run in runs.items()}
     boosted = [isinstance(run, BoostResult) for run in runs.values()]
-    if num_examples is None and any(boosted) and not all(boosted):
-        raise ValueError("To draw boosting beside solvers, pass num_examples=rados.num_examples.")
-    name = "log risk" if num_examples is None and all(boosted) else "objective"
-    shift = 0 if num_examples is None else int(num_examples) * np.log(2)
-    ax = _axes(ax, xlabel="step", ylabel=name if optimum is None else f"{name} − optimum")
+    is_log_risk = num_examples is None and all(boosted)
+    name, curves = "log risk" if is_log_risk else "objective", {}
     for label, run in runs.items():
-        values = run.log_risk + shift if isinstance(run, BoostResult) else run.history
+        if isinstance(run, BoostResult):
+            curves[label] = run.log_risk if is_log_risk else _boosted_objective(run, num_examples)
+        else:
+            curves[label] = run.history
+    ax = _axes(ax, xlabel="step", ylabel=name if optimum is None else f"{name} − optimum")
+    for label, values in curves.items():
         excess = np.asarray(values, float)[: steps[label]] - float(optimum or 0)
         marker = "." if steps[label] < 30 else ""
         ax.plot(np.arange(1, steps[label] + 1), excess, marker=marker, label=label)

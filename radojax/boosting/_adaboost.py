@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._backend import compiled, dot, pytree, ratio
+from radojax._backend import compiled, dot, pytree, ratio, replace
 from radojax._utils import Data, Scalar, checks, frames
 from radojax.rados import Rados, center_and_offsets
 from radojax.regularizers import Regularizer, bind
@@ -25,6 +25,7 @@ class BoostResult:
         steps: (T,), what the round added to its weight.
         log_risk: (T,), log mean_j exp(−θ_t·π_j + ω·Ω(θ_t)) after each round.
         max_edge: the cap γ that the run used.
+        num_examples: m, if the run was on `Rados`; None if it was on a plain array.
 
     Example:
         >>> print(rj.boost([[1.0, 0.0], [0.5, 1.0]], num_rounds=2).edges.round(2))
@@ -37,6 +38,7 @@ class BoostResult:
     steps: Array
     log_risk: Array
     max_edge: Array
+    num_examples: Array | None = None
 
     def path(self) -> Array:
         """(..., T, d): θ after each round."""
@@ -104,7 +106,7 @@ def boost(
     if not checks.is_clean(result.theta):
         checks.require_finite("rados.center", center)
         checks.require_finite("rados", offsets, source=rados)
-    return result
+    return replace(result, num_examples=rados.num_examples if isinstance(rados, Rados) else None)
 
 
 @compiled(4, 5, work=lambda center, offsets, _, __, rounds, ___: offsets.size * rounds // 1024)
