@@ -20,6 +20,7 @@ from radojax.verify._report import Check, Report, worst
 
 _BLOCK_BITS = 16
 _SCALES = (1.0, 0.4, 2.5)  # Three, so that each meets each of the five kinds of draw.
+_OTHER_SIZES = (5, 3)  # The first that is not m is checked too.
 _ORDINARY_REACH = 10  # No exponential of a sum of 30 margins up to this size overflows.
 _RELATIVE = 2.0**-42  # About a thousand rounding units, since 2^m terms are summed.
 
@@ -38,9 +39,9 @@ def equivalence(
     The losses are the paper's formulas, so the hinge has its kink at 0.
 
     Margins are drawn ordinary, small, large, zero and tied: 100 draws up to m = 20, falling to 5
-    from m = 25. At a kink, equal functions may return different subgradients, so for a pair that is
-    not `smooth` the zero and tied draws compare gradients just beside the point. If a loss
-    overflows, the report says so, and compares the draws on which it does not.
+    from m = 25, and 5 more at another m. At a kink, equal functions may return different
+    subgradients, so for a pair that is not `smooth` the zero and tied draws compare gradients just
+    beside the point. If a loss overflows, the report says so, and compares the other draws.
 
     Args:
         key: a JAX key.
@@ -62,15 +63,19 @@ def equivalence(
     scales = _SCALES if mu is None else (checks.positive("mu", mu),)
     d = _width(regularizer) if num_features is None else checks.count("num_features", num_features)
     draws = draw_margins(rng, m, 1.0, rounds=int(np.clip(2.0 ** (25 - m), 1, 20)))
+    # A constant that stands where m should would pass at one size alone.
+    draws += draw_margins(rng, _OTHER_SIZES[m == _OTHER_SIZES[0]], 1.0, rounds=1)
     rows = []
     with jax.enable_x64(True):
         bound = bind(regularizer, d, np.float64)
         for draw, scale in zip(draws, itertools.cycle(scales)):
             z, theta = scale * draw["z"], rng.normal(size=d) * draw["z"].any()
-            draw |= {"z": z, "mu": scale} | ({} if regularizer is None else {"theta": theta})
+            draw |= {"m": len(z), "z": z, "mu": scale} | (
+                {} if regularizer is None else {"theta": theta}
+            )
             value, gradient = _gaps(z, theta, pair, bound, scale)
             if not pair.smooth and draw["kind"] in ("zero", "tied"):
-                beside = z + 1e-6 * scale * rng.normal(size=m)
+                beside = z + 1e-6 * scale * rng.normal(size=len(z))
                 _, gradient = _gaps(beside, theta, pair, bound, scale)
             rows.append(np.array([value, gradient]))
         claims, notes = _compare(np.array(rows), draws)
@@ -147,9 +152,12 @@ def _gaps(
     # Rounding in a rado's margin, which is as large as `reach`, moves the loss and its weights.
     reach = (jnp.abs(z).sum() + jnp.abs(moved_margin(theta))) / mu
     steepest = mu * jnp.abs(left_slopes[0]).max()
-    at_zero = jnp.abs(pair.example_loss(jnp.zeros_like(z), mu))
-    size = jnp.abs(left) + at_zero + reach * (1 + steepest)
-    slope_size = (1 + reach) * (1 + steepest) * (1 / mu + jnp.abs(left_slopes[1]).max())
+    # The loss near 0 may be a difference of larger terms, which margins of ±μ show.
+    near = (pair.example_loss(jnp.full_like(z, side * mu), mu) for side in (-1, 0, 1))
+    terms = sum(map(jnp.abs, near))
+    steepest += terms / m
+    size = jnp.abs(left) + terms + reach * steepest
+    slope_size = (1 + reach) * steepest * (1 / mu + jnp.abs(left_slopes[1]).max())
     slope_gap = jnp.abs(jnp.concatenate(left_slopes) - jnp.concatenate(right_slopes)).max()
     # The blocks' terms are nearly equal, so their rounding errors can share a sign and add up.
     relative = _RELATIVE + 2.0 ** (m - _BLOCK_BITS) * eps(z)
