@@ -26,7 +26,7 @@ MODULES = "verify margins estimators privacy secure site flower datasets plot".s
 # The names at the top level, by the package that they come from.
 TOPICS = {
     "Rados": ["rados"],
-    "Losses": ["pairs", "objectives", "training"],
+    "Losses": ["pairs", "objectives", "losses", "training"],
     "Regularizers": ["regularizers"],
     "Fits": ["solvers", "boosting", "_backend"],
     "Holders": ["holders"],

@@ -29,6 +29,7 @@ from radojax.holders import (
     tilted_proposal,
     trial_losses,
 )
+from radojax.losses import binary_loss
 from radojax.objectives import example_objective, rado_objective, regularize_rados
 from radojax.pairs import HINGE_MAX, LINEAR_MEAN, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE, LossPair
 from radojax.rados import (
@@ -106,6 +107,7 @@ __all__ = [
     "Unpenalized",
     "all_rados",
     "batch_loss",
+    "binary_loss",
     "boost",
     "boost_l1",
     "datasets",

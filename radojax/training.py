@@ -1,29 +1,51 @@
 """A rado loss for the training step of a network."""
 
-import math
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled
-from radojax._data import Examples, check_class_labels, check_labels, class_probabilities, design_of
-from radojax._utils import Data, checks, frames
+from radojax._backend import compiled, nan_unless, power, ratio
+from radojax._data import Examples, check_class_labels, design_of
+from radojax._utils import Data, Scalar, checks
+from radojax.losses import (
+    binary_terms,
+    check_binary_labels,
+    is_own_class,
+    positive_shares,
+    read_scores,
+    require_finite_losses,
+)
 from radojax.objectives import moment_loss, split_loss
-from radojax.pairs import SQUARE_MEAN_VARIANCE, LossPair, check_pair, require_sum_of_terms
+from radojax.pairs import (
+    SQUARE_MEAN_VARIANCE,
+    LossPair,
+    margin_of,
+    require_sum_of_terms,
+)
 from radojax.rados import METHODS, require_room_for_rados, sample_rados
 
 
 class _Batch(NamedTuple):
-    """(m, K) scores, with K = 1 for two classes, and the labels, mask and weights as given."""
+    """(..., K) scores, with K = 1 for two classes, and the labels, mask and weights as given."""
 
-    scores: Any
-    labels: Any
-    mask: Any
-    sample_weight: Any
+    scores: Array
+    labels: Array
+    mask: Array | None
+    sample_weight: Array | None
+
+    @property
+    def has_class_numbers(self) -> bool:
+        return self.labels.ndim < self.scores.ndim
+
+    @property
+    def kept(self) -> Array:
+        """(..., 1): the rows whose values count. One of weight 0 still has a derivative in that."""
+        kept = jnp.ones_like(self.scores[..., 0], bool) if self.mask is None else self.mask != 0
+        return kept[..., None]
 
 
 def batch_loss(
@@ -32,6 +54,7 @@ def batch_loss(
     labels: Data,
     *,
     pair: LossPair = SQUARE_MEAN_VARIANCE,
+    margin: Scalar | None = None,
     n: int | None = None,
     method: str | None = None,
     mask: Data | None = None,
@@ -39,9 +62,9 @@ def batch_loss(
 ) -> Array:
     """The batch's mean example loss, which is the loss on all 2^m rados of its margins.
 
-    It stands where the mean of an optax loss would. With K classes, an example's loss is the sum of
-    each class's loss against the rest. Soft labels give the expected loss under them. The mean is
-    by weight, over all the leading axes, and is 0 if the batch has nothing in it.
+    It is the mean of `binary_loss`, by weight and over all the leading axes, and 0 if the batch has
+    nothing in it. Use it for masks, weights or sampling. With K scores, an example's loss is the
+    sum of each class's loss against the rest, so a row of labels may hold several 1s.
 
     Giving `n` or `method` estimates it from a sample of rados instead. For mean-variance that is
     unbiased. The exp and max losses mislead on a sample, give a warning, and take no soft labels
@@ -53,6 +76,7 @@ def batch_loss(
         labels: for two classes, ±1, booleans, or the probabilities of the positive class, such as
             0 and 1. For K, (...) integers from 0 to K − 1, or (..., K) probabilities.
         pair: the pair whose loss to use.
+        margin: κ, which is taken off every margin; by default 1 for `HINGE_MAX`, and else 0.
         n: the number of rados to sample; 256 if only `method` is given. Static under `jit`.
         method: the sampler, as in `sample_rados`; "hadamard" if only `n` is given.
         mask: (...) booleans; rows where it is False are left out, whatever they hold.
@@ -62,48 +86,48 @@ def batch_loss(
         >>> print(f"{rj.batch_loss(jax.random.key(0), [2.0, 0.0, -1.0], [1, 1, 0]):.4f}")
         0.6667
     """
-    check_pair(pair)
     batch, is_exact = _read(scores, labels, mask, sample_weight), n is None and method is None
-    if is_exact or not len(batch.scores):
+    kappa = checks.cast(margin_of(pair, margin), batch.scores.dtype)
+    if is_exact or not batch.scores.size:
         require_sum_of_terms(pair, batch.scores.dtype)
-        loss = _exact_loss(batch, pair)
+        loss = _exact_loss(batch, pair, kappa)
     else:
         n = checks.count("n", 256 if n is None else n)
         method = checks.choice("method", "hadamard" if method is None else method, METHODS)
         _check_sampling(pair, batch, n)
-        loss = _sampled_loss(checks.key(key), batch, pair, n, method)
+        loss = _sampled_loss(checks.key(key), batch, pair, kappa, n, method)
     if not checks.is_traced(loss) and not checks.is_clean(loss):
-        _explain(batch, pair, is_exact)
+        _explain(batch, pair, kappa, is_exact)
     return loss
 
 
 def _read(scores: Data, labels: Data, mask: Data | None, sample_weight: Data | None) -> _Batch:
-    frames.require_one_row_order(
-        scores=scores, labels=labels, mask=mask, sample_weight=sample_weight
-    )
-    table, given = checks.floats_in_place("scores", scores), checks.numeric("labels", labels)
-    if not table.ndim or (table.ndim > 1 and not table.shape[-1]):
+    table, given = read_scores(scores, labels, mask=mask, sample_weight=sample_weight)
+    if not table.ndim or (table.ndim > 1 and table.shape[-1] == 0):
         raise ValueError(f"scores must have shape (m,), (..., 1) or (..., K), got {table.shape}.")
-    leading, count = (table.shape, 1) if table.ndim == 1 else (table.shape[:-1], table.shape[-1])
-    m = math.prod(leading)
+    leading = table.shape if table.ndim == 1 else table.shape[:-1]
     if given.shape not in (leading, table.shape):
         raise ValueError(
             f"labels must have shape {leading}, or {table.shape} for probabilities; got "
             f"{given.shape}.{checks.flattening_advice('labels', given.shape, leading)}"
         )
 
-    def per_row(name: str, value: Data | None) -> Any:
-        if value is not None and (value := checks.numeric(name, value)).shape != leading:
-            raise ValueError(f"{name} must have shape {leading}, got {value.shape}.")
-        return None if value is None else value.reshape(m).astype(table.dtype)
+    def per_row(name: str, value: Data | None) -> Array | None:
+        if value is None:
+            return None
+        if (values := checks.numeric(name, value)).shape != leading:
+            raise ValueError(f"{name} must have shape {leading}, got {values.shape}.")
+        return values.astype(table.dtype)
 
-    given = given.reshape((m, count) if count > 1 and given.shape != leading else m)
     rows = per_row("mask", mask), per_row("sample_weight", sample_weight)
-    return _Batch(table.reshape(m, count), given.astype(table.dtype), *rows)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.shape[-1] == 1 and given.shape == leading:
+        given = given[..., None]
+    return _Batch(table, given, *rows)
 
 
 def _check_sampling(pair: LossPair, batch: _Batch, n: int) -> None:
-    require_room_for_rados(n, batch.scores.shape[1], batch.scores.dtype)
+    require_room_for_rados(n, batch.scores.shape[-1], batch.scores.dtype)
     if batch.sample_weight is not None and pair.facts.from_moments is None:
         raise ValueError(
             f"Sampled rados of pair {pair.name!r} take no weights. Leave out n and method."
@@ -118,79 +142,79 @@ def _check_sampling(pair: LossPair, batch: _Batch, n: int) -> None:
 
 
 def _counted(batch: _Batch) -> tuple[Array, Array, Array]:
-    """The scores, the mean of each ±1 label, and the weights; NaN for a bad label or weight."""
-    scores, labels, mask, weights = batch
-    weights = jnp.ones(len(scores), scores.dtype) if weights is None else weights
+    """The scores, a two-class label for each, and the rows' weights; NaN for a bad weight.
+
+    A bad class number makes the weights NaN too.
+    """
+    (scores, labels, mask, weights), kept = batch, batch.kept
+    weights = jnp.ones_like(scores[..., 0]) if weights is None else weights
+    is_valid = (weights >= 0) & (weights < jnp.inf)
     if mask is not None:
-        weights = jnp.where(mask == 1, weights, jnp.where(mask == 0, mask, jnp.nan))
-    weights += jnp.where((weights >= 0) & (weights < jnp.inf), 0, jnp.nan)
-    # A row of weight 0 still has a derivative in its weight, so only the mask hides values.
-    kept = jnp.ones(len(scores), bool) if mask is None else mask != 0
-    if (count := scores.shape[1]) > 1:
-        means = 2 * class_probabilities(labels, count, kept) - 1
-    else:
-        labels = jnp.where(kept, labels, 1)[:, None]
-        signs = labels * jnp.where((jnp.abs(labels) == 1).all(), 1, jnp.nan)
-        means = jnp.where(((labels >= 0) & (labels <= 1)).all(), 2 * labels - 1, signs)
-    return (scores if mask is None else jnp.where(kept[:, None], scores, 0)), means, weights
+        is_valid = jnp.where(mask == 1, is_valid, mask == 0)
+        weights, scores = jnp.where(mask == 1, weights, 0), jnp.where(kept, scores, 0)
+    if batch.has_class_numbers:
+        labels = is_own_class(labels, scores)
+        is_valid &= (labels | ~kept).any(-1)
+    elif mask is not None:
+        labels = jnp.where(kept, labels, jnp.ones_like(labels))
+    return scores, labels, weights + nan_unless(is_valid, weights.dtype)
 
 
 @compiled(1)
-def _exact_loss(batch: _Batch, pair: LossPair) -> Array:
-    scores, means, weights = _counted(batch)
-
-    def losses(margins: Array) -> Array:
-        return pair.terms_at(margins.ravel(), jnp.ones((), scores.dtype)).reshape(scores.shape)
-
-    if scores.shape[1] > 1 and batch.labels.ndim == 1:  # Hard labels need only one side.
-        terms = losses(means * scores)
-    else:
-        terms = ((1 + means) * losses(scores) + (1 - means) * losses(-scores)) / 2
-    terms += 0 * jax.lax.stop_gradient(scores)  # An infinite score can have a finite loss.
-    return _mean((weights * terms.sum(1)).sum(), weights.sum())
+def _exact_loss(batch: _Batch, pair: LossPair, margin: Array) -> Array:
+    scores, labels, weights = _counted(batch)
+    terms = binary_terms(pair, scores, labels, margin).sum(-1)
+    return ratio((weights * terms).sum(), weights.sum())
 
 
-@compiled(2, 3, 4)
-def _sampled_loss(key: Array, batch: _Batch, pair: LossPair, n: int, method: str) -> Array:
-    scores, means, weights = _counted(batch)
-    size, one = weights.sum(), jnp.ones((), scores.dtype)
+@compiled(2, 4, 5)
+def _sampled_loss(
+    key: Array, batch: _Batch, pair: LossPair, margin: Array, n: int, method: str
+) -> Array:
+    scores, labels, weights = _counted(batch)
+    count, weights = scores.shape[-1], weights.ravel()[:, None]
+    scores, shares = (v.reshape(-1, count) for v in (scores, positive_shares(labels, scores.dtype)))
+    size, one, means = weights.sum(), jnp.ones((), scores.dtype), 2 * shares - 1
     # The margins are the edges of a model whose weights are 1, with a column for each class. The
     # offsets' law does not depend on the labels, so a soft one moves only the center.
-    roots = jnp.where(weights == 0, 0, jnp.sqrt(jnp.where(weights == 0, 1, weights)))
-    edges = jnp.where(means < 0, -1, 1) * roots[:, None] * scores
-    mask = None if batch.mask is None else (batch.mask != 0) | (size == 0)
-    offsets = sample_rados(key, edges, jnp.ones(len(scores)), n, method=method, mask=mask).offsets
-    centers = (weights[:, None] * means * scores).sum(0) / 2
+    edges = power(weights, 0.5) * (jnp.where(means < 0, -scores, scores) - margin)
+    mask = None if batch.mask is None else batch.kept.ravel() | (size == 0)
+    ones = jnp.ones_like(scores[:, 0])
+    offsets = sample_rados(key, edges, ones, n, method=method, mask=mask).offsets
+    centers = (weights * (means * scores - margin)).sum(0) / 2
+    is_hard = ((jnp.abs(means) == 1) | (weights == 0)).all()
 
     def of_one_class(center: Array, offsets: Array) -> Array:
         if pair.facts.from_moments is None:
-            is_hard = (jnp.abs(means) == 1).all(where=weights[:, None] != 0)
-            return split_loss(pair, center, offsets, size, one) * jnp.where(is_hard, 1, jnp.nan)
+            return split_loss(pair, center, offsets, size, one) + nan_unless(is_hard, one.dtype)
         # The center is the exact mean, so the second moment about it is unbiased.
-        return moment_loss(pair, center, jnp.square(offsets).mean(), size)
+        loss = moment_loss(pair, center, jnp.square(offsets).mean(), size)
+        return loss + nan_unless(is_hard | (margin == 0), one.dtype)
 
-    return _mean(jax.vmap(of_one_class, (0, 1))(centers, offsets).sum(), size)
-
-
-def _mean(total: Array, size: Array) -> Array:
-    return jnp.where(size == 0, 0, total / jnp.where(size == 0, 1, size))
+    return ratio(jax.vmap(of_one_class, (0, 1))(centers, offsets).sum(), size)
 
 
-def _explain(batch: _Batch, pair: LossPair, is_exact: bool) -> None:
+def _explain(batch: _Batch, pair: LossPair, margin: Array, is_exact: bool) -> None:
     """Names the concrete value that spoilt the loss."""
-    scores, count = batch.scores, batch.scores.shape[1]
-    checks.require_finite("scores", scores, rows=batch.mask is None or np.asarray(batch.mask) != 0)
+    count = batch.scores.shape[-1]
 
     def check(labels: np.ndarray) -> None:
-        if count > 1:
+        if batch.has_class_numbers:
             check_class_labels(labels, count)
-        elif not ((labels >= 0) & (labels <= 1)).all():
-            check_labels(labels)
-        if (labels % 1).any() and not is_exact and pair.facts.from_moments is None:
+        else:
+            check_binary_labels(labels)
+        if (labels % 1).any() and not is_exact and (margin or pair.facts.from_moments is None):
             raise ValueError(
-                f"On a sample, soft labels need a pair that two moments settle, got {pair.name!r}. "
-                "Leave out n and method, or use SQUARE_MEAN_VARIANCE."
+                "On a sample, soft labels need a pair that two moments settle and no margin, got "
+                f"{pair.name!r}. Leave out n and method, or use SQUARE_MEAN_VARIANCE."
             )
 
-    examples = Examples(design_of(scores), batch.labels, batch.sample_weight, batch.mask)
-    examples.explain(np.nan, None, check)
+    rows = (None if v is None else v.reshape(-1) for v in (batch.sample_weight, batch.mask))
+    labels = (
+        batch.labels.reshape(-1) if batch.has_class_numbers else batch.labels.reshape(-1, count)
+    )
+    Examples(design_of(np.zeros((len(labels), 1))), labels, *rows).explain(np.nan, None, check)
+    scores, labels, _ = _counted(batch)
+    require_finite_losses(
+        scores, binary_terms(pair, scores, labels, margin) if is_exact else scores
+    )

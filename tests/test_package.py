@@ -14,7 +14,7 @@ LAYERS = [
     ["_data"],
     ["pairs", "regularizers"],
     ["rados"],
-    ["objectives"],
+    ["objectives", "losses"],
     ["_problems", "training"],
     ["solvers"],
     ["boosting", "privacy", "secure"],

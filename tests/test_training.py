@@ -80,8 +80,7 @@ OPTAX = {
     "log/exp": optax.sigmoid_binary_cross_entropy,
     "square/mean-variance": lambda s, q: optax.squared_error(s, 2 * q - 1) + 4 * q * (1 - q),
     "hinge/max": lambda s, q: (
-        q * optax.losses.perceptron_loss(s, s**0)
-        + (1 - q) * optax.losses.perceptron_loss(s, -(s**0))
+        q * optax.hinge_loss(s, s**0) + (1 - q) * optax.hinge_loss(s, -(s**0))
     ),
     "linear/mean": lambda s, q: (1 - 2 * q) * s,
 }
@@ -117,7 +116,7 @@ def test_the_default_is_the_loss_on_all_the_rados_written_out(pair):
         "hinge/max": (-s).max(),
         "linear/mean": -2 * s.mean(),
     }[pair.name]
-    found = rj.batch_loss(KEY, SCORES[:12, 0], TARGETS[:12, 0], pair=pair)
+    found = rj.batch_loss(KEY, SCORES[:12, 0], TARGETS[:12, 0], pair=pair, margin=0.0)
     assert found == pytest.approx(total / 12, rel=1e-5)
 
 

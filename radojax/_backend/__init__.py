@@ -13,6 +13,7 @@ from radojax._backend._linalg import (
     eps,
     logsumexp,
     magnitude,
+    nan_unless,
     norm,
     power,
     ratio,

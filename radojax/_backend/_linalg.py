@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
 from radojax._backend._operations import ops, xp
 
@@ -31,6 +32,14 @@ def magnitude(x: Array) -> Array:
 def ratio(a: Array, b: Array) -> Array:
     """`a / b`, and 0 where `b` is 0, with finite derivatives there."""
     return xp.where(b == 0, 0, a / xp.where(b == 0, 1, b))
+
+
+def nan_unless(valid: Array, dtype: DTypeLike) -> Array:
+    """0 where `valid`, and NaN elsewhere: added to a result, it marks bad input under `jit`.
+
+    A literal NaN would trip `jax.debug_nans` and `checkify` on good input too.
+    """
+    return xp.zeros((), dtype) / xp.asarray(valid).astype(dtype)
 
 
 def power(x: Array, exponent: float) -> Array:

@@ -5,7 +5,6 @@ from radojax._data._classes import (
     Fold,
     check_class_labels,
     class_labels,
-    class_probabilities,
     fold_numbers,
     require_room_for_classes,
 )

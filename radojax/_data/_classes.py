@@ -25,17 +25,8 @@ def class_labels(labels: Array, count: int, counted: Array) -> Array:
     return xp.where(valid, labels, xp.nan)
 
 
-def class_probabilities(labels: Array, count: int, counted: Array) -> Array:
-    """`class_labels` as (m, K) probabilities."""
-    labels = class_labels(labels, count, counted)
-    if labels.ndim == 2:
-        return labels
-    is_own = labels[:, None] == xp.arange(count, dtype=labels.dtype)[None]
-    return is_own.astype(labels.dtype) + 0 * labels[:, None]
-
-
 def check_class_labels(labels: np.ndarray, count: int) -> None:
-    """Raises on the labels that `class_probabilities` turns into NaN."""
+    """Raises on the labels that `class_labels` turns into NaN."""
     if labels.ndim == 1:
         offending = np.setdiff1d(labels, np.arange(count))
         if len(offending):

@@ -1,0 +1,121 @@
+"""One loss for each example, in optax's shapes, for the training step of a network."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from radojax._backend import compiled, nan_unless
+from radojax._data import check_labels
+from radojax._utils import Data, Scalar, checks, frames
+from radojax.pairs import LOG_EXP, LossPair, margin_of, require_sum_of_terms
+
+
+def binary_loss(
+    scores: Data, labels: Data, *, pair: LossPair = LOG_EXP, margin: Scalar | None = None
+) -> Array:
+    """The loss of each score, for two classes. Take the mean yourself, as with optax.
+
+    With y = ±1 it is the pair's example loss of y·score − κ, and a soft label gives the expected
+    loss. By default that is the sigmoid cross-entropy. Summed over a batch, it equals the pair's
+    loss on all 2^m rados. For several yes-or-no questions, pass a score and a label for each.
+
+    Args:
+        scores: of any shape. An infinite one gives the loss's limit, if that is finite.
+        labels: of the same shape: ±1, booleans, or probabilities of the positive class such as 0
+            and 1.
+        pair: the pair whose loss to use.
+        margin: κ; by default 1 for `HINGE_MAX`, and 0 for the other pairs.
+
+    Example:
+        >>> print(rj.binary_loss([2.0, 0.0], [1, 0]).round(3))
+        [0.127 0.693]
+        >>> print(rj.binary_loss([2.0, 0.5], [1, -1], pair=rj.HINGE_MAX))
+        [0.  1.5]
+    """
+    table, given = read_scores(scores, labels)
+    if given.shape != table.shape:
+        raise ValueError(
+            f"labels must have the shape of scores, {table.shape}; got {given.shape}."
+            + checks.flattening_advice("labels", given.shape, table.shape)
+        )
+    kappa = checks.cast(margin_of(pair, margin), table.dtype)
+    require_sum_of_terms(pair, table.dtype)
+    losses = binary_terms(pair, table, given, kappa)
+    if not checks.is_traced(losses) and not checks.is_clean(losses):
+        check_binary_labels(checks.on_host(given))
+        require_finite_losses(table, losses)
+    return losses
+
+
+def read_scores(scores: Data, labels: Data, **per_row: Data | None) -> tuple[Array, Array]:
+    """Scores as floats, and labels as numbers. Their shapes are for the caller to check."""
+    frames.require_one_row_order(scores=scores, labels=labels, **per_row)
+    return checks.floats_in_place("scores", scores), checks.numeric("labels", labels)
+
+
+def positive_shares(labels: Array, dtype: np.dtype) -> Array:
+    """Each label as the probability of the positive class; all NaN if any is bad."""
+    if labels.dtype == bool:
+        return labels.astype(dtype)
+    labels = labels.astype(dtype)
+    is_valid = ((labels >= 0) & (labels <= 1)).all() | (jnp.abs(labels) == 1).all()
+    return jnp.where(labels < 0, 0, labels) + nan_unless(is_valid, dtype)
+
+
+def is_own_class(labels: Array, scores: Array) -> Array:
+    """(..., K) booleans from (...) class numbers. A number that is no class has no True."""
+    dtype = labels.dtype if jnp.issubdtype(labels.dtype, jnp.floating) else jnp.int32
+    classes = jnp.arange(scores.shape[-1], dtype=dtype).reshape(*[1] * labels.ndim, -1)
+    return labels.astype(dtype)[..., None] == classes
+
+
+def check_binary_labels(labels: np.ndarray) -> None:
+    """Raises on the labels that `positive_shares` turns into NaN."""
+    if not ((labels >= 0) & (labels <= 1)).all():
+        check_labels(labels)
+
+
+@compiled(0)
+def binary_terms(pair: LossPair, scores: Array, labels: Array, margin: Array) -> Array:
+    """`binary_loss`, for arguments that are already checked."""
+    shares = positive_shares(labels, scores.dtype)
+
+    def terms(margins: Array) -> Array:
+        if pair.facts.terms is not None:
+            return pair.facts.terms(margins - margin)
+        flat = pair.terms_at(margins.ravel() - margin, jnp.ones_like(margin))
+        return flat.reshape(margins.shape)
+
+    def losses(scores: Array) -> Array:
+        if not jnp.issubdtype(labels.dtype, jnp.floating):  # Hard labels need only one side.
+            return terms((2 * shares - 1) * scores)
+        return shares * terms(scores) + (1 - shares) * terms(-scores)
+
+    return _with_limits(losses, scores, None)
+
+
+def _with_limits(losses: Callable[[Array], Array], scores: Array, axis: int | None) -> Array:
+    """`losses(scores)`, with the limit at an infinite score if that is finite, and else NaN.
+
+    `axis` is that of the scores which share one loss, if there is one.
+    """
+    largest = float(jnp.finfo(scores.dtype).max) / 8
+    is_infinite = jnp.isinf(scores)
+    values = losses(jnp.where(is_infinite, jnp.sign(scores) * largest, scores))
+    infinite = jnp.where(is_infinite, scores, 0)
+    if axis is not None:
+        infinite = jnp.abs(infinite).max(axis)
+    # Going through the scores makes the gradient NaN along with the value.
+    diverges = (infinite != 0) & ~(jnp.abs(values) < largest**0.5)
+    return values + jnp.where(diverges, infinite, 0) * nan_unless(~diverges, scores.dtype)
+
+
+def require_finite_losses(scores: Array, losses: Array) -> None:
+    """Names a concrete score whose loss has no finite value. `losses` may lack the last axis."""
+    is_bad = ~np.isfinite(checks.on_host(losses))
+    is_bad = is_bad.reshape(is_bad.shape + (1,) * (scores.ndim - is_bad.ndim))
+    blamed = np.where(is_bad, checks.on_host(scores), 0)
+    rows = blamed.reshape(-1, blamed.shape[-1]) if blamed.ndim > 1 else blamed.reshape(-1)
+    checks.require_finite("scores", rows)
