@@ -73,6 +73,11 @@ class Design(Node, abc.ABC):
         parts = (self.times(root[:, k : k + 32]) for k in range(0, root.shape[1], 32))
         return functools.reduce(xp.add, (xp.einsum("ij,ij->i", part, part) for part in parts))
 
+    def rows_times(self, rows: Array, matrix: Array) -> Array:
+        """Some rows of X·matrix, from a few of its columns at a time."""
+        starts = range(0, matrix.shape[1], 32)
+        return xp.concatenate([self.times(matrix[:, k : k + 32])[rows] for k in starts], axis=1)
+
     def _factored(self, v: Array) -> Array:
         if self.factors is None:
             return v

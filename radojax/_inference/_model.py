@@ -27,8 +27,6 @@ from radojax.solvers import Solution, Status
 
 _PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
 
-_MANY_COPIES = 3  # From this mean on, weights are more often a survey's than counts of rows.
-
 _PENALISED = (
     "A penalty biases the coefficients towards 0, so Wald's intervals and p-values would be wrong. "
     "Standard errors need regularizer=None."
@@ -108,6 +106,7 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
                 lambda: _null_gradients(model, source, positives),
                 source.scaling.sizes(columns)[: len(columns.mean)],
                 source.class_totals.sum(),
+                source.num_rows,
             )
         tol, first = max(model.tol, _PATH_TOLERANCE), dict(zip(positives, starts, strict=True))
         is_exact = not (model.is_sampled or model.loss == "hinge" or model.is_multinomial)
@@ -115,14 +114,6 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
         selects_widely = span.is_sparse and 2 * width > source.num_rows
         leaves_one_out = is_exact and model.is_separable and width <= MOST_PARAMETERS
         leaves_one_out &= not selects_widely
-        if leaves_one_out and (model.mean_weight or 1) >= _MANY_COPIES:
-            warnings.warn(
-                f"The sample weights average {model.mean_weight:.3g}, and omega='auto' counts them "
-                "as copies, leaving out one at a time. If they are not counts, omega will be too "
-                "weak and the held-out loss too low: divide them by their mean.",
-                UserWarning,
-                stacklevel=4,
-            )
 
         def solve_on_path(k: Any, fold: Fold | None, omega: float, init: Any) -> Solution:
             return solve(k, fold, omega, first[k] if init is None else init, tol)

@@ -60,17 +60,19 @@ class Range(NamedTuple):
         null_gradients: Callable[[], list[np.ndarray]],
         sizes: np.ndarray,
         total: float,
+        num_rows: float,
     ) -> Self:
         """From the loss's gradients at the empty model, and the sizes of the penalised columns."""
         low, high = (sizes[sizes > 0].min(), sizes.max()) if sizes.any() else (1.0, 1.0)
+        mean_weight = total / num_rows  # Scaling every weight scales the best ω alike.
         unit = regularizer(1.0).bind(width, np.float64)
         rest = unit.split(np.ones(width))[1]  # type: ignore[arg-type]
         if rest is not None and (top := max(_emptying(rest, g) for g in null_gradients())):
             # It ends well under the gradient that noise gives the smallest column.
-            return cls(top, top * low / high, total**0.5 * low / 16, True)
+            return cls(top, top * low / high, mean_weight * num_rows**0.5 * low / 16, True)
         # The best ridge does not grow with the rows. This range holds scikit-learn's default.
-        top = min(total / 16, 16)
-        return cls(top * high**2, top * low**2, low**2 / 4, False)
+        top = mean_weight * min(num_rows / 16, 16)
+        return cls(top * high**2, top * low**2, mean_weight * low**2 / 4, False)
 
 
 def _emptying(norm: Regularizer, gradient: np.ndarray) -> float:
@@ -140,11 +142,12 @@ def _leave_one_out_loss(source: Source, positive: Any, theta: Any, regularizer: 
     penalty = Penalty.of(regularizer.bind(width, theta.dtype), ones)
     hessian = penalty.added_to(fit.derivatives(point, ones[0], xp.int32(0)).hessian)
     # Leaving an example out does not move a weight that a norm holds at 0.
-    moves = (theta != 0) | (penalty.rest is None)
-    moves[regularizer.unpenalized_indices(width)] = True
+    has_kink = np.full(width, penalty.rest is not None)
+    has_kink[regularizer.unpenalized_indices(width)] = False
+    moves = (theta != 0) | ~has_kink
     moves &= np.diagonal(hessian) > 0
     root = np.zeros((width, max(moves.sum(), 1)), theta.dtype)
     if moves.any():
         factor = Factor.of(hessian[np.ix_(moves, moves)], xp.zeros(moves.sum(), theta.dtype))
         root[moves] = ops.invert_triangular(factor.lower).T / factor.root[:, None]
-    return fit.leave_one_out_loss(point, root)  # type: ignore[arg-type]
+    return fit.leave_one_out_loss(point, root, has_kink.astype(theta.dtype))  # type: ignore[arg-type]

@@ -139,9 +139,10 @@ class DataFit(Node, abc.ABC):
         """
         raise NotImplementedError
 
-    def leave_one_out_loss(self, point: Point, root: Array) -> Array:
+    def leave_one_out_loss(self, point: Point, root: Array, has_kink: Array) -> Array:
         """The loss if each example were judged by a fit without it, to one Newton step.
 
         `root` times its transpose is the inverse Hessian of the whole objective, at its optimum.
+        `has_kink` is 1 for each weight that the lasso can hold at 0, and else 0.
         """
         raise NotImplementedError

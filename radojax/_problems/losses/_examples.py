@@ -5,11 +5,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, dot, eps, replace, xp
+from radojax._backend import compiled, dot, eps, ops, ratio, replace, xp
 from radojax._data import DenseDesign
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._margins import Product
 from radojax._problems.losses._rows import RowFit
+
+_OWNS_A_WEIGHT = 0.5  # One less the leverage, below which a row may be all that holds a weight.
 
 
 class HingeBounds(NamedTuple):
@@ -123,14 +125,29 @@ class ExampleFit(RowFit):
         weights = self.weights * (self.weights if sampling else self._one_copy())
         return self.design.gram(weights * slopes * slopes)
 
-    def leave_one_out_margins(self, point: Point, root: Array) -> Array:
-        """(m,): each example's margin under a fit without it (Rad and Maleki, 2020)."""
-        u = self.arguments(point.margins)
-        # One copy of a row is left out, or the whole of a row that weighs less than that.
-        leverages = xp.minimum(self.weights, self._one_copy()) * self.design.quadratic_forms(root)
-        room = 1 - leverages * self.pair.curvatures_at(u, self.mu)
-        return u + leverages * self.pair.slopes_at(u, self.mu) / xp.maximum(room, eps(u))
+    def leave_one_out_margins(self, point: Point, root: Array, has_kink: Array) -> Array:
+        """(m,): each row's margin under a fit without it (Rad and Maleki, 2020).
 
-    def leave_one_out_loss(self, point: Point, root: Array) -> Array:
-        terms = self.pair.terms_at(self.leave_one_out_margins(point, root), self.mu)
+        A row is left out whole, whatever its weight: its other copies would be training rows.
+        """
+        u, forms = self.arguments(point.margins), self.design.quadratic_forms(root)
+        room = 1 - self.weights * forms * self.pair.curvatures_at(u, self.mu)
+        # Without row i, θ moves by lengths_i·H⁻¹·e_i.
+        lengths = self.weights * self.pair.slopes_at(u, self.mu) / xp.maximum(room, eps(u))
+
+        def stopped_at_kinks(lengths: Array) -> Array:
+            """A row that all but owns a weight takes it to 0, where the lasso then holds it."""
+            rows = ops.largest(-room, min(len(u), 2 * len(root)))  # The leverages sum to d at most.
+            moves = dot(self.design.rows_times(rows, root), root.T)
+            moves *= (self.signs * lengths)[rows][:, None]
+            owned = xp.abs(moves * has_kink[None]).argmax(1)
+            reach = ratio(-point.theta[owned], ops.pick(moves, owned))
+            stops = (room[rows] < _OWNS_A_WEIGHT) & (reach > 0) & (reach < 1)
+            return ops.set_at(lengths, rows, xp.where(stops, reach, 1) * lengths[rows])
+
+        is_needed = has_kink.any() & (room < _OWNS_A_WEIGHT).any()
+        return u + forms * ops.only_if(is_needed, stopped_at_kinks, lengths, lengths)
+
+    def leave_one_out_loss(self, point: Point, root: Array, has_kink: Array) -> Array:
+        terms = self.pair.terms_at(self.leave_one_out_margins(point, root, has_kink), self.mu)
         return dot(self.weights, terms)

@@ -22,7 +22,7 @@ class RowFit(MarginFit):
     Attributes:
         weights: (m,), each row's sample weight times its class's weight.
         class_weights: (m,), the second factor alone, or None. Unlike the first, it is no count of
-            copies, which matters to standard errors and to leaving an example out.
+            copies, which matters to standard errors.
     """
 
     weights: Array

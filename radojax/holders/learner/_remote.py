@@ -211,8 +211,8 @@ class RemoteFit(DataFit):
     def score_products(self, point: Point, sampling: bool) -> Array:
         return self.ask("sandwich", theta=point.theta, sampling=sampling or None)["score_products"]
 
-    def leave_one_out_loss(self, point: Point, root: Array) -> Array:
-        return self.ask("leave_one_out", theta=point.theta, root=root)["loss"]
+    def leave_one_out_loss(self, point: Point, root: Array, has_kink: Array) -> Array:
+        return self.ask("leave_one_out", theta=point.theta, root=root, has_kink=has_kink)["loss"]
 
 
 def _line(start: Any, end: Any) -> bytes:

@@ -91,7 +91,7 @@ KINDS = {
     "rays": Kind({**_MODEL, "directions": "kw"}, {"rate": "k", "gainers": "k"}),
     "scores": Kind(_SCORING, _ERRORS, ()),
     "sandwich": Kind({**_MODEL, "theta": "w", "sampling?": ""}, {"score_products": "ww"}),
-    "leave_one_out": Kind({**_MODEL, "theta": "w", "root": "wk"}, {"loss": ""}),
+    "leave_one_out": Kind({**_MODEL, "theta": "w", "root": "wk", "has_kink": "w"}, {"loss": ""}),
     "characteristics": Kind(_SCALING, _BY_CLASS, ("cells by class",)),
     "announce": _private({"rho": ""}, {}, greets=True),  # It sums nothing, and so costs nothing.
     "private_spreads": _private(_NOISY, {"count": "", "sums": "d", "sizes": "d"}),

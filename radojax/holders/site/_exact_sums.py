@@ -99,8 +99,8 @@ def _sandwich(fit: RowFit, point: Point, sampling: bool) -> Reply:
 
 
 @compiled()
-def _leave_one_out(fit: RowFit, point: Point, root: Array) -> Reply:
-    return _bounded({"loss": fit.leave_one_out_loss(point, root)})
+def _leave_one_out(fit: RowFit, point: Point, root: Array, has_kink: Array) -> Reply:
+    return _bounded({"loss": fit.leave_one_out_loss(point, root, has_kink)})
 
 
 def round_sums(
@@ -131,7 +131,7 @@ def round_sums(
         case "sandwich":
             return _sandwich(fit, point("theta"), bool(request.get("sampling")))
         case "leave_one_out":
-            return _leave_one_out(fit, point("theta"), numbers("root"))
+            return _leave_one_out(fit, point("theta"), numbers("root"), numbers("has_kink"))
     start, end = point("start"), point("end")
     if kind == "products":
         return _products(fit, temperature, start, end, numbers("directions"))
