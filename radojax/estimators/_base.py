@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import numbers
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
@@ -30,6 +31,17 @@ from radojax._utils import Data, checks, frames
 from radojax.regularizers import ElasticNet, Lasso, LInf, Lq, Regularizer, Ridge, Slope, Unpenalized
 from radojax.solvers import Solution
 
+_NEVER = -100.0  # The score of a class that has no weight.
+
+
+def _row_weights(sample_weight: Data | None, num_rows: int) -> np.ndarray:
+    """As in scikit-learn, one number weighs every row."""
+    if sample_weight is None:
+        return np.ones(num_rows)
+    if isinstance(sample_weight, numbers.Number):
+        sample_weight = np.full(num_rows, sample_weight)
+    return read_weights(sample_weight, num_rows)
+
 
 class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     """Fits one linear separator for two classes, and one per class for more."""
@@ -40,6 +52,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     class_weight: Any = None
     backend = "auto"
 
+    _has_weight_: np.ndarray | None = None
     _takes_sparse: ClassVar[bool] = True
 
     @abc.abstractmethod
@@ -56,7 +69,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
         """Fits to X (m, d) and labels y (m,) of any kind. float32 X is fitted in float32.
 
-        A `sample_weight` of k is k copies of the row. If this raises, an earlier fit stays whole.
+        A `sample_weight` of k is k copies of the row. A class whose rows all have weight 0 stays in
+        `classes_`, and is never predicted. If this raises, an earlier fit stays whole.
         """
         with self._refitting() as earlier:
             frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight)
@@ -65,21 +79,56 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             X, y = self._validate(X, y=y)
             require_room_for_classes(len(np.unique(y)), X.shape[1], np.float64)
             check_classification_targets(y)
-            weights = (
-                np.ones(len(y)) if sample_weight is None else read_weights(sample_weight, len(y))
-            )
-            if not weights.all():
-                X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-            self.classes_, labels = np.unique(y, return_inverse=True)
-            factors = self._class_weights(np.bincount(labels, weights))
-            weights = weights * factors[labels]
-            columns = summarize_columns(X, weights)
-            scaling = self._scaling(columns, is_sparse(X))
-            table = Table(X, labels, weights, factors, columns, scaling, backend)
-            with jax.enable_x64(X.dtype == np.float64):
-                thetas = self._fit_table(table, earlier)
-            self.coef_, self.intercept_ = scaling.to_user(thetas)
+            weights = _row_weights(sample_weight, len(y))
+            classes, labels = np.unique(y, return_inverse=True)
+            self._has_weight_ = np.bincount(labels, weights) > 0
+            if len(classes) > 1 and self._has_weight_.sum() == 1:
+                self.n_iter_, separators = (
+                    np.zeros(1, int),
+                    (np.zeros((0, X.shape[1])), np.zeros(0)),
+                )
+            else:
+                if not weights.all():
+                    X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+                separators = self._fit_weighted(X, y, weights, classes, backend, earlier)
+            self.classes_ = classes
+            self.coef_, self.intercept_ = self._for_every_class(*separators)
         return self
+
+    def _fit_weighted(
+        self,
+        X: Data,
+        y: np.ndarray,
+        weights: np.ndarray,
+        classes: np.ndarray,
+        backend: Backend,
+        earlier: dict[str, Any],
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and intercepts for the classes among some rows of positive weight."""
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        factors = self._class_weights(np.bincount(labels, weights), classes)
+        weights = weights * factors[labels]
+        columns = summarize_columns(X, weights)
+        scaling = self._scaling(columns, is_sparse(X))
+        table = Table(X, labels, weights, factors, columns, scaling, backend)
+        with jax.enable_x64(X.dtype == np.float64):
+            return scaling.to_user(self._fit_table(table, earlier))
+
+    def _for_every_class(
+        self, coef: np.ndarray, intercept: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The separators, with one that never wins for each class whose rows all had weight 0."""
+        has_weight = self._has_weight_
+        if has_weight is None or has_weight.all():
+            return coef, intercept
+        fitted = np.column_stack([coef, intercept])
+        weights = np.zeros((len(has_weight), fitted.shape[1]))
+        weights[:, -1] = np.where(has_weight, 0, _NEVER)
+        if len(fitted):
+            weights[has_weight] = np.vstack([-fitted, fitted]) if len(fitted) == 1 else fitted
+        if len(weights) == 2:
+            weights = weights[1:] - weights[:1]
+        return weights[:, :-1], weights[:, -1]
 
     @contextlib.contextmanager
     def _refitting(self) -> Iterator[dict[str, Any]]:
@@ -97,8 +146,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             self.__dict__ = earlier
             raise
 
-    def _class_weights(self, totals: np.ndarray) -> np.ndarray:
-        """A factor for each class, given the total weight of its rows."""
+    def _class_weights(self, totals: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """A factor for each of `classes_`, given its rows' weight. `known` may list more classes."""
         if np.count_nonzero(totals) < 2:
             present = self.classes_[totals > 0].tolist()
             raise ValueError(f"y must hold at least two classes, got one class: {present}.")
@@ -106,7 +155,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             return np.ones(len(totals))
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             return totals.mean() / totals
-        factors = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        factors = compute_class_weight(self.class_weight, classes=known, y=known)
+        factors = factors[np.isin(known, self.classes_)]
         if not ((factors > 0) & (factors < np.inf)).all():
             raise ValueError(
                 f"class_weight must be positive and finite, got {self.class_weight}. To leave a "

@@ -1,5 +1,6 @@
 """The boosting classifier."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -108,8 +109,13 @@ class RadoBoostClassifier(RegularizedClassifier):
         Every stage has the scale and the intercept that were fitted to the last.
         """
         X = self._read(X)
+        if not hasattr(self, "_rounds_"):  # Only one class had any weight.
+            yield from itertools.repeat(
+                self._scores(X, self.coef_, self.intercept_), self.num_rounds
+            )
+            return
         for thetas in self._rounds_.stages():
-            yield self._scores(X, *self._rounds_.scaling.to_user(thetas))
+            yield self._scores(X, *self._for_every_class(*self._rounds_.scaling.to_user(thetas)))
 
     def staged_predict(self, X: Data) -> Iterator[np.ndarray]:
         """Yields `predict` as it stands after each round."""

@@ -194,7 +194,13 @@ class RadoClassifier(RegularizedClassifier):
 
     def _warm_start(self, earlier: dict[str, Any], classes: np.ndarray) -> np.ndarray | None:
         same_shape = "coef_" in earlier and earlier["coef_"].shape[1] == self.n_features_in_
-        if self.warm_start and same_shape and np.array_equal(earlier["classes_"], np.sort(classes)):
+        has_weight = earlier.get("_has_weight_", np.True_)
+        if (
+            self.warm_start
+            and same_shape
+            and has_weight.all()
+            and np.array_equal(earlier["classes_"], np.sort(classes))
+        ):
             weights = np.column_stack([earlier["coef_"], earlier["intercept_"]])
             return _in_order(weights, earlier["classes_"], classes)
         return None
@@ -308,7 +314,7 @@ class RadoClassifier(RegularizedClassifier):
                 f"No holder has the classes {self.classes_[totals == 0].tolist()}; take them out "
                 "of the schema."
             )
-        factors = self._class_weights(totals)
+        factors = self._class_weights(totals, self.classes_)
         if self.class_weight is not None:
             sites.class_weights = factors
             summary = pooled(sites.total("describe" if summary.scatter is None else "summary", {}))
@@ -376,6 +382,8 @@ class RadoClassifier(RegularizedClassifier):
         It is for the declared positive class, which it names. `level` is that of the intervals.
         """
         check_is_fitted(self)
+        if self._has_weight_ is not None and self._has_weight_.sum() == 1:
+            raise ValueError("Only one class had any weight, so there are no coefficients to list.")
         if not hasattr(self, "_summary_"):
             raise ValueError("This model was fitted by an earlier radojax. Fit it again.")
         return dataclasses.replace(self._summary_, level=checks.fraction("level", level))
@@ -392,6 +400,8 @@ class RadoClassifier(RegularizedClassifier):
                 "A multinomial fit has errors against its reference class: see summary()."
             )
         rows = np.atleast_2d(table.stderr)[np.argsort(table.outcomes)]
+        if self._has_weight_ is not None and not self._has_weight_.all():
+            raise AttributeError("Some classes had no weight; summary() has the others' errors.")
         return rows[:, : self.n_features_in_], rows[:, self.n_features_in_ :].ravel()
 
     @property
