@@ -97,3 +97,50 @@ PATIENTS = {
     "missing": "drop",
 }
 """The arguments of that frame's schema."""
+
+
+def skewed_rare_class():
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(8000, 5))
+    return X, (X - 1.6) @ [0.3, 0.2, 0, 0, 0] - 3.5 + rng.logistic(size=8000) > 0
+
+
+def levels_seen_once():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5200, 20))
+    y = 0.7 * X[:, :10].sum(1) + rng.logistic(size=5200) > 0
+    return np.c_[X, np.eye(5200, 10)], y
+
+
+def weak_signal():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5200, 60))
+    return X, 0.5 * X[:, :3].sum(1) + rng.logistic(size=5200) > 0
+
+
+def raw_seconds():
+    """Timestamps over five minutes, and a column of ones. The least logistic loss is 592.5."""
+    rng = np.random.default_rng(0)
+    seconds = 1.7e9 + rng.uniform(0, 300, 2000)
+    y = (seconds - seconds.mean()) / 30 + rng.logistic(size=2000) > 0
+    return np.c_[seconds, np.ones(2000)], y
+
+
+def awkward(seed):
+    """Training rows, labels and weights, then test rows and labels.
+
+    The tables have rare classes, rare levels, skewed columns and uneven weights, in any mixture.
+    """
+    rng = np.random.default_rng(seed)
+    m, d = rng.choice([200, 400, 1000]), rng.integers(3, 12)
+    X = rng.normal(size=(m + 3000, d)) + rng.uniform(0, 0.7) * rng.normal(size=(m + 3000, 1))
+    X = np.where(rng.random(d) < rng.choice([0, 0.5, 1]), np.exp(X), X)
+    shares = rng.choice([1 / m, 3 / m, 0.02], rng.choice([0, 3, 8]))
+    levels = rng.random((len(X), len(shares))) < shares
+    scores = (X - X.mean(0)) / X.std(0) @ (rng.normal(size=d) * (rng.random(d) < 0.7) + 0.05)
+    scores = scores / scores.std() * rng.uniform(0.6, 2.5) + levels @ rng.normal(size=len(shares))
+    scores += rng.logistic(size=len(X))
+    y = scores > np.quantile(scores[:m], 1 - rng.choice([0.04, 0.08, 0.2, 0.5]))
+    X = np.c_[X * 10 ** rng.uniform(-2, 2, d), levels]
+    weights = rng.lognormal(sigma=rng.choice([0, 0.5, 1]), size=m) * rng.choice([1, 1, 30])
+    return X[:m], y[:m], weights, X[m:], y[m:]

@@ -1,5 +1,6 @@
 """Fitting `RadoClassifier`'s model to a source of rows, and recording what is known of it."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -27,6 +28,9 @@ from radojax.solvers import Solution, Status
 
 _PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
 
+# A machine is all but constant if it saves under this share of the constant's loss, and the mean
+# row lies about on the common class's margin, or beyond.
+_LEAST_GAIN, _ON_THE_MARGIN = 0.15, 0.8
 _PENALISED = (
     "A penalty biases the coefficients towards 0, so Wald's intervals and p-values would be wrong. "
     "Standard errors need regularizer=None."
@@ -80,7 +84,42 @@ class Fit(NamedTuple):
 
 
 def fit_model(model: Specification, source: Source, columns: ColumnSummary, earlier: Any) -> Fit:
-    """`earlier` holds the weights to start from, in the user's units, or is None."""
+    """`earlier` holds the weights to start from, in the user's units, or is None.
+
+    Where classes overlap and one is rare, the hinge is least at about "always the common class",
+    whose scores rank nothing. Such a separator is fitted to the logistic loss instead, which is the
+    hinge with its kink smoothed.
+    """
+    fit = _fit_loss(model, source, columns, earlier)
+    if model.loss != "hinge" or not (is_constant := _are_constant(fit, source, columns)).any():
+        return fit
+    smooth = _fit_loss(model._replace(loss="logistic"), source.smoothed(), columns, None)
+    thetas = np.where(is_constant[:, None], smooth.thetas, fit.thetas)
+    runs = [(smooth if own else fit).runs[k] for k, own in enumerate(is_constant)]
+    note = (
+        "The hinge loss is least at about the common class for every row, which ranks nothing. So "
+        f"the scores for {np.array(fit.summary.outcomes)[is_constant].tolist()} are the logistic "
+        "loss's."
+    )
+    coef = np.where(is_constant[:, None], smooth.summary.coef, fit.summary.coef)
+    summary = dataclasses.replace(
+        fit.summary, coef=coef.reshape(fit.summary.coef.shape), notes=(*fit.summary.notes, note)
+    )
+    return Fit(fit.scaling, thetas, runs, summary, (smooth if is_constant.all() else fit).path)
+
+
+def _are_constant(fit: Fit, source: Source, columns: ColumnSummary) -> np.ndarray:
+    """Which support vector machines gain next to nothing on always naming the common class."""
+    totals = source.class_totals
+    own = totals[1:] if len(totals) == 2 else totals
+    others = totals.sum() - own
+    gains = 1 - np.array([run.objective for run in fit.runs]) / (2 * np.minimum(own, others))
+    coef, intercept = fit.scaling.to_user(fit.thetas)
+    mean_margins = np.sign(own - others) * (coef @ columns.mean + intercept)
+    return fit.scaling.intercept & (gains < _LEAST_GAIN) & (mean_margins > _ON_THE_MARGIN)
+
+
+def _fit_loss(model: Specification, source: Source, columns: ColumnSummary, earlier: Any) -> Fit:
     count, width = len(model.classes), source.scaling.width
     positives: Any = (None,) if model.is_multinomial else (1,) if count == 2 else range(count)
     starts = _starts(model, source, earlier)

@@ -56,6 +56,9 @@ class Source(Protocol):
     def logistic_gradient(self, positive: int | None, theta: np.ndarray) -> Any:
         """That of the logistic loss, whichever loss is being fitted."""
 
+    def smoothed(self) -> "Source":
+        """The same rows under the logistic loss."""
+
     def most_precise(self) -> "Source":
         """The same rows in float64 and with no sampling, if they can be had so."""
 
@@ -151,6 +154,9 @@ class LocalRows:
         fit: Any = self.data_fit(positive)
         fit = fit if positive is None else replace(fit, pair=LOG_EXP, margin=None)
         return fit.gradient(fit.at(theta.astype(self.dtype)))
+
+    def smoothed(self) -> "LocalRows":
+        return LocalRows(self._whole, LossPlan(LOG_EXP, 0.0, self._n, self._key), "iid")
 
     def most_precise(self) -> "LocalRows":
         table = self._whole._replace(X=self._whole.X.astype(float, copy=False), backend=NUMPY)

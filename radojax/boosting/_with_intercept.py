@@ -81,18 +81,25 @@ def boost_class(
 
     # Logistic regression on the one score then sets its scale and the intercept.
     scores = sampler.X @ np.append(run.theta, -middle @ run.theta).astype(sampler.X.dtype)
-    spread = np.sqrt(np.average(scores**2, weights=weights)) or 1.0
-    line = np.column_stack([scores / spread, np.ones_like(scores)]).astype(scores.dtype)
-    ridge = FreeIntercept(Ridge(0.5))
-    scale, bias = np.asarray(
-        fit_examples(line, y, LOG_EXP, regularizer=ridge, sample_weight=weights).theta
-    )
-    steps = run.steps * (scale / spread)
+    scale, bias = calibration(scores, y, weights)
+    steps = run.steps * scale
     return (
         run.features,
         np.column_stack([steps, -steps * middle[run.features]]),
         bias * np.eye(1, width, width - 1)[0],
     )
+
+
+def calibration(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The slope and the intercept of a logistic regression on one score."""
+    mean = np.average(scores, weights=weights)
+    spread = np.sqrt(np.average((scores - mean) ** 2, weights=weights)) or 1.0
+    line = np.column_stack([(scores - mean) / spread, np.ones_like(scores)]).astype(scores.dtype)
+    ridge = FreeIntercept(Ridge(0.5))
+    slope, bias = fit_examples(
+        line, y, LOG_EXP, regularizer=ridge, sample_weight=weights
+    ).theta.tolist()
+    return slope / spread, bias - slope * mean / spread
 
 
 def training_errors(

@@ -147,7 +147,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             raise
 
     def _class_weights(self, totals: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """A factor for each of `classes_`, given its rows' weight. `known` may list more classes."""
+        """A factor for each of `classes_`, given its total weight. `known` may list more."""
         if np.count_nonzero(totals) < 2:
             present = self.classes_[totals > 0].tolist()
             raise ValueError(f"y must hold at least two classes, got one class: {present}.")

@@ -1,15 +1,23 @@
 """The soft-margin classifier."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
-from radojax._backend import Backend
+from radojax._backend import Backend, replace
 from radojax._problems import Scaling, Table
 from radojax._utils import Data, choose_backend
+from radojax.boosting import calibration
 from radojax.estimators._base import LinearClassifier
 from radojax.margins import soft_margin
+from radojax.solvers import Solution
+
+# A program that finds under this share of the rare class may be all but constant.
+_LEAST_RECALL = 0.5
+_CLEARLY_BETTER = 0.01  # In the area under the ROC curve.
 
 
 class LqMarginClassifier(LinearClassifier):
@@ -19,7 +27,9 @@ class LqMarginClassifier(LinearClassifier):
     weights on sparse features. ‖x‖_p includes the intercept's constant 1. X must be dense.
 
     Where classes overlap and one is rare, the optimum is close to "always the common class", and
-    its scores can rank below chance. Pass `class_weight="balanced"` then.
+    its scores can rank below chance. The program is then solved with the classes weighted alike. If
+    that ranks the training rows better, it is kept, with the scale and the intercept of a logistic
+    regression on its score.
 
     The parameters not listed here, and the attributes, are those of `RadoClassifier`.
 
@@ -74,7 +84,42 @@ class LqMarginClassifier(LinearClassifier):
     def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
         X, labels, weights = table.merged().padded()
         options: dict[str, Any] = {"C": self.C, "tol": self.tol, "max_steps": self.max_steps}
-        options |= {"free_intercept": self.fit_intercept, "sample_weight": weights}
+        options |= {"free_intercept": self.fit_intercept}
         options["backend"] = table.backend.name
-        runs = [soft_margin(X, labels == k, self.p, **options) for k in table.positives]
-        return self._weights_of(jax.device_get(runs))
+
+        def solve(members: np.ndarray, weights: np.ndarray) -> Solution:
+            return jax.device_get(soft_margin(X, members, self.p, sample_weight=weights, **options))
+
+        runs = []
+        for members in (labels == k for k in table.positives):
+            run = solve(members, weights)
+            is_rare = members == (weights[members].sum() < weights[~members].sum())
+            is_found = (X @ run.theta > 0) == members
+            if (
+                self.fit_intercept
+                and np.average(is_found, weights=weights * is_rare) < _LEAST_RECALL
+            ):
+                run = _better_ranking(X, members, weights, run, solve)
+            runs.append(run)
+        return self._weights_of(runs)
+
+
+def _better_ranking(
+    X: np.ndarray,
+    members: np.ndarray,
+    weights: np.ndarray,
+    plain: Solution,
+    solve: Callable[[np.ndarray, np.ndarray], Solution],
+) -> Solution:
+    """The plain run, or the calibrated one with balanced classes if that ranks clearly better."""
+    totals = np.bincount(members, weights)
+    balanced = solve(members, weights * (totals.mean() / totals)[members.astype(int)])
+    areas = [
+        roc_auc_score(members, X @ run.theta, sample_weight=weights) for run in (plain, balanced)
+    ]
+    if areas[1] <= areas[0] + _CLEARLY_BETTER:
+        return plain
+    scale, bias = calibration(X @ balanced.theta, members, weights)
+    theta = scale * np.array(balanced.theta)
+    theta[-1] += bias
+    return replace(balanced, theta=theta)

@@ -60,7 +60,8 @@ class RadoClassifier(RegularizedClassifier):
     standardised features. `fit_holders` gives that model across sites that cannot pool their rows.
 
     Args:
-        loss: "logistic", "square" or "hinge". Only the first has `predict_proba`.
+        loss: "logistic", "square" or "hinge". Only the first has `predict_proba`. Where the
+            hinge's optimum all but always names the common class, the logistic loss is fitted.
         regularizer: "ridge", "lasso", "linf", "slope", "elastic_net", "lq" or None.
         omega: the regularizer's strength ω, or "auto" to choose it by approximate leave-one-out
             where that applies, and else by five folds.

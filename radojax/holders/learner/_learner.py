@@ -144,6 +144,11 @@ class RemoteRows:
         fit = self._remote(self.scaling, positive, None, np.ones((), self.dtype), LOG_EXP)
         return -replace(fit, margin=None).ask("moments", theta=theta)["center"]
 
+    def smoothed(self) -> "RemoteRows":
+        """The same rows under the logistic loss."""
+        loss = LossPlan(LOG_EXP, 0.0, self._n, self._key)
+        return RemoteRows(self.sites, self.pooled, self.scaling, loss, self.backend)
+
     def most_precise(self) -> Self:
         """The holders' precision is their own."""
         return self
