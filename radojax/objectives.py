@@ -205,7 +205,7 @@ def _rado_objective(
         variance = dot(theta / mu, dot(rados.covariance, theta / mu))
         loss = moment_loss(pair, common / mu, variance, rados.total_weight) + 0 * variance
     else:
-        loss = split_loss(pair, common, dot(rados.offsets, theta), rados.num_examples, mu)
+        loss = split_loss(pair, common, dot(rados.offsets, theta), rados.weight, mu)
     return loss + penalty(regularizer, theta)
 
 
@@ -216,4 +216,10 @@ def _move(
     length = norm(theta, 2)
     distance = mu * jnp.asarray(pair.shift, mu.dtype) * ratio(penalty(regularizer, theta), length)
     center = rados.center - distance * ratio(theta, length)
-    return replace(rados, center=center, offsets=rados.offsets.astype(center.dtype))
+    return replace(
+        rados,
+        center=center,
+        offsets=rados.offsets.astype(center.dtype),
+        constants=None,
+        is_complete=None,
+    )

@@ -9,6 +9,7 @@ from radojax._data._classes import (
     require_room_for_classes,
 )
 from radojax._data._columns import ColumnSummary, summarize_columns
+from radojax._data._constants import common_constants, constant_columns
 from radojax._data._dense import Dense
 from radojax._data._design import DenseDesign, Design
 from radojax._data._examples import (

@@ -73,10 +73,15 @@ class Design(Node, abc.ABC):
         parts = (self.times(root[:, k : k + 32]) for k in range(0, root.shape[1], 32))
         return functools.reduce(xp.add, (xp.einsum("ij,ij->i", part, part) for part in parts))
 
-    def rows_times(self, rows: Array, matrix: Array) -> Array:
-        """Some rows of X·matrix, from a few of its columns at a time."""
-        starts = range(0, matrix.shape[1], 32)
-        return xp.concatenate([self.times(matrix[:, k : k + 32])[rows] for k in starts], axis=1)
+    @abc.abstractmethod
+    def take_rows(self, rows: Array) -> Array:
+        """(k, d): a dense copy of a few rows."""
+
+    def take_column(self, column: Array) -> Array:
+        """(m,): a dense copy of one column."""
+        return self.times(
+            (xp.arange(self.shape[1], dtype=column.dtype) == column).astype(self.dtype)
+        )
 
     def _factored(self, v: Array) -> Array:
         if self.factors is None:
@@ -139,6 +144,13 @@ class DenseDesign(Design):
         """A copy of some columns."""
         taken = xp.take(self.rows, indices, axis=1, mode="clip")
         return type(self)(taken, factors=None if self.factors is None else self.factors[indices])
+
+    def take_rows(self, rows: Array) -> Array:
+        return self._factored(xp.asarray(self.rows)[rows].T).T
+
+    def take_column(self, column: Array) -> Array:
+        values = xp.asarray(self.rows)[:, column]
+        return values if self.factors is None else values * self.factors[column]
 
     def less_multiples(self, column: Array, multiples: Array) -> Self:
         """A copy in which column k has lost `multiples[k]` times the column at one index."""

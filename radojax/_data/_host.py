@@ -169,6 +169,9 @@ class HostSparse(Design):
         entries = np.where(self._by_entry(kept), self.matrix.data, 0)
         return type(self)(self._with(entries), factors=self.factors)
 
+    def take_rows(self, rows: Any) -> Any:
+        return self._factored(self.matrix[rows].toarray().T).T
+
     def sample(self) -> None:
         return None
 

@@ -123,6 +123,15 @@ class Sparse(Design):
             self, by_row=by_row, by_column=only(self.by_column, self.by_column.positions)
         )
 
+    def take_rows(self, rows: Array) -> Array:
+        values, columns, lines = self.by_row
+        places = jnp.minimum(jnp.searchsorted(ordered := jnp.sort(rows), lines), len(rows) - 1)
+        wanted = jnp.where((ordered[places] == lines)[None], values, 0)
+        taken = (
+            jnp.zeros((len(rows), self.shape[1]), self.dtype).at[places[None], columns].add(wanted)
+        )
+        return self._factored(taken[jnp.searchsorted(ordered, rows)].T).T
+
     def sample(self) -> None:
         return None
 

@@ -106,7 +106,7 @@ def boost(
     if not checks.is_clean(result.theta):
         checks.require_finite("rados.center", center)
         checks.require_finite("rados", offsets, source=rados)
-    return replace(result, num_examples=rados.num_examples if isinstance(rados, Rados) else None)
+    return replace(result, num_examples=rados.weight if isinstance(rados, Rados) else None)
 
 
 @compiled(4, 5, work=lambda center, offsets, _, __, rounds, ___: offsets.size * rounds // 1024)

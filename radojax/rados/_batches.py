@@ -18,12 +18,13 @@ Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 class Batches:
     """Checks batches as they arrive, and repacks their rows into chunks of one size."""
 
-    def __init__(self, batches: Iterable[tuple[Data, ...]], *, weighted: bool) -> None:
-        self._batches, self._weighted = batches, weighted
+    def __init__(self, batches: Iterable[tuple[Data, ...]]) -> None:
+        self._batches = batches
         self._columns: list[Any] = []
         self._negatives: set[float] = set()
         self.names: Names = None
-        self.num_rows = 0
+        self.constants: np.ndarray | None = None
+        self.num_rows, self.has_weights = 0, False
 
     def total(self, sums: Callable[..., Any], progress: bool) -> list[np.ndarray]:
         """Adds up `sums(X, signs, weights, rows before)` over the chunks, in float64.
@@ -71,14 +72,23 @@ class Batches:
             except ValueError as error:
                 raise ValueError(f"In batch {number}: {error}") from None
             if rows is not None and len(rows[0]):
+                self._note_constants(rows[0])
                 yield rows
+
+    def _note_constants(self, X: np.ndarray) -> None:
+        """Keeps the value of each column that has had no other, and 0 for the rest."""
+        constants = X[0].copy() if self.constants is None else self.constants
+        constants[X[-1] != constants] = 0  # This spares a pass over most columns.
+        columns = np.flatnonzero(constants)
+        constants[columns] *= (X[:, columns] == constants[columns]).all(0)
+        self.constants = constants
 
     def _read(self, batch: Any) -> Rows | None:
         """A batch as NumPy arrays with labels ±1, less its rows of weight 0; None if empty."""
-        if not isinstance(batch, tuple | list) or len(batch) not in (2, 2 + self._weighted):
-            triples = " or triples (X, y, sample_weight)" * self._weighted
+        if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             raise ValueError(
-                f"batches must yield pairs (X, y){triples}, got {type(batch).__name__}."
+                "batches must yield pairs (X, y) or triples (X, y, sample_weight), got "
+                f"{type(batch).__name__}."
             )
         source, y, *given = batch
         X = checks.numeric("X", source)
@@ -97,6 +107,7 @@ class Batches:
         signs = 2 * (y > 0).astype(np.int8) - 1
         if not given:
             return X, signs, np.ones(len(X), np.int8)
+        self.has_weights = True
         weights = read_weights(given[0], len(X), may_be_zero=True)
         return X[weights > 0], signs[weights > 0], weights[weights > 0]
 

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, dot, replace
-from radojax._data import Examples, read_examples
+from radojax._backend import Layout, compiled, dot, replace
+from radojax._data import Examples, constant_columns, read_examples
 from radojax._utils import Data, checks, frames
 from radojax.rados._types import Rados, build
 
@@ -68,7 +68,7 @@ def _from_signs(signs: Array, examples: Examples) -> Rados:
     signs = jnp.where(jnp.abs(signs) == 1, signs.astype(examples.X.dtype), jnp.nan)
     offsets = dot(signs, examples.X) / 2
     center = examples.edges().sum(0) / 2
-    return build(Rados, center=center, offsets=offsets, num_examples=examples.size())
+    return _rados_of(examples, center, offsets)
 
 
 def all_rados(X: Data, y: Data) -> Rados:
@@ -101,4 +101,11 @@ def _enumerate(examples: Examples) -> Rados:
     for half in halves[:, None]:
         offsets = jnp.concatenate([offsets - half, offsets + half])
     # The last offset is the center; taking it from there makes the empty rado exactly zero.
-    return build(Rados, center=offsets[-1], offsets=offsets, num_examples=examples.size())
+    return replace(_rados_of(examples, offsets[-1], offsets), is_complete=True)
+
+
+def _rados_of(examples: Examples, center: Array, offsets: Array) -> Rados:
+    constants = constant_columns(examples.design, examples.weights() != 0, Layout())
+    return build(
+        Rados, center=center, offsets=offsets, num_examples=examples.size(), constants=constants
+    )

@@ -1,4 +1,4 @@
-"""The rado file: a versioned .npz archive that NumPy alone can read."""
+"""The files of rados and of moments: versioned .npz archives that NumPy alone can read."""
 
 import os
 
@@ -6,24 +6,43 @@ import numpy as np
 
 from radojax._io import Archive, Field
 from radojax._utils import checks
+from radojax.rados._moments import Moments, check_moments
 from radojax.rados._types import Rados, check_rados
 
+_ABOUT_COLUMNS = {
+    "feature_names": Field("U", 1, optional=True),
+    "constants": Field("f", 1, optional=True),
+}
 _RADO_FILE = Archive(
     format="radojax.rados",
-    version=1,
+    version=2,
     noun="rado file",
     writer="save_rados",
     fields={
         "center": Field("f", 1),
         "offsets": Field("f", 2),
         "num_examples": Field("iu", 0),
-        "feature_names": Field("U", 1, optional=True),
+        "total_weight": Field("f", 0, optional=True),
+        **_ABOUT_COLUMNS,
+    },
+)
+_MOMENT_FILE = Archive(
+    format="radojax.moments",
+    version=1,
+    noun="rado file",
+    writer="save_rados",
+    fields={
+        "center": Field("f", 1),
+        "covariance": Field("f", 2),
+        "total_weight": Field("f", 0),
+        "theta": Field("f", 1, optional=True),
+        **_ABOUT_COLUMNS,
     },
 )
 
 
-def save_rados(path: str | os.PathLike[str], rados: Rados) -> None:
-    """Writes rados to exactly `path`, with no suffix added. The file holds no key and no pickle.
+def save_rados(path: str | os.PathLike[str], rados: Rados | Moments) -> None:
+    """Writes rados or moments to exactly `path`. The file holds no key and no pickle.
 
     The write is atomic: if it fails, a file that was at `path` is intact.
 
@@ -34,15 +53,16 @@ def save_rados(path: str | os.PathLike[str], rados: Rados) -> None:
         ...     print(rj.load_rados(f"{folder}/rados.npz").values.ravel())
         [0. 2.]
     """
-    check_rados(rados).explain(np.nan)
-    arrays = {"center": np.asarray(rados.center), "offsets": np.asarray(rados.offsets)}
-    arrays["num_examples"] = np.array(rados.num_examples, np.int64)
-    if rados.feature_names is not None:
-        arrays["feature_names"] = np.array(rados.feature_names)
-    _RADO_FILE.save(path, lambda: arrays)
+    is_moments = isinstance(rados, Moments)
+    (check_moments(rados) if is_moments else check_rados(rados)).explain(np.nan)
+    file = _MOMENT_FILE if is_moments else _RADO_FILE
+    arrays = {name: np.asarray(value) for name, value in vars(rados).items() if name in file.fields}
+    if not is_moments:
+        arrays["num_examples"] = arrays["num_examples"].astype(np.int64)
+    file.save(path, lambda: arrays)
 
 
-def load_rados(path: str | os.PathLike[str], *, max_bytes: int = 2**31) -> Rados:
+def load_rados(path: str | os.PathLike[str], *, max_bytes: int = 2**31) -> Rados | Moments:
     """Reads a file from `save_rados`, checking its shapes, dtypes and values. Nothing is unpickled.
 
     As with any array that enters JAX, float64 is kept only while x64 is on.
@@ -59,8 +79,8 @@ def load_rados(path: str | os.PathLike[str], *, max_bytes: int = 2**31) -> Rados
     Example:
         >>> rados = rj.load_rados("rados.npz")  # doctest: +SKIP
     """
-    with _RADO_FILE.load(path, checks.count("max_bytes", max_bytes)) as arrays:
+    with _RADO_FILE.load(path, checks.count("max_bytes", max_bytes), also=_MOMENT_FILE) as arrays:
         del arrays["version"]
-        rados = Rados(**arrays)
+        rados = Moments(**arrays) if "covariance" in arrays else Rados(**arrays)
         rados.explain(np.nan)
     return rados

@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import STATIC, Layout, assign, compiled, over_rows, pytree, replace
-from radojax._data import Design, Examples, read_examples
+from radojax._data import Design, Examples, common_constants, constant_columns, read_examples
 from radojax._utils import Data, Names, checks, frames
 from radojax.pairs import LOG_EXP
 from radojax.rados._batches import Batches
 from radojax.rados._names import align_columns, read_names
-from radojax.rados._types import build
+from radojax.rados._types import build, read_constants
 
 
 @pytree
@@ -32,6 +32,7 @@ class Moments:
         total_weight: Σ w_i.
         theta: (d,), the point that they are tilted at, or None if they are uniform.
         feature_names: the columns' names if they came from a DataFrame, else None. Static.
+        constants: (d,), as in `Rados`.
 
     Example:
         >>> print(rj.Moments([1.0], [[0.5]], 2).total_weight)
@@ -43,7 +44,8 @@ class Moments:
     total_weight: Array
     theta: Array | None = None
     feature_names: Names = dataclasses.field(default=None, metadata=STATIC)
-    _omitted_if_none = ("theta", "feature_names")
+    constants: Array | None = None
+    _omitted_if_none = ("theta", "feature_names", "constants")
 
     def __init__(
         self,
@@ -53,6 +55,7 @@ class Moments:
         *,
         theta: Data | None = None,
         feature_names: Any = None,
+        constants: Data | None = None,
     ) -> None:
         covariance = checks.floats("covariance", covariance)
         center = checks.vector("center", center).astype(covariance.dtype)
@@ -66,6 +69,7 @@ class Moments:
             total_weight=jnp.asarray(checks.positive("total_weight", total_weight), dtype),
             theta=None if theta is None else checks.vector("theta", theta, size=d).astype(dtype),
             feature_names=read_names(feature_names, d),
+            constants=read_constants(constants, center),
         )
 
     def explain(self, result: Any) -> None:
@@ -125,12 +129,19 @@ def _moments(examples: Examples, theta: Array | None, layout: Layout) -> Moments
         one = jnp.ones((), z.dtype)
         slopes = weights * signs * LOG_EXP.slopes_at(z, one)
         sums = tilted_moments(design, slopes, weights * LOG_EXP.curvatures_at(z, one))
-        return layout.total((*sums, weights.sum()))
+        return *layout.total((*sums, weights.sum())), constant_columns(design, weights != 0, layout)
 
     rows = examples.rows(), examples.signs(), examples.weights()
-    center, covariance, total = over_rows(local, layout, theta, *rows)
+    center, covariance, total, constants = over_rows(local, layout, theta, *rows)
     covariance = jnp.where(jnp.isfinite(center).all(), (covariance + covariance.T) / 2, jnp.nan)
-    return build(Moments, center=center, covariance=covariance, total_weight=total, theta=theta)
+    return build(
+        Moments,
+        center=center,
+        covariance=covariance,
+        total_weight=total,
+        theta=theta,
+        constants=constants,
+    )
 
 
 def merge_moments(*parts: Moments) -> Moments:
@@ -173,6 +184,7 @@ def _reordered(moments: Moments, order: Any) -> Moments:
         covariance=moments.covariance[order][:, order],
         total_weight=moments.total_weight,
         theta=None if moments.theta is None else moments.theta[order],
+        constants=None if moments.constants is None else moments.constants[order],
     )
 
 
@@ -186,7 +198,8 @@ def _may_be_equal(a: Array | None, b: Array | None) -> bool:
 def _add(a: Moments, b: Moments) -> Moments:
     dtype = np.promote_types(a.center.dtype, b.center.dtype)
     a, b = jax.tree.map(lambda leaf: leaf.astype(dtype), (a, b))
-    total = replace(jax.tree.map(jnp.add, a, b), theta=a.theta)
+    sums = jax.tree.map(jnp.add, replace(a, constants=None), replace(b, constants=None))
+    total = replace(sums, theta=a.theta, constants=common_constants(a.constants, b.constants))
     same_tilt = True if a.theta is None else (a.theta == b.theta).all()
     return jax.tree.map(lambda leaf: jnp.where(same_tilt, leaf, jnp.nan), total)
 
@@ -216,8 +229,9 @@ def stream_moments(
         moments = rado_moments(X, labels, theta=tilt(), sample_weight=weights)
         return moments.center, moments.covariance, moments.total_weight
 
-    stream = Batches(batches, weighted=True)
-    return Moments(*stream.total(sums, progress), theta=tilt(), feature_names=stream.names)
+    stream = Batches(batches)
+    totals = stream.total(sums, progress)
+    return Moments(*totals, theta=tilt(), feature_names=stream.names, constants=stream.constants)
 
 
 def check_moments(moments: Any, *, name: str = "moments") -> Moments:

@@ -9,7 +9,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from radojax._backend import Layout, compiled, over_rows, replace
-from radojax._data import Design, Examples, read_examples
+from radojax._data import Design, Examples, constant_columns, read_examples
 from radojax._utils import Data, checks, frames
 from radojax.rados import _bits, _hadamard, _independent
 from radojax.rados._types import Rados, build
@@ -66,14 +66,20 @@ def _work(key: Array, examples: Examples, n: int, *_: Any) -> int:
 def _sample(key: Array, examples: Examples, n: int, method: str, layout: Layout) -> Rados:
     gaps = examples.mask is not None and method == "hadamard"
 
-    def local(key: Array, design: Design, labels: Array) -> tuple[Array, Array]:
+    def local(key: Array, design: Design, labels: Array) -> tuple[Array, Array, Array]:
         first = layout.before((labels != 0).sum() if gaps else len(labels))
         center, sums = layout.total(partial_sums(key, design, labels, n, method, first, gaps))
-        return center, offsets_from(key, sums, n, method)
+        return (
+            center,
+            offsets_from(key, sums, n, method),
+            constant_columns(design, labels != 0, layout),
+        )
 
     labels = examples.signs() * examples.weights()
-    center, offsets = over_rows(local, layout, key, examples.rows(), labels)
-    return build(Rados, center=center, offsets=offsets, num_examples=examples.size())
+    center, offsets, constants = over_rows(local, layout, key, examples.rows(), labels)
+    return build(
+        Rados, center=center, offsets=offsets, num_examples=examples.size(), constants=constants
+    )
 
 
 @compiled(3, 4, work=lambda key, design, factors, n, _: n * math.prod(design.shape) // 1024)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import compiled, replace
-from radojax._data import Dense
+from radojax._data import Dense, common_constants
 from radojax._utils import Data, checks
 from radojax.rados._batches import Batches
 from radojax.rados._bits import threefry
@@ -43,6 +43,7 @@ def merge_rados(key: Array, a: Rados, b: Rados) -> Rados:
     a.explain(np.nan)
     b.explain(np.nan)
     b = replace(b, center=b.center[order], offsets=b.offsets[:, order], feature_names=None)
+    b = b if b.constants is None else replace(b, constants=b.constants[order])
     return replace(_merge(key, replace(a, feature_names=None), b), feature_names=names)
 
 
@@ -51,12 +52,15 @@ def _merge(key: Array, a: Rados, b: Rados) -> Rados:
     fits = a.num_examples <= checks.MAX_EXAMPLES - b.num_examples
     key = jax.random.fold_in(jax.random.fold_in(threefry(key), a.num_examples), b.num_examples)
     dtype = np.promote_types(a.center.dtype, b.center.dtype)
+    has_weights = a.total_weight is not None or b.total_weight is not None
     shuffled = b.offsets[jax.random.permutation(key, len(b.offsets))]
     return build(
         Rados,
         center=jnp.where(fits, a.center.astype(dtype) + b.center.astype(dtype), jnp.nan),
         offsets=a.offsets.astype(dtype) + shuffled.astype(dtype),
         num_examples=a.num_examples + b.num_examples,
+        constants=common_constants(a.constants, b.constants),
+        total_weight=a.weight.astype(dtype) + b.weight.astype(dtype) if has_weights else None,
     )
 
 
@@ -70,7 +74,7 @@ def _check_count(num_examples: int) -> None:
 
 def stream_rados(
     key: Array,
-    batches: Iterable[tuple[Data, Data]],
+    batches: Iterable[tuple[Data, ...]],
     n: int,
     *,
     method: str = "iid",
@@ -83,7 +87,8 @@ def stream_rados(
 
     Args:
         key: a JAX key.
-        batches: yields (X, y) of any lengths. The first batch sets the dtype.
+        batches: yields (X, y) or (X, y, sample_weight), of any lengths. The first batch sets the
+            dtype. A weight of k gives the rados the mean and covariance of k copies of the row.
         n: the number of rados.
         method: "iid" or "hadamard", as in `sample_rados`.
         progress: whether to show a count of the examples; needs tqdm, from the `plot` extra.
@@ -98,13 +103,24 @@ def stream_rados(
 
     def sums(X: np.ndarray, signs: np.ndarray, weights: np.ndarray, first: int) -> Any:
         require_room_for_rados(n, X.shape[1], X.dtype)
-        _check_count(first + int(weights.sum()))
-        return _chunk_sums(jax.random.clone(key), X, signs * weights, np.int32(first), n, method)
+        _check_count(first + np.count_nonzero(weights))
+        # Offsets scaled by √w have the covariance of w copies of the example.
+        factors = signs * np.sqrt(weights) if stream.has_weights else signs * weights
+        center, total = _chunk_sums(jax.random.clone(key), X, factors, np.int32(first), n, method)
+        if stream.has_weights:
+            center = (signs * weights) @ X / 2
+        return center, total, weights.sum(dtype=np.float64)
 
-    stream = Batches(batches, weighted=False)
-    center, total = stream.total(sums, progress)
-    offsets = _offsets_from(key, total, n, method)
-    return Rados(center, offsets, stream.num_rows, feature_names=stream.names)
+    stream = Batches(batches)
+    center, total, weight = stream.total(sums, progress)
+    return Rados(
+        center,
+        _offsets_from(key, total, n, method),
+        stream.num_rows,
+        feature_names=stream.names,
+        constants=stream.constants,
+        total_weight=weight if stream.has_weights else None,
+    )
 
 
 @compiled(4, 5)

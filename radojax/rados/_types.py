@@ -1,6 +1,7 @@
 """The containers for uniform and tilted rados."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import STATIC, assign, ops, pytree
-from radojax._utils import Data, Names, checks
+from radojax._utils import Data, Names, Scalar, checks
 from radojax.rados._names import read_names
 
 
@@ -62,6 +63,10 @@ class Rados(_RadoSet):
         offsets: (n, d), each rado less the center.
         num_examples: m, an int32 array.
         feature_names: the columns' names if they came from a DataFrame, else None. Static.
+        constants: (d,), the value of each column that was the same in every example, and 0 for the
+            others; None if that is not known. The learners take such a column for the intercept.
+        total_weight: the sum of the examples' weights, if they had any.
+        is_complete: true for the result of `all_rados`, and else None. Static.
 
     Example:
         >>> print(rj.Rados([1.0, 2.0], [[0.5, -0.5]], 3).values)
@@ -69,13 +74,50 @@ class Rados(_RadoSet):
     """
 
     feature_names: Names = dataclasses.field(default=None, metadata=STATIC)
-    _omitted_if_none = ("feature_names",)
+    constants: Array | None = None
+    total_weight: Array | None = None
+    is_complete: bool | None = dataclasses.field(default=None, metadata=STATIC)
+    _omitted_if_none = ("feature_names", "constants", "total_weight", "is_complete")
 
     def __init__(
-        self, center: Data, offsets: Data, num_examples: Data, *, feature_names: Any = None
+        self,
+        center: Data,
+        offsets: Data,
+        num_examples: Data,
+        *,
+        feature_names: Sequence[str] | None = None,
+        constants: Data | None = None,
+        total_weight: Scalar | None = None,
+        is_complete: bool | None = None,
     ) -> None:
         super().__init__(center, offsets, num_examples)
-        assign(self, feature_names=read_names(feature_names, self.center.shape[-1]))
+        if total_weight is not None:
+            total_weight = jnp.asarray(
+                checks.positive("total_weight", total_weight), self.center.dtype
+            )
+        assign(
+            self,
+            feature_names=read_names(feature_names, self.center.shape[-1]),
+            constants=read_constants(constants, self.center),
+            total_weight=total_weight,
+            is_complete=bool(is_complete) or None,
+        )
+
+    @property
+    def weight(self) -> Array:
+        """The examples' total weight, which is m if they had no weights."""
+        return self.num_examples if self.total_weight is None else self.total_weight
+
+
+def read_constants(constants: Data | None, center: Array) -> Array | None:
+    """The `constants` of rados or moments, checked against their center."""
+    if constants is None:
+        return None
+    values = checks.floats("constants", constants).astype(center.dtype)
+    if values.shape != center.shape:
+        raise ValueError(f"constants must have shape {center.shape}, got {values.shape}.")
+    checks.require_finite("constants", values)
+    return values
 
 
 @pytree

@@ -46,11 +46,8 @@ class ExampleFit(RowFit):
         return replace(self, design=self.design.columns(columns))
 
     def edges(self, rows: Array) -> Array:
-        """(k, d): y·x for some rows of a dense X, in units of μ."""
-        assert isinstance(self.design, DenseDesign)
-        edges = self.design.rows[rows] * self.signs[rows][:, None]
-        factors = self.design.factors
-        return self._in_mu(edges if factors is None else edges * factors[None])
+        """(k, d): y·x for some rows, in units of μ."""
+        return self._in_mu(self.design.take_rows(rows) * self.signs[rows][:, None])
 
     def edge_sum(self, weights: Array) -> Array:
         """Σ weights_i·y_i·x_i, likewise."""
@@ -138,8 +135,7 @@ class ExampleFit(RowFit):
         def stopped_at_kinks(lengths: Array) -> Array:
             """A row that all but owns a weight takes it to 0, where the lasso then holds it."""
             rows = ops.largest(-room, min(len(u), 2 * len(root)))  # The leverages sum to d at most.
-            moves = dot(self.design.rows_times(rows, root), root.T)
-            moves *= (self.signs * lengths)[rows][:, None]
+            moves = dot(dot(self.edges(rows), root), root.T) * lengths[rows][:, None]
             owned = xp.abs(moves * has_kink[None]).argmax(1)
             reach = ratio(-point.theta[owned], ops.pick(moves, owned))
             stops = (room[rows] < _OWNS_A_WEIGHT) & (reach > 0) & (reach < 1)

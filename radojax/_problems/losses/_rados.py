@@ -45,7 +45,7 @@ class RadoFit(AggregateFit):
     def of(cls, rados: Rados, pair: LossPair, mu: Array) -> "RadoFit":
         mean = rados.offsets.mean(0, keepdims=True)
         rows = xp.concatenate([rados.center[None] + mean, rados.offsets - mean])
-        return cls(pair, mu, design_of(rows), rados.num_examples)
+        return cls(pair, mu, design_of(rows), rados.weight)
 
     @property
     def non_negative(self) -> bool:
