@@ -68,7 +68,7 @@ def rado_objective(
 
     On sampled rados, mean-variance and mean estimate their example losses well. Exp and max do not,
     unless n is of the order of 2^m: a model can drive the sampled exp loss far below zero while its
-    logistic loss rises. Use mean-variance, tilted rados or boosting instead.
+    logistic loss rises. `fit_rados` minimises an estimate of the loss over all the rados instead.
 
     Args:
         theta: (d,) weights.
@@ -116,8 +116,8 @@ def regularize_rados(
     return _move(rados, *arguments)
 
 
-def check_aggregates(rados: Rados | Moments, pair: LossPair) -> Array:
-    """Refuses what does not give the pair's rado loss. Returns a matrix as wide as θ."""
+def check_uniform(rados: Rados | Moments) -> Array:
+    """Refuses anything but uniform rados or moments. Returns a matrix as wide as θ."""
     if not isinstance(rados, Moments):
         return check_rados(rados).offsets
     if check_moments(rados, name="rados").theta is not None:
@@ -125,12 +125,18 @@ def check_aggregates(rados: Rados | Moments, pair: LossPair) -> Array:
             "rados must be uniform Moments, got tilted ones, which describe the logistic loss at "
             "one θ only. Call rado_moments without theta."
         )
-    if check_pair(pair).facts.from_moments is None:
+    return rados.covariance
+
+
+def check_aggregates(rados: Rados | Moments, pair: LossPair) -> Array:
+    """`check_uniform`, which also refuses moments that do not give the pair's rado loss."""
+    matrix = check_uniform(rados)
+    if isinstance(rados, Moments) and check_pair(pair).facts.from_moments is None:
         raise ValueError(
             f"pair {pair.name!r} needs more than two moments of the rados; only the mean-variance "
-            "and mean losses depend on those alone. Use fit_holders, which asks for tilted moments."
+            "and mean losses depend on those alone. fit_rados estimates it, with over='all'."
         )
-    return rados.covariance
+    return matrix
 
 
 def _arguments(

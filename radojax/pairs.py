@@ -129,7 +129,7 @@ class LossPair:
     def from_margins(
         cls, function: Callable[[Array], Array], *, name: str | None = None, smooth: bool = True
     ) -> "LossPair":
-        """A pair with no rado side, for fitting a loss of your own to examples.
+        """A pair with no rado side, for fitting a loss of your own.
 
         Args:
             function: maps (m,) margins, in units of μ, to their (m,) losses, each on its own.
@@ -149,6 +149,11 @@ class LossPair:
 
     def __repr__(self) -> str:
         return f"LossPair({self.name!r})"
+
+    @property
+    def has_rado_side(self) -> bool:
+        """False for a pair that `from_margins` made."""
+        return getattr(self._rado_loss, "func", None) is not _no_rado_side
 
     def example_loss(self, z: Data, mu: Scalar = 1.0) -> Array:
         """The loss of the margins `z`, of shape (m,)."""
@@ -213,8 +218,8 @@ def _summed(function: Callable[[Array], Array], z: Array, mu: Array) -> Array:
 
 def _no_rado_side(name: str, *_: Any) -> NoReturn:
     raise ValueError(
-        f"Pair {name!r} was made by from_margins, so it has no loss on rados. Use fit_examples, "
-        "or give LossPair both losses."
+        f"Pair {name!r} was made by from_margins, so it has no loss on rados. Use fit_examples "
+        "or fit_rados with over='all', or give LossPair both losses."
     )
 
 

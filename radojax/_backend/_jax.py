@@ -131,6 +131,9 @@ class Jax(Backend):
     def sigmoid(self, x: Any) -> Array:
         return jax.nn.sigmoid(x)
 
+    def normal_cdf(self, x: Any) -> Array:
+        return jax.scipy.special.ndtr(x)
+
     def softplus(self, x: Any) -> Array:
         return _softplus(x)
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from scipy.linalg import blas, lapack
+from scipy.special import ndtr
 
 from radojax._backend._operations import Backend, T
 
@@ -132,6 +133,9 @@ class NumPy(Backend):
 
     def softplus(self, x: Any) -> Any:
         return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+    def normal_cdf(self, x: Any) -> Any:
+        return ndtr(x)
 
     def round_mantissa(self, x: Any, bits: int) -> Any:
         mantissa, exponent = np.frexp(x)

@@ -153,6 +153,9 @@ class Backend(abc.ABC):
     def sigmoid(self, x: Any) -> Any: ...
 
     @abc.abstractmethod
+    def normal_cdf(self, x: Any) -> Any: ...
+
+    @abc.abstractmethod
     def softplus(self, x: Any) -> Any: ...
 
     @abc.abstractmethod

@@ -20,6 +20,7 @@ from radojax._problems.losses import (
     MarginFit,
     MomentFit,
     MultinomialFit,
+    NormalFit,
     Point,
     RadoFit,
     RowFit,

@@ -10,14 +10,13 @@ from radojax.solvers._api import (
     ROUNDS_TOLERANCE,
     fit_examples,
     fit_path,
-    fit_rados,
     fit_tilted,
-    solve_aggregates,
 )
 from radojax.solvers._examples import Task, solve_examples
 from radojax.solvers._minimise import minimise
 from radojax.solvers._multinomial import by_class, fit_multinomial
 from radojax.solvers._options import Options, backend_for, default_tol, read_margin, read_options
+from radojax.solvers._rados import fit_rados, solve_aggregates
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers._tasks import Multinomial, SampledRounds, TwoClasses
 from radojax.solvers.core import Log, LogSize, Method, drive, trimmed, without_derivatives

@@ -1,24 +1,18 @@
-"""The entry points that minimise an objective on examples or on rados."""
+"""The entry points that minimise an objective on examples of two classes."""
 
 from typing import Any
 
-import jax
 from jax import Array
 
-from radojax._backend import compiled, replace
 from radojax._data import read_examples
-from radojax._problems import MomentFit, RadoFit
 from radojax._utils import Data, Scalar, as_jax_arrays, checks, frames
-from radojax.objectives import check_aggregates
 from radojax.pairs import LOG_EXP, LossPair, margin_of, with_closure_as_leaves
-from radojax.rados import Moments, Rados, TiltedPlan
+from radojax.rados import TiltedPlan
 from radojax.regularizers import Regularizer, grows_everywhere
 from radojax.solvers._examples import solve_examples
-from radojax.solvers._minimise import minimise
 from radojax.solvers._options import Options, Plan, Solver, backend_for, read_margin, read_options
 from radojax.solvers._solution import Solution
 from radojax.solvers._tasks import SampledRounds, TwoClasses
-from radojax.solvers.core import trimmed
 
 ROUNDS_TOLERANCE = 1e-4
 
@@ -161,58 +155,6 @@ def _require_room_for_path(count: int, options: Options, plan: Plan) -> None:
     shape = (count, steps * d if keep_path else max(steps, d))
     what = f"A path of {count:,} fits with {d:,} features and room for {steps:,} steps"
     checks.require_room(what, shape, options.init.dtype, "Use fewer omegas, or lower max_steps.")
-
-
-def fit_rados(
-    rados: Rados | Moments,
-    pair: LossPair,
-    *,
-    regularizer: Regularizer | None = None,
-    mu: Scalar = 1.0,
-    solver: Solver = "auto",
-    init: Data | None = None,
-    tol: Scalar | None = None,
-    max_steps: int | None = None,
-    keep_path: bool = False,
-    backend: str = "auto",
-) -> Solution:
-    """Minimises `rado_objective`, with the options of `fit_examples`, and as differentiable.
-
-    Mean-variance on uniform `Moments` is exactly least squares on the examples, and on n ≥ 8d
-    sampled rados it is nearly so. The sampled exp loss is a poor stand-in for the logistic loss,
-    and without ridge it usually has no minimiser, which is reported as `Status.UNBOUNDED`; use
-    `fit_holders` or `boost` instead.
-
-    Example:
-        >>> X, y = [[1.0], [3.0]], [1, 1]
-        >>> print(rj.fit_rados(rj.rado_moments(X, y), rj.SQUARE_MEAN_VARIANCE).theta.round(3))
-        [0.4]
-        >>> print(rj.Status(rj.fit_rados(rj.all_rados(X, y), rj.LOG_EXP).status).name)
-        UNBOUNDED
-    """
-    data = check_aggregates(rados, pair)
-    given: dict[str, Any] = {"init": init, "tol": tol, "max_steps": max_steps, "solver": solver}
-    given["names"], arrays = rados.feature_names, (rados, mu, init, tol)
-    chosen = backend_for(backend, None, arrays, pair=pair, regularizer=regularizer, solver=solver)
-    with chosen.activated():
-        options, plan = read_options(
-            data, pair, regularizer=regularizer, keep_path=keep_path, **given
-        )
-        mu = checks.cast(checks.positive("mu", mu), data.dtype)
-        unnamed = jax.tree.map(chosen.xp.asarray, replace(rados, feature_names=None))
-        pair = with_closure_as_leaves(pair, data.dtype, on_rados=True)
-        solution = solve_aggregates(unnamed, pair, mu, options, None, plan)
-    rados.explain(solution.objective)
-    return as_jax_arrays(trimmed(solution, int(options.max_steps)))
-
-
-@compiled(5)
-def solve_aggregates(
-    rados: Any, pair: LossPair, mu: Any, options: Options, centring: Any, plan: Plan
-) -> Solution:
-    """Fits checked `Rados` or `Moments`."""
-    kind = MomentFit if isinstance(rados, Moments) else RadoFit
-    return minimise(kind.of(rados, pair, mu), options, plan, centring)
 
 
 def fit_tilted(

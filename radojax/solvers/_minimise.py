@@ -14,7 +14,7 @@ from radojax.solvers.methods import AtZero, can_finish_exactly, choose_method, f
 
 _NO_MARGIN = (
     "With no margin the hinge has its kink at 0, so θ = 0 minimises it. For a support vector "
-    "machine, leave margin at its default."
+    "machine, leave margin and over at their defaults."
 )
 
 

@@ -41,7 +41,7 @@ _ADVICE = {
     ),
     Status.UNBOUNDED: (
         "The objective has no minimiser: it keeps falling along a ray. Add Ridge, or raise omega. "
-        "On sampled rados, use mean-variance with n of at least 8d, tilted rados, or boosting."
+        "On sampled rados, use over='all', with more rados than features."
     ),
     Status.INFEASIBLE: (
         "No separator has a margin that this precision can tell from 0. Use soft_margin."
@@ -126,6 +126,7 @@ class Solution:
         iterates: what `path` returns, or None.
         ray: (d,); for `UNBOUNDED`, a direction along which the objective keeps falling.
         note: anything else that `message` should say. Static.
+        is_estimate: whether `fit_rados` minimised an estimate of the loss. Static.
 
     Example:
         >>> fit = rj.fit_examples([[1.0], [2.0]], [1, 0], rj.LOG_EXP)
@@ -142,6 +143,7 @@ class Solution:
     iterates: Array | None
     ray: Array | None = dataclasses.field(default=None, kw_only=True)
     note: str = dataclasses.field(default="", kw_only=True, metadata=STATIC)
+    is_estimate: bool = dataclasses.field(default=False, kw_only=True, metadata=STATIC)
 
     @property
     def converged(self) -> Array:
@@ -164,6 +166,7 @@ class Solution:
             status = Status(code)
             stalled = status == Status.MAX_STEPS and steps < vars(self)["history"].shape[-1]
             advice = f"{stalled_advice if stalled else _ADVICE[status]} {self.note}".strip()
+            advice += " The objective is an estimate, from two moments." * self.is_estimate
             lines.append(f"{status.name} after {steps} steps, residual {residual:.2g}. {advice}")
         return "\n".join(lines)
 

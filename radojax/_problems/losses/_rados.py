@@ -18,7 +18,29 @@ from radojax.rados import Rados
 ROUNDING_UNITS = 32
 
 
-class AggregateFit(MarginFit):
+class CoupledFit(MarginFit):
+    """A loss of a dense matrix's margins that is no sum over them, so its curvature is a matrix."""
+
+    def _columns_and_products(self, z: Array) -> tuple[Array, Array]:
+        assert isinstance(self.design, DenseDesign)
+        columns = self.design.rows.T * self.design.factors[:, None]
+        return columns, ops.vectorized_map(self.curvature(z), columns)
+
+    def hessian(self, z: Array, sample_share: Array) -> tuple[Array, Array]:
+        columns, products = self._columns_and_products(z)
+        matrix = dot(columns, products.T)
+        return (matrix + matrix.T) / 2, xp.ones_like(sample_share)
+
+    def diagonal(self, z: Array) -> Array:
+        return xp.multiply(*self._columns_and_products(z)).sum(1)
+
+    def falls_along_each(self, directions: Array, growths: Array) -> Array:
+        return ops.vectorized_map(
+            lambda ray: self.falls_along(self.at(ray[0]), ray[1]), (directions, growths)
+        )
+
+
+class AggregateFit(CoupledFit):
     """Margin 0 is the mean rado's."""
 
     total_weight: Any
@@ -31,11 +53,6 @@ class AggregateFit(MarginFit):
     def falls_along(self, point: Point, growth: Array) -> Array:
         assert self.pair.facts.falls_on_rados is not None
         return self.pair.facts.falls_on_rados(self._ray(*point), growth)
-
-    def falls_along_each(self, directions: Array, growths: Array) -> Array:
-        return ops.vectorized_map(
-            lambda ray: self.falls_along(self.at(ray[0]), ray[1]), (directions, growths)
-        )
 
 
 class RadoFit(AggregateFit):
@@ -77,19 +94,6 @@ class RadoFit(AggregateFit):
             return self._in_mu(xp.concatenate([xp.zeros_like(z[:1]), spread]))
 
         return product
-
-    def _columns_and_products(self, z: Array) -> tuple[Array, Array]:
-        assert isinstance(self.design, DenseDesign)
-        columns = self.design.rows.T * self.design.factors[:, None]
-        return columns, ops.vectorized_map(self.curvature(z), columns)
-
-    def hessian(self, z: Array, sample_share: Array) -> tuple[Array, Array]:
-        columns, products = self._columns_and_products(z)
-        matrix = dot(columns, products.T)
-        return (matrix + matrix.T) / 2, xp.ones_like(sample_share)
-
-    def diagonal(self, z: Array) -> Array:
-        return xp.multiply(*self._columns_and_products(z)).sum(1)
 
     def _ray(self, direction: Array, z: Array) -> RadoRay:
         rounding = ROUNDING_UNITS * eps(z) * self.design.term_sizes(direction)
