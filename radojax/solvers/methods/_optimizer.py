@@ -1,19 +1,32 @@
 """A user's optax optimizer as a method."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
 
-from radojax._backend import dot, xp
+from radojax._backend import FALSE, TRUE, dot, ops, xp
 from radojax._problems import Point, Problem
 from radojax.solvers.methods._descent import Descent, DescentState
+from radojax.solvers.stopping import Optimality
+
+
+class _Memory(NamedTuple):
+    """θ and the gradient in the user's units, the optimizer's state, and any ray that was found."""
+
+    theta: Array
+    gradient: Array
+    inner: Any
+    ray: Array
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Optimizer(Descent):
-    """A user's optimizer. It sees θ and the objective in the user's own units."""
+    """A user's optimizer. It sees θ and the objective in the user's own units.
+
+    Where the objective has no minimiser it still takes its steps, so that they can be plotted.
+    """
 
     optimizer: Any
 
@@ -23,7 +36,18 @@ class Optimizer(Descent):
     def fresh_memory(self, problem: Problem, point: Point) -> Any:
         theta = problem.scaling.outward(point.theta)
         gradient = jax.grad(_objective, 1)(problem, theta)
-        return theta, gradient, jax.tree.map(xp.asarray, self.optimizer.init(theta))
+        inner = jax.tree.map(xp.asarray, self.optimizer.init(theta))
+        return _Memory(theta, gradient, inner, xp.zeros_like(theta))
+
+    def check(
+        self, problem: Problem, state: DescentState, tol: Array
+    ) -> tuple[Optimality, DescentState]:
+        check, state = super().check(problem, state, tol)
+        ray = xp.where(state.memory.ray.any(), state.memory.ray, check.ray)
+        one = xp.ones_like(tol)
+        unbounded = Optimality(one, FALSE, TRUE, one, check.noise, ray, improvable=TRUE)
+        state = state._replace(memory=state.memory._replace(ray=ray))
+        return ops.select(ray.any(), unbounded, check), state
 
     def rescaled(self, problem: Problem, state: DescentState, curvature: Array, goal: Array) -> Any:
         return state._replace(
@@ -36,7 +60,7 @@ class Optimizer(Descent):
     def step(self, problem: Problem, state: DescentState) -> DescentState:
         import optax  # Whoever passes an optimizer has loaded it; nobody else need wait for it.
 
-        theta, gradient, inner = state.memory
+        theta, gradient, inner, ray = state.memory
         known = {"value": state.objective, "grad": gradient}
         with jax.default_matmul_precision("highest"):
             change, new_inner = optax.with_extra_args_support(self.optimizer).update(
@@ -45,12 +69,14 @@ class Optimizer(Descent):
         theta = optax.apply_updates(theta, change)
         objective, gradient = jax.value_and_grad(_objective, 1)(problem, theta)
         scaled = gradient * problem.scaling.factors
-        return state._replace(
+        moved = state._replace(
             point=state.point._replace(theta=problem.scaling.inward(theta)),
             objective=objective,
             guess=dot(scaled, scaled / state.curvature),
-            memory=(theta, gradient, _like(new_inner, inner)),
+            memory=_Memory(theta, gradient, _like(new_inner, inner), ray),
         )
+        # Far along a ray the objective overflows, which is no fault of the data.
+        return ops.select(ray.any() & ~xp.isfinite(objective), state, moved)
 
 
 def _objective(problem: Any, theta: Array) -> Array:
