@@ -17,6 +17,7 @@ from radojax.boosting import Rounds
 from radojax.holders import Holder, Ledger, Masks, Rows
 
 _MOVED = {
+    "boosting._with_intercept": "boosting",
     "estimators._boosting": "boosting",
     "estimators._classifiers": "estimators",
     "estimators._summary": "_inference._summary",

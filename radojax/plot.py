@@ -43,10 +43,10 @@ def _num_steps(run: Any) -> int:
 
 def _boosted_objective(run: BoostResult, num_examples: int | None) -> np.ndarray:
     """The log/exp pair's rado objective after each round."""
-    if run.num_examples is None:
+    if run.num_examples is None or (run.intercept is not None and run.intercept.column.any()):
         raise ValueError(
-            "This run boosted a plain array, so its log risk is not on the scale of a rado "
-            "objective. Draw it alone and without num_examples, or boost Rados."
+            "This run boosted a plain array, or rados with a constant column, so its log risk is "
+            "no rado objective. Draw it alone and without num_examples, or boost other Rados."
         )
     if num_examples is not None and num_examples != run.num_examples:
         raise ValueError(

@@ -5,16 +5,18 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from radojax._backend import compiled, dot, pytree, ratio, replace
 from radojax._utils import Data, Scalar, checks, frames
-from radojax.rados import Rados, center_and_offsets
+from radojax.boosting._intercept import Boosted, Intercept
+from radojax.rados import Rados
 from radojax.regularizers import Regularizer, bind
 
 
 @pytree
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class BoostResult:
     """A finished run of `boost`.
 
@@ -26,6 +28,7 @@ class BoostResult:
         log_risk: (T,), log mean_j exp(−θ_t·π_j + ω·Ω(θ_t)) after each round.
         max_edge: the cap γ that the run used.
         num_examples: m, if the run was on `Rados`; None if it was on a plain array.
+        intercept: how a constant column's weight follows from the others, if there was one.
 
     Example:
         >>> print(rj.boost([[1.0, 0.0], [0.5, 1.0]], num_rounds=2).edges.round(2))
@@ -39,6 +42,7 @@ class BoostResult:
     log_risk: Array
     max_edge: Array
     num_examples: Array | None = None
+    intercept: Intercept | None = None
 
     def path(self) -> Array:
         """(..., T, d): θ after each round."""
@@ -46,7 +50,23 @@ class BoostResult:
         checks.require_room(
             "The path", shape, self.theta.dtype, "Use its features and steps instead."
         )
-        return _path(self.features, self.steps, self.theta.shape[-1])
+        path = _path(self.features, self.steps, self.theta.shape[-1])
+        return path if self.intercept is None else self.intercept.added_to(path)
+
+    def __repr__(self) -> str:
+        if (
+            checks.is_traced(self.theta) or np.ndim(self.theta) != 1
+        ):  # Or a batch, or a placeholder.
+            return f"BoostResult(theta={self.theta!r})"
+        theta = np.array2string(
+            np.asarray(self.theta), precision=4, threshold=12, max_line_width=200
+        )
+        return (
+            f"BoostResult of {len(self.steps):,} rounds, on {len(np.unique(self.features))} of "
+            f"{len(self.theta)} features\n"
+            f"  log risk {self.log_risk[-1]:.6g}, least edge {np.abs(self.edges).min():.3g}\n"
+            f"  theta {theta}"
+        )
 
 
 @compiled(2)
@@ -77,9 +97,9 @@ def boost(
     tie. The regularizer acts through that choice alone: θ does not converge to the regularized
     optimum.
 
-    Do not append a constant column for an intercept. If the classes are unbalanced, it has one sign
-    in every rado, wins every round, and leaves the other weights at 0. `RadoBoostClassifier` fits
-    its intercept afterwards.
+    A constant column of `Rados` is the intercept, and is never picked. The booster then works on
+    the rados of the centred rows with the classes weighted alike, and sets the intercept at the
+    end.
 
     Args:
         rados: `Rados`, or any (n, d) array. Given `edges(X, y)`, this is AdaBoost on examples.
@@ -93,7 +113,8 @@ def boost(
         >>> print(result.features, result.path().shape)
         [0 0 0] (3, 2)
     """
-    center, offsets = center_and_offsets(rados)
+    boosted = Boosted.of(rados, regularizer)
+    center, offsets, classes = boosted
     names = rados.feature_names if isinstance(rados, Rados) else frames.column_names(rados)
     result = _boost(
         center,
@@ -106,6 +127,11 @@ def boost(
     if not checks.is_clean(result.theta):
         checks.require_finite("rados.center", center)
         checks.require_finite("rados", offsets, source=rados)
+    if classes is not None:
+        intercept = boosted.intercept_for(result.theta)
+        result = replace(
+            result, theta=intercept.added_to(result.theta[None])[0], intercept=intercept
+        )
     return replace(result, num_examples=rados.weight if isinstance(rados, Rados) else None)
 
 

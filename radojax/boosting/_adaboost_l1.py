@@ -10,8 +10,9 @@ from jax import Array
 from radojax._backend import compiled, eps, ops, pytree, ratio, replace
 from radojax._problems import Penalty, Problem, RadoFit, Scaling
 from radojax._utils import Data, Scalar, checks
+from radojax.boosting._intercept import Boosted
 from radojax.pairs import LOG_EXP
-from radojax.rados import Rados, build, center_and_offsets
+from radojax.rados import Rados, build
 from radojax.regularizers import LInf, Regularizer
 from radojax.solvers import (
     Log,
@@ -78,7 +79,8 @@ def boost_l1(
         >>> print(f"{result.theta[0]:.3f} {np.log(2) / 2:.3f}")
         0.347 0.347
     """
-    center, offsets = center_and_offsets(rados)
+    boosted = Boosted.of(rados, None)
+    center, offsets, classes = boosted
     d, dtype = len(center), center.dtype
     rounds = checks.count("num_rounds", num_rounds, most=checks.MAX_ROUNDS)
     checks.require_room(f"A path of {rounds:,} rounds", (rounds, d), dtype, "Use fewer rounds.")
@@ -88,6 +90,9 @@ def boost_l1(
     if not checks.is_clean(result.theta):
         checks.require_finite("rados.center", center)
         checks.require_finite("rados", offsets, source=rados)
+    if classes is not None:
+        iterates = boosted.intercept_for(result.theta).added_to(result.iterates)
+        result = replace(result, theta=iterates[-1], iterates=iterates)
     return result
 
 

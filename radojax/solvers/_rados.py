@@ -49,7 +49,8 @@ def fit_rados(
         rados: uniform `Rados` or `Moments`.
         pair: the pair whose loss to minimise.
         over: "all", or "given" to minimise `rado_objective`: the paper's formula on exactly these
-            rados, with no margin. On a sample, its exp and max losses say little about the examples.
+            rados, with no margin. On a sample, its exp and max losses say little about the
+            examples.
 
     Example:
         >>> X, y, _ = rj.datasets.correlated_logistic(jax.random.key(0), 2000, 2)

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from radojax._backend import replace
 from radojax._utils import Data, checks
-from radojax.boosting import BoostResult
+from radojax.boosting import Boosted, BoostResult
 from radojax.objectives import penalty
-from radojax.rados import Rados, center_and_offsets
+from radojax.rados import Rados
 from radojax.regularizers import Lasso, LInf, Regularizer, Ridge, Slope, bind
 from radojax.verify._report import Report, worst
 
@@ -126,14 +127,16 @@ def _read(result: BoostResult, rados: Rados | Data, regularizer: Regularizer | N
         raise TypeError(f"result must be what boost returned, got {type(result).__name__}.")
     if np.ndim(result.theta) != 1:
         raise ValueError("result is a batch; take one run: jax.tree.map(lambda x: x[i], result).")
+    center, offsets = (np.asarray(part, np.float64) for part in Boosted.of(rados, regularizer)[:2])
     with jax.enable_x64(True):
-        center, offsets = (np.asarray(part, np.float64) for part in center_and_offsets(rados))
         bound = bind(regularizer, len(center), np.float64)
     checks.require_finite("rados", center + offsets)
     features = np.asarray(result.features)
     if len(result.theta) != len(center) or not 0 <= features.min() <= features.max() < len(center):
         raise ValueError(f"result is not from a run on rados with {len(center)} features.")
     trace = jax.tree.map(lambda x: np.asarray(x, int if x is result.features else float), result)
+    if trace.intercept is not None:  # No round set that weight.
+        trace = replace(trace, theta=trace.theta * (trace.intercept.column == 0))
     largest = np.abs(center + offsets).max(0)
     return _Run(trace, center, offsets, largest, bound, float(np.finfo(result.theta.dtype).eps))
 

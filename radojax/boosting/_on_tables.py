@@ -1,4 +1,4 @@
-"""Boosting with an intercept, and the record of its rounds."""
+"""Boosting for the estimator, which has the rows at hand, and the record of its rounds."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,15 +11,12 @@ from jax import Array
 from radojax._backend import JAX, compiled
 from radojax._data import Design
 from radojax._problems import Sampler, Scaling
-from radojax.boosting import BoostResult, boost
+from radojax.boosting._adaboost import BoostResult, boost
+from radojax.boosting._intercept import TOTAL_WEIGHT
 from radojax.pairs import LOG_EXP
 from radojax.rados import Rados
 from radojax.regularizers import FreeIntercept, Ridge
 from radojax.solvers import fit_examples
-
-# The rados of many examples cluster so tightly that every useful feature has an edge near 1, and
-# the first to be picked is picked for ever. So they are spread as if the rows weighed this in all.
-_TOTAL_WEIGHT = 8
 
 
 class Rounds(NamedTuple):
@@ -73,7 +70,7 @@ def boost_class(
     balance = weights.sum() / 2 / np.where(y > 0, weights[y > 0].sum(), weights[y < 0].sum())
     middle = sampler.sums(balance * weights)[:-1] / weights.sum()
     center = sampler.sums(y * balance * weights) / 2
-    offsets = sampler.offsets(np.sqrt(balance * weights * weights.sum() / _TOTAL_WEIGHT))
+    offsets = sampler.offsets(np.sqrt(balance * weights * weights.sum() / TOTAL_WEIGHT))
     rados = sampler.rados(
         center[:-1], offsets[:, :-1] - np.outer(offsets[:, -1], middle), weights.sum()
     )

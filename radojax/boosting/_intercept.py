@@ -1,0 +1,87 @@
+"""Boosting rados that have a constant column.
+
+If the classes are unbalanced, that column has one sign in every rado and would win every round. So
+the boosters work on the rados that centred rows of balanced classes would give, in which it is 0,
+and its weight is set afterwards.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from radojax._backend import compiled, dot, ratio, replace
+from radojax._utils import Data
+from radojax.rados import (
+    Classes,
+    Rados,
+    center_and_offsets,
+    may_have_intercept,
+    total_weight,
+    with_named_intercept,
+)
+from radojax.regularizers import Regularizer
+
+TOTAL_WEIGHT = 8
+"""The rados of many examples cluster so tightly that every useful feature has an edge near 1, and
+the first to be picked is picked for ever. So they are spread as if the rows weighed this in all."""
+
+_LEAST_WITHIN = 0.01  # The least share of a score's variance that is taken to lie within classes.
+
+
+class Intercept(NamedTuple):
+    """The constant column's weight, as a linear function of the other weights.
+
+    Attributes:
+        column: (d,), the weights that give every row the score 1.
+        origin: (d,), a row on the boundary between the classes.
+    """
+
+    column: Array
+    origin: Array
+
+    def added_to(self, thetas: Array) -> Array:
+        """(..., T, d) weights with the intercept that gives the origin the score 0."""
+        scores = (thetas * self.origin[..., None, :]).sum(-1, keepdims=True)
+        return thetas - scores * self.column[..., None, :]
+
+
+class Boosted(NamedTuple):
+    """The rados that a booster works on, and the classes if it has an intercept to set."""
+
+    center: Array
+    offsets: Array
+    classes: Classes | None = None
+
+    @classmethod
+    def of(cls, rados: Rados | Data, regularizer: Regularizer | None) -> "Boosted":
+        center, offsets = center_and_offsets(rados)
+        if isinstance(rados, Rados):
+            rados = with_named_intercept(rados, regularizer)
+            if may_have_intercept(rados):
+                return _balanced(replace(rados, feature_names=None))
+        return cls(center, offsets)
+
+    @compiled()
+    def intercept_for(self, theta: Array) -> Intercept:
+        """The threshold of least error, if each class's scores are normal with one variance."""
+        assert self.classes is not None
+        column, shares, _, edges = self.classes
+        gap = dot(self.classes.difference, theta)
+        # `_balanced` scaled the difference and the rows' spread alike, but for this factor.
+        scores, center = dot(self.offsets, theta), dot(self.center, theta)
+        variance = jnp.square(scores * ratio(gap, center)).mean() * TOTAL_WEIGHT / 4
+        within = jnp.maximum(variance - shares.prod() * gap**2, _LEAST_WITHIN * variance)
+        shift = ratio(within * jnp.log(shares[0] / shares[1]), gap**2)
+        return Intercept(column, (edges[0] - edges[1]) / 2 - shift * self.classes.difference)
+
+
+@compiled()
+def _balanced(rados: Rados) -> Boosted:
+    classes, weight = Classes.of(rados), total_weight(rados)
+    has_intercept = classes.intercept.any()
+    is_constant = has_intercept & (rados.constants != 0)
+    center = jnp.where(has_intercept, weight / 4 * classes.difference, rados.center)
+    spread = jnp.where(has_intercept, jnp.sqrt(weight / TOTAL_WEIGHT), 1)
+    offsets = jnp.where(is_constant[None], 0, spread * classes.centred(rados.offsets))
+    return Boosted(jnp.where(is_constant, 0, center), offsets, classes)
