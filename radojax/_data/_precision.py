@@ -26,13 +26,15 @@ def require_spreads_survive(X: Any, source: Data) -> None:
     """
     if X.dtype.itemsize <= 2 or X.dtype == checks.float_dtype(X) or checks.is_traced(X):
         return
-    step = max(X.shape[0] // _SAMPLED_ROWS, 1)
+    rows = np.unique(np.random.default_rng(0).integers(X.shape[0], size=4 * _SAMPLED_ROWS))
+    rows = rows[:: -(-len(rows) // _SAMPLED_ROWS)]
     if is_sparse(X):
-        sample = X.tocsr()[::step]
+        sample = X.tocsr()[rows]
         columns = np.flatnonzero(2 * np.bincount(sample.indices) > sample.shape[0])
         sample = sample[:, columns].toarray().astype(np.float64)
     else:
-        columns, sample = np.arange(X.shape[1]), checks.on_host(X)[::step].astype(np.float64)
+        held = checks.on_host(X)
+        columns, sample = np.arange(X.shape[1]), held[rows % len(held)].astype(np.float64)
     with np.errstate(all="ignore"):
         rounded = sample.astype(np.float32).astype(np.float64)
         differences = np.diff(sample, axis=0)

@@ -70,9 +70,14 @@ class NormalFit(CoupledFit):
         means = z[:2] if self.margin is None else z[:2] - self.margin / self.mu
         return means, xp.sqrt(dot(z[2:], z[2:]) + eps(z))  # The floor keeps θ = 0 smooth.
 
+    def _rule(self, dtype: np.dtype) -> tuple[Array, Array]:
+        """The nodes and their weights. Two are exact for a quadratic."""
+        rule = ([-1, 1], [0.5, 0.5]) if self.pair.facts.quadratic else (_NODES, _DENSITIES)
+        return xp.asarray(rule[0], dtype), xp.asarray(rule[1], dtype)
+
     def _at_nodes(self, function: Callable[[Array, Array], Array], a: Array, s: Array) -> Array:
         """(2, nodes): a function of the margin, times the density at each node."""
-        nodes, densities = (xp.asarray(v, a.dtype)[None] for v in (_NODES, _DENSITIES))
+        nodes, densities = (v[None] for v in self._rule(a.dtype))
         return function((a[:, None] + s * nodes).ravel(), self.mu).reshape(2, -1) * densities
 
     def value(self, z: Array) -> Array:
@@ -92,7 +97,7 @@ class NormalFit(CoupledFit):
                 u * u * density / s,
             ]
         else:
-            nodes = xp.asarray(_NODES, a.dtype)
+            nodes = self._rule(a.dtype)[0]
             slopes = self._at_nodes(self.pair.slopes_at, a, s)
             curvatures = self._at_nodes(self.pair.curvatures_at, a, s)
             # By Stein's lemma E N·ℓ′ = s·E ℓ″, and the second form does not cancel at a small s.
