@@ -191,3 +191,18 @@ def svm_lower_bound(X, y, penalty, near, most=3000):
         np.add.at(sums, groups, edges)
         return svm(sums / sizes[:, None], np.ones(most), penalty, sizes)
     return svm(X, y, penalty)
+
+
+def ridge_path(X, y, weights, omegas):
+    """Logistic regressions for falling ω, by damped Newton steps. The last column is free."""
+    theta, ridge, path = np.zeros(X.shape[1]), np.append(np.ones(X.shape[1] - 1), 0), []
+    for omega in omegas:
+        for _ in range(100):
+            p = (1 + np.tanh(X @ theta / 2)) / 2
+            hessian = X.T * (weights * p * (1 - p)) @ X + np.diag(2 * omega * ridge)
+            step = np.linalg.solve(hessian, X.T @ (weights * (p - y)) + 2 * omega * ridge * theta)
+            theta = theta - step / max(1, np.abs(X @ step).max() / 4)
+            if np.abs(step).max() < 1e-3:
+                break
+        path.append(theta)
+    return np.array(path)

@@ -144,3 +144,9 @@ def awkward(seed):
     X = np.c_[X * 10 ** rng.uniform(-2, 2, d), levels]
     weights = rng.lognormal(sigma=rng.choice([0, 0.5, 1]), size=m) * rng.choice([1, 1, 30])
     return X[:m], y[:m], weights, X[m:], y[m:]
+
+
+def rare_class_with_ones(m=4000):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(m, 5)), np.ones(m)]
+    return X, X @ [1, 0.5, 0, 0, 0, -2] + rng.logistic(size=m) > 0

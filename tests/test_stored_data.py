@@ -79,3 +79,21 @@ def test_a_released_sites_folder_opens_and_its_ledger_still_counts(tmp_path, cap
     assert "30 rows, 0 dropped" in capsys.readouterr().out
     holder = rj.Holder([[1.0]], [1], policy=rj.Policy(), ledger=folder / "ledger.jsonl")
     assert 1.1 < holder.spent.epsilon < 1.7
+
+
+def test_version_2_of_the_rado_file_and_the_moment_file_open():
+    rados, moments = (rj.load_rados(FIXTURES / f"{n}.npz") for n in ("rados-v2", "moments-v1"))
+    for stored in (rados, moments):  # The rows are (3, 1) and (5, 1), of weights 1 and 4.
+        assert stored.center.tolist() == [-8.5, -1.5] and stored.total_weight == 5
+        assert stored.constants.tolist() == [0, 1] and stored.feature_names == ("x", "one")
+    assert rados.offsets.shape == (4, 2) and moments.covariance[0].tolist() == [27.25, 5.75]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_pickled_results_and_a_model_of_three_classes_open():
+    saved = pickle.loads((FIXTURES / "pickles-0.4.0.pkl").read_bytes())
+    model, probabilities = saved["three"]
+    np.testing.assert_allclose(model.predict_proba(saved["X"]), probabilities)
+    rados, moments, run, fit, _ = saved["results"]
+    assert rj.verify.boosting_bound(run, rados).ok and not fit.is_estimate
+    assert rj.fit_rados(moments, rj.LOG_EXP).converged and all(map(repr, saved["results"]))
