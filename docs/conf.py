@@ -29,7 +29,7 @@ TOPICS = {
     "Losses": ["pairs", "objectives", "losses", "training"],
     "Regularizers": ["regularizers"],
     "Fits": ["solvers", "boosting", "_backend"],
-    "Holders": ["holders"],
+    "Holders": ["holders", "_tables"],
 }
 
 CONTENTS = {

@@ -11,15 +11,17 @@ from tests.helpers import ROOT, run_python
 LAYERS = [
     ["_backend", "_io"],
     ["_utils"],
-    ["_data"],
+    ["_data", "_tables"],
     ["pairs", "regularizers"],
     ["rados"],
     ["objectives", "losses"],
     ["_problems", "training"],
     ["solvers"],
-    ["boosting", "privacy", "secure"],
+    ["boosting", "_inference"],
+    ["verify", "margins"],
+    ["privacy", "secure"],
     ["holders"],
-    ["verify", "margins", "site"],
+    ["site"],
     [
         "__init__",
         "__main__",
@@ -28,8 +30,7 @@ LAYERS = [
         "datasets",
         "flower",
         "_demo",
-        "_released",
-        "_inference",
+        "_stored",
     ],
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}

@@ -8,10 +8,10 @@ import numpy as np
 from radojax._backend import NUMPY, Backend, Layout, replace
 from radojax._data import Examples, Fold, design_of, fold_numbers, require_room_for_classes
 from radojax._problems import DataFit, Sampler, Scaling, Table, warn_of_rare_classes
-from radojax.holders import LossPlan
 from radojax.pairs import LOG_EXP
 from radojax.rados import TiltedPlan
 from radojax.solvers import (
+    LossPlan,
     Multinomial,
     SampledRounds,
     Solution,

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from radojax._inference._errors import Uncertainty
+from radojax._tables import Terms, Variable
 from radojax._utils import as_html, as_text, checks
-from radojax.holders import Terms, Variable
 
 
 class LikelihoodRatio(NamedTuple):

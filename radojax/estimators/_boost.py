@@ -8,7 +8,7 @@ import numpy as np
 
 from radojax._backend import Backend
 from radojax._problems import Sampler, Table
-from radojax._released import booster_state
+from radojax._stored import booster_state
 from radojax._utils import Data, checks, choose_backend
 from radojax.boosting import Rounds, boost_class, training_errors
 from radojax.estimators._base import RegularizedClassifier

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import narwhals.stable.v2 as nw
@@ -20,33 +20,18 @@ from radojax._inference import (
     Specification,
     Summary,
     fit_model,
-    fit_privately,
-    fit_releases,
 )
-from radojax._problems import Scaling, Table
+from radojax._problems import Table
+from radojax._tables import Levels, Schema, Terms, decoded, parse_formula
 from radojax._utils import Data, checks, choose_backend, frames
 from radojax.estimators._base import RegularizedClassifier
-from radojax.holders import (
-    PRIVATE_ROUNDS,
-    HolderError,
-    LossPlan,
-    Pooled,
-    RemoteRows,
-    Schema,
-    Scores,
-    Sites,
-    Terms,
-    decoded,
-    greet_for_scaled_fit,
-    parse_formula,
-    pooled,
-    score_sites,
-    supports,
-)
 from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE
-from radojax.privacy import Budget, concentrated_budget
 from radojax.rados import METHODS
-from radojax.solvers import backend_for
+from radojax.solvers import LossPlan, backend_for
+
+if TYPE_CHECKING:
+    from radojax.holders import Scores
+    from radojax.privacy import Budget
 
 _LOSSES = {"logistic": LOG_EXP, "square": SQUARE_MEAN_VARIANCE, "hinge": HINGE_MAX}
 
@@ -203,13 +188,12 @@ class RadoClassifier(RegularizedClassifier):
             and np.array_equal(earlier["classes_"], np.sort(classes))
         ):
             weights = np.column_stack([earlier["coef_"], earlier["intercept_"]])
-            return _in_order(weights, earlier["classes_"], classes)
+            return in_order(weights, earlier["classes_"], classes)
         return None
 
     def _keep(self, fit: Fit) -> np.ndarray:
         """Sets the fitted attributes but the coefficients, and returns the scaled weights."""
         self._weights_of(fit.runs)
-        self.n_iter_ = self.n_iter_ if fit.runs else np.array([PRIVATE_ROUNDS])
         self._summary_, self.omega_ = fit.summary, 0.0 if self.regularizer is None else self.omega
         if fit.path is not None:
             self.omega_, self.omegas_, self.omega_losses_ = fit.path.best, *fit.path[:2]
@@ -228,7 +212,7 @@ class RadoClassifier(RegularizedClassifier):
         *,
         classes: Data | None = None,
         columns: Iterable[Any] | None = None,
-        privacy: Budget | None = None,
+        privacy: "Budget | None" = None,
         formula: str | None = None,
     ) -> Self:
         """Fits the model that `fit` would give on the holders' pooled rows, without pooling them.
@@ -248,40 +232,33 @@ class RadoClassifier(RegularizedClassifier):
             formula: the model's terms, such as "rcs(age, [40, 55, 70]) + sex * log(rate)", in place
                 of `columns`. It takes `+`, `:`, `*`, log, rcs, cut, and "1" for the null model.
         """
+        from radojax.estimators import _across_sites  # Studies are loaded on first use.
+
         with self._refitting() as earlier, jax.enable_x64(True):
             self._terms_ = None if formula is None else parse_formula(formula)
-            backend, sites = self._backend_for(None), Sites(holders, None, columns, self._terms_)
-            loss = self._loss(None if None in (self.n_rados, self.random_state) else self._key())
-            if privacy is None:
-                summary = greet_for_scaled_fit(sites, loss)
-            else:
-                self._require_private(privacy)
-                rho = concentrated_budget(privacy.epsilon, privacy.delta)
-                sites.greet("announce", {"rho": rho})
-                summary = None
-            mean_weight = None if summary is None else summary.class_totals.sum() / summary.num_rows
-            if mean_weight == 1 and not any(sites.announced("weighted")):
-                mean_weight = None
-            model = self._model(self._adopt(sites, classes, summary), mean_weight)
-            if summary is not None:
-                rows = self._remote_rows(sites, summary, loss, backend)
-                start = self._warm_start(earlier, model.classes)
-                fit = fit_model(model, rows, rows.pooled.columns, start)
-            elif privacy is not None:
-                fit = fit_privately(model, sites, privacy, backend)
-            else:
-                self._require_private(None)
-                fit = fit_releases(model, sites, backend)
-            self.classes_ = np.sort(model.classes)
-            thetas = _in_order(self._keep(fit), model.classes, self.classes_)
-            self.coef_, self.intercept_ = fit.scaling.to_user(thetas)
-            self._summary_ = dataclasses.replace(
-                fit.summary, terms=sites.terms, levels=sites.levels
-            )
-            if self._is_null:
-                self.coef_, self.intercept_ = self.coef_[:, :0], self.coef_[:, 0]
-                self.n_features_in_, self.feature_names_in_ = 0, np.array([], object)
+            _across_sites.fit(self, holders, classes, columns, privacy, earlier)
         return self
+
+    def _declare(self, classes: np.ndarray, names: frames.Names, width: int) -> None:
+        """Takes on a table's encoded columns, and its classes in their declared order."""
+        self.classes_ = self._declared_ = classes
+        self.n_features_in_, self._names_ = (
+            width,
+            None if names == frames.numbered(width) else names,
+        )
+        if not all(name.isdigit() for name in self._names_ or ()):
+            self.feature_names_in_ = np.array(names, object)
+
+    def _adopt_declared(self, coef: np.ndarray, intercept: np.ndarray, levels: Levels) -> None:
+        """Keeps separators for the declared classes, in scikit-learn's sorted order."""
+        self.classes_ = np.sort(self._declared_)
+        self.coef_, self.intercept_ = (
+            in_order(v, self._declared_, self.classes_) for v in (coef, intercept)
+        )
+        self._summary_ = dataclasses.replace(self._summary_, terms=self._terms_, levels=levels)
+        if self._is_null:
+            self.coef_, self.intercept_ = self.coef_[:, :0], self.coef_[:, 0]
+            self.n_features_in_, self.feature_names_in_ = 0, np.array([], object)
 
     @property
     def _is_null(self) -> bool:
@@ -291,75 +268,12 @@ class RadoClassifier(RegularizedClassifier):
     def _features(self) -> Features:
         return super()._features()._replace(has_intercept=self.fit_intercept and not self._is_null)
 
-    def _adopt(self, sites: Sites, classes: Data | None, summary: Pooled | None) -> np.ndarray:
-        """Takes on the holders' columns. Returns the classes in their declared order."""
-        declared = np.asarray(sites.classes(summary) if classes is None else classes)
-        if declared.shape != (sites.num_classes,) or len(np.unique(declared)) < len(declared):
-            raise ValueError(
-                f"classes must be {sites.num_classes} different labels, the negative one first; "
-                f"got {classes!r}."
-            )
-        self.classes_ = self._declared_ = declared
-        self.n_features_in_, self.schema_, self._columns_ = sites.width, sites.schema, sites.columns
-        self._names_ = None if sites.names == frames.numbered(sites.width) else sites.names
-        if not all(name.isdigit() for name in self._names_ or ()):
-            self.feature_names_in_ = np.array(sites.names, object)
-        return declared
-
-    def _remote_rows(
-        self, sites: Sites, summary: Pooled, loss: LossPlan, backend: Backend
-    ) -> RemoteRows:
-        totals, is_sparse = summary.class_totals, any(sites.announced("sparse"))
-        if not totals.all() and np.count_nonzero(totals) > 1:
-            raise ValueError(
-                f"No holder has the classes {self.classes_[totals == 0].tolist()}; take them out "
-                "of the schema."
-            )
-        factors = self._class_weights(totals, self.classes_)
-        if self.class_weight is not None:
-            sites.class_weights = factors
-            summary = pooled(sites.total("describe" if summary.scatter is None else "summary", {}))
-        scaling, d = self._scaling(summary.columns, is_sparse), sites.width
-        if is_sparse and not supports(sites.version, "sparse centring"):
-            scaling = Scaling.of(np.zeros(d), scaling.factors[:d], scaling.intercept)
-        return RemoteRows(sites, summary, scaling, loss, backend)
-
-    def _require_private(self, budget: Budget | None) -> None:
-        if not self.fit_intercept or self.class_weight is not None:
-            raise ValueError("Private fits need fit_intercept=True and class_weight=None.")
-        chooses_omega = self.omega == "auto" and self.regularizer is not None
-        if self.loss == "hinge" or self.n_rados is not None or chooses_omega:
-            raise ValueError(
-                "Private fits need the logistic or the square loss, n_rados=None, and a number "
-                "for omega."
-            )
-        if not isinstance(budget, Budget | None):
-            raise TypeError(f"privacy must be a radojax.privacy.Budget, got {budget!r}.")
-
-    def score_holders(self, holders: Iterable[Any]) -> Scores:
+    def score_holders(self, holders: Iterable[Any]) -> "Scores":
         """`radojax.score_holders` for this model, with its own loss and any number of classes."""
+        from radojax.estimators import _across_sites
+
         check_is_fitted(self)
-        pair = _LOSSES[self.loss]
-        names = getattr(self, "_names_", getattr(self, "feature_names_in_", None))
-        sites = Sites(holders, names, getattr(self, "_columns_", None), self._terms_)
-        summary, schema = pooled(sites.greet("describe", {})), getattr(self, "schema_", None)
-        if schema and sites.schema and (difference := schema.difference(sites.schema)):
-            raise HolderError(f"The holders' schema differs from the model's: {difference}.")
-        declared = getattr(self, "_declared_", self.classes_)
-        if sites.schema is not None and set(sites.schema.classes) == set(self.classes_.tolist()):
-            declared = np.array(sites.schema.classes)
-        if (sites.num_classes, sites.width) != (len(declared), self.n_features_in_ or 1):
-            raise ValueError(
-                f"The holders have {sites.num_classes} classes and {sites.width} columns, and this "
-                f"model has {len(declared)} and {self.n_features_in_}."
-            )
-        weights = np.column_stack([self.coef_, self.intercept_])
-        weights = np.pad(weights, ((0, 0), (0, int(self._is_null))))
-        weights = _in_order(weights, self.classes_, declared)
-        loss: dict[str, Any] = {"pair": pair.name, "mu": 1.0, "margin": pair.facts.margin}
-        if len(declared) > 2:
-            loss["joint"] = "multinomial" if getattr(self, "_is_multinomial_", False) else "ovr"
-        return score_sites(sites, summary, weights[:, :-1], weights[:, -1], loss, ())
+        return _across_sites.score(self, holders, _LOSSES[self.loss])
 
     def _read(self, X: Data) -> Any:
         """A raw frame is encoded by the holders' schema, and cut down to a sub-model's columns."""
@@ -429,7 +343,7 @@ class RadoClassifier(RegularizedClassifier):
         return np.exp(self.predict_log_proba(X))
 
 
-def _in_order(weights: np.ndarray, have: np.ndarray, want: np.ndarray) -> np.ndarray:
+def in_order(weights: np.ndarray, have: np.ndarray, want: np.ndarray) -> np.ndarray:
     """The separators' weights for the same classes in another order."""
     if len(have) == 2:
         return weights if have[1] == want[1] else -weights

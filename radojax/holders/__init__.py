@@ -1,19 +1,14 @@
-"""Fitting one model across sites that cannot pool their rows."""
+"""Fitting one model across sites that cannot pool their rows.
 
-from radojax.holders._audit import SENSITIVITY, exact_sums
-from radojax.holders._rounds import (
-    Proposal,
-    sample_tilted_rados,
-    tilted_accept,
-    tilted_proposal,
-    trial_losses,
-)
+`site` is all that touches a site's rows, and starts at `Holder`. `learner` sees only replies, and
+starts at `Sites`. They share `protocol`, and never import each other.
+"""
+
 from radojax.holders.learner import (
     PRIVATE_ROUNDS,
     Description,
     HolderError,
     HolderSolution,
-    LossPlan,
     Noise,
     Pooled,
     PrivateLearner,
@@ -24,24 +19,13 @@ from radojax.holders.learner import (
     describe_holders,
     fit_holders,
     greet_for_scaled_fit,
-    parse_formula,
     pooled,
     pooled_releases,
     private_moments,
     score_holders,
     score_sites,
 )
-from radojax.holders.protocol import (
-    CellRule,
-    Schema,
-    SchemaError,
-    Terms,
-    Variable,
-    decoded,
-    read_columns,
-    supports,
-)
-from radojax.holders.site import BudgetError, Holder, Ledger, Masks, Policy, PrivateRows, Rows
+from radojax.holders.site import BudgetError, Holder, Ledger, Masks, Policy, Rows
 
 __all__ = [
     "Description",
@@ -49,14 +33,8 @@ __all__ = [
     "HolderError",
     "HolderSolution",
     "Policy",
-    "Proposal",
-    "Schema",
     "Scores",
     "describe_holders",
     "fit_holders",
-    "sample_tilted_rados",
     "score_holders",
-    "tilted_accept",
-    "tilted_proposal",
-    "trial_losses",
 ]

@@ -1,6 +1,8 @@
 """Regularizers ω·Ω(θ), each with its value and its proximal map."""
 
-from radojax.regularizers._base import (
+from radojax.regularizers._closed import with_closure_as_leaves
+from radojax.regularizers._lq import Lq
+from radojax.regularizers._regularizer import (
     Regularizer,
     bind,
     face,
@@ -10,8 +12,6 @@ from radojax.regularizers._base import (
     unpenalized_columns,
     widened,
 )
-from radojax.regularizers._closed import with_closure_as_leaves
-from radojax.regularizers._lq import Lq
 from radojax.regularizers._separable import ElasticNet, Lasso, Ridge
 from radojax.regularizers._sorted import LInf, Slope
 from radojax.regularizers._unpenalized import FreeIntercept, Unpenalized

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import Closure, assign, replace, xp
-from radojax.regularizers._base import Regularizer, is_built_in
+from radojax.regularizers._regularizer import Regularizer, is_built_in
 
 
 class _Closed(Regularizer):

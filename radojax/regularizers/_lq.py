@@ -12,7 +12,7 @@ from jax import Array
 
 from radojax._backend import STATIC, assign, conjugate, eps, magnitude, norm, power, ratio, replace
 from radojax._utils import checks, frames
-from radojax.regularizers._base import Regularizer
+from radojax.regularizers._regularizer import Regularizer
 from radojax.regularizers._sorted import clip_top, top_face
 
 

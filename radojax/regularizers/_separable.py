@@ -7,7 +7,7 @@ from jax import Array
 
 from radojax._backend import assign, dot, magnitude, ops, replace, xp
 from radojax._utils import checks, frames
-from radojax.regularizers._base import Regularizer
+from radojax.regularizers._regularizer import Regularizer
 from radojax.regularizers._weights import (
     pad,
     read_feature_weights,

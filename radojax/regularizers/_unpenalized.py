@@ -10,7 +10,7 @@ from jax import Array
 
 from radojax._backend import STATIC, assign, ops, replace, xp
 from radojax._utils import frames
-from radojax.regularizers._base import Regularizer, require_regularizer, widened
+from radojax.regularizers._regularizer import Regularizer, require_regularizer, widened
 
 
 @functools.lru_cache(maxsize=64)

@@ -7,8 +7,9 @@ import tomllib
 from typing import Any, Self
 
 from radojax._io import MAX_MESSAGE_BYTES
+from radojax._tables import Schema
 from radojax._utils import checks
-from radojax.holders import Policy, Schema
+from radojax.holders import Policy
 from radojax.secure import Group, SiteKey
 
 _TYPES: dict[str, Any] = {"schema": str | dict, "policy": dict, "roster": list, "gaps": list}

@@ -10,7 +10,8 @@ import zipfile
 import zlib
 from typing import Any
 
-from radojax.holders import CellRule, Holder, SchemaError, read_columns
+from radojax._tables import CellRule, SchemaError, read_columns
+from radojax.holders import Holder
 from radojax.site._settings import Settings
 
 _ADVICE = {

@@ -3,9 +3,6 @@
 The names outside `__all__` are the core, which boosting, holders, margins and estimators build on.
 """
 
-import importlib
-from typing import Any
-
 from radojax.solvers._api import (
     ROUNDS_TOLERANCE,
     fit_examples,
@@ -17,8 +14,15 @@ from radojax.solvers._minimise import minimise
 from radojax.solvers._multinomial import by_class, fit_multinomial
 from radojax.solvers._options import Options, backend_for, default_tol, read_margin, read_options
 from radojax.solvers._rados import fit_rados, solve_aggregates
+from radojax.solvers._rounds import (
+    Proposal,
+    sample_tilted_rados,
+    tilted_accept,
+    tilted_proposal,
+    trial_losses,
+)
 from radojax.solvers._solution import Solution, Status
-from radojax.solvers._tasks import Multinomial, SampledRounds, TwoClasses
+from radojax.solvers._tasks import LossPlan, Multinomial, SampledRounds, TwoClasses
 from radojax.solvers.core import Log, LogSize, Method, drive, trimmed, without_derivatives
 from radojax.solvers.methods import InteriorPoint, Newton, Program, require_room_for_hessian
 from radojax.solvers.stopping import Optimality, dense_model, residual_of
@@ -32,20 +36,3 @@ __all__ = [
     "fit_rados",
     "fit_tilted",
 ]
-
-# These are built on the solvers, and programs may still import them from here.
-_ABOVE = (
-    "BoostL1Result",
-    "Proposal",
-    "boost_l1",
-    "sample_tilted_rados",
-    "tilted_accept",
-    "tilted_proposal",
-    "trial_losses",
-)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _ABOVE:
-        return getattr(importlib.import_module("radojax"), name)
-    raise AttributeError(f"module 'radojax.solvers' has no attribute {name!r}")

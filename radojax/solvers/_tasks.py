@@ -1,7 +1,7 @@
 """The kinds of fit to examples."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -12,6 +12,20 @@ from radojax._problems import ExampleFit, MultinomialFit, TiltedFit
 from radojax.pairs import LossPair
 from radojax.rados import TiltedPlan
 from radojax.solvers._examples import Task
+
+
+class LossPlan(NamedTuple):
+    """A pair with its margin, and the number of rados to sample in a round, with their key."""
+
+    pair: LossPair
+    margin: float
+    n: int | None
+    key: Array | None
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether sums that do not depend on θ determine the loss."""
+        return self.pair.facts.from_moments is not None and not self.margin
 
 
 class TwoClasses(Task):

@@ -10,7 +10,8 @@ from scipy.stats import beta, norm
 
 import radojax as rj
 from radojax.estimators import RadoClassifier
-from radojax.privacy import Budget, PrivateRows, _noise, concentrated_budget
+from radojax.holders.site import PrivateRows
+from radojax.privacy import Budget, _noise, concentrated_budget
 from tests.helpers import Spy
 
 SCHEMA = rj.Schema(numbers=["x"], classes=[0, 1], bounds={"x": (-1, 1)}, missing="drop")

@@ -14,10 +14,19 @@ from sklearn.linear_model import RidgeClassifier
 import radojax as rj
 from radojax import privacy
 from radojax.estimators import RadoClassifier
+from radojax.holders.site import PrivateRows
 from tests import tables
 from tests.helpers import ROOT, examples, run_python
 
 X, Y = examples(4000, 3, float)
+
+
+def exact_sums(X, signs, budget):
+    """A release before its noise, as one vector of integers."""
+    bounds = np.outer([-np.inf, np.inf], np.ones(X.shape[1]))
+    sums = PrivateRows(X, signs, bounds, budget.center, privacy.inverse(budget.scale)).moments(True)
+    assert sums.sensitivity**2 >= 2 * 2**60
+    return np.concatenate([value.ravel() for value in sums.values.values()])
 
 
 def budget(epsilon=1.0, d=3, center=0.0, delta=1e-6):
@@ -39,10 +48,10 @@ def test_one_hostile_row_moves_the_sums_by_at_most_the_sensitivity(d, dtype):
         scale = 10.0 ** rng.choice([0, 0, -300, 300], d)
         public = privacy.Budget(1, 1e-6, rng.choice([0, 0, -1e308], d), scale)
         public, at = (public if trial % 4 == 3 else budget(d=d)), rng.integers(51)
-        with_row = privacy.exact_sums(np.insert(others, at, row, 0), signs, public)
-        change = with_row - privacy.exact_sums(others, np.delete(signs, at), public)
+        with_row = exact_sums(np.insert(others, at, row, 0), signs, public)
+        change = with_row - exact_sums(others, np.delete(signs, at), public)
         largest = max(largest, sum(int(entry) ** 2 for entry in change))  # Exact integers.
-    assert 0.999 * 2 * 2**60 < largest <= 2 * 2**60 <= privacy.SENSITIVITY**2
+    assert 0.999 * 2 * 2**60 < largest <= 2 * 2**60
 
 
 def clipped_sums(X, y):

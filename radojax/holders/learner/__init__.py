@@ -3,8 +3,7 @@
 from radojax.holders.learner._connection import HolderError
 from radojax.holders.learner._description import Description, describe_holders
 from radojax.holders.learner._fit import HolderSolution, fit_holders
-from radojax.holders.learner._formula import parse_formula
-from radojax.holders.learner._learner import LossPlan, RemoteRows, greet_for_scaled_fit
+from radojax.holders.learner._learner import RemoteRows, greet_for_scaled_fit
 from radojax.holders.learner._pooled import Pooled
 from radojax.holders.learner._private_fit import PRIVATE_ROUNDS, PrivateLearner, contrasts
 from radojax.holders.learner._releases import Noise, pooled_releases, private_moments

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from radojax._tables import Schema
 from radojax.holders.learner._pooled import Pooled
 from radojax.holders.learner._unmasking import masked_length
 from radojax.holders.protocol import (
@@ -18,7 +19,6 @@ from radojax.holders.protocol import (
     SUMMARY_FILE,
     VERSION,
     Message,
-    Schema,
     checked,
     from_version_1,
     num_limbs,

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from radojax._tables import Levels
 from radojax._utils import as_html, as_text
 from radojax.holders.learner._sites import Sites, pooled
-from radojax.holders.protocol import Levels, Message
+from radojax.holders.protocol import Message
 
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 

@@ -8,7 +8,7 @@ from jax import Array
 
 from radojax._backend import STATIC, pytree
 from radojax._utils import Data, Scalar, frames
-from radojax.holders.learner._learner import LossPlan, RemoteRows
+from radojax.holders.learner._learner import RemoteRows, greeting_for, read_loss
 from radojax.holders.learner._sites import Sites, pooled
 from radojax.pairs import LossPair
 from radojax.regularizers import Regularizer
@@ -81,9 +81,9 @@ def fit_holders(
         True True
     """
     sites = Sites(holders, columns=columns)
-    loss = LossPlan.read(pair, margin, n, key)
+    loss = read_loss(pair, margin, n, key)
     chosen = backend_for(backend, None, pair=pair, regularizer=regularizer)
-    totals = sites.greet(loss.greeting, {})
+    totals = sites.greet(greeting_for(loss), {})
     if sites.releases:
         raise ValueError(
             "Private releases come with a scaling and an intercept of their own. Learn from them "

@@ -1,7 +1,7 @@
 """The learner's side of an exact fit. Nothing here sees a row."""
 
 import warnings
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, Self, cast
 
 import jax
 import numpy as np
@@ -19,37 +19,30 @@ from radojax.holders.protocol import MULTINOMIAL
 from radojax.pairs import LOG_EXP, PAIRS, LossPair, check_pair, margin_of
 from radojax.rados import Moments, Rados, build
 from radojax.regularizers import Regularizer
-from radojax.solvers import Solution, minimise, read_margin, read_options, solve_aggregates, trimmed
+from radojax.solvers import (
+    LossPlan,
+    Solution,
+    minimise,
+    read_margin,
+    read_options,
+    solve_aggregates,
+    trimmed,
+)
 
 
-class LossPlan(NamedTuple):
-    """A pair with its margin, and the number of rados to sample in a round, with their key."""
+def read_loss(pair: LossPair, margin: Scalar | None, n: int | None, key: Array | None) -> LossPlan:
+    """Checks the arguments of a fit across holders that choose its loss."""
+    check_known(pair)
+    kappa = margin_of(pair, margin)
+    if n is not None and pair.facts.quadratic and kappa:
+        raise ValueError(f"With sampled rados, pair {pair.name!r} takes no margin.")
+    n = None if n is None else checks.count("n", n)
+    return LossPlan(pair, kappa, n, None if key is None else checks.key(key))
 
-    pair: LossPair
-    margin: float
-    n: int | None
-    key: Array | None
 
-    @classmethod
-    def read(cls, pair: LossPair, margin: Scalar | None, n: int | None, key: Array | None) -> Self:
-        """Checks them."""
-        check_known(pair)
-        margin = margin_of(pair, margin)
-        if n is not None and pair.facts.quadratic and margin:
-            raise ValueError(f"With sampled rados, pair {pair.name!r} takes no margin.")
-        n = None if n is None else checks.count("n", n)
-        key = None if key is None else checks.key(key)
-        return cls(pair, margin, n, key)
-
-    @property
-    def is_quadratic(self) -> bool:
-        """Whether sums that do not depend on θ determine it."""
-        return self.pair.facts.from_moments is not None and not self.margin
-
-    @property
-    def greeting(self) -> str:
-        """The least that a fit needs to hear first."""
-        return "summary" if self.is_quadratic and self.n is None else "describe"
+def greeting_for(loss: LossPlan) -> str:
+    """The least that a fit needs to hear first."""
+    return "summary" if loss.is_quadratic and loss.n is None else "describe"
 
 
 def greet_for_scaled_fit(sites: Sites, loss: LossPlan) -> Pooled | None:
@@ -58,7 +51,7 @@ def greet_for_scaled_fit(sites: Sites, loss: LossPlan) -> Pooled | None:
     A logistic fit asks for the whole summary, which is worth a round.
     """
     starts_ahead = loss.pair is LOG_EXP and loss.n is None
-    totals = sites.greet("summary" if starts_ahead else loss.greeting, {})
+    totals = sites.greet("summary" if starts_ahead else greeting_for(loss), {})
     if starts_ahead and not sites.support("moments with a step"):
         totals = sites.total("describe", {})  # An older summary lacks what the rounds need.
     return None if sites.releases else pooled(totals)

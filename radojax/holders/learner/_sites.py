@@ -9,23 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from radojax._tables import Levels, Schema, Terms
 from radojax._utils import frames
 from radojax.holders.learner._columns import Columns
 from radojax.holders.learner._connection import Connection, HolderError
-from radojax.holders.learner._formula import term_fields
 from radojax.holders.learner._pooled import Pooled, added
 from radojax.holders.learner._scheduling import replies_of
 from radojax.holders.learner._unmasking import unmasked
-from radojax.holders.protocol import (
-    PRIVATE,
-    Levels,
-    Message,
-    Schema,
-    Terms,
-    reply_fields,
-    stamped,
-    supports,
-)
+from radojax.holders.protocol import PRIVATE, Message, reply_fields, stamped, supports, term_fields
 from radojax.rados import align_columns, read_names
 
 

@@ -1,6 +1,5 @@
-"""What a site and a learner share: the messages, the schema, and the sums and their masks."""
+"""What a site and a learner share: the messages, and the files that hold one."""
 
-from radojax.holders.protocol._encoding import CellRule, SchemaError, read_columns
 from radojax.holders.protocol._files import PRIVATE, PRIVATE_FILE, SUMMARY_FILE
 from radojax.holders.protocol._messages import (
     ENVELOPE,
@@ -27,14 +26,5 @@ from radojax.holders.protocol._older import (
     supports,
     to_version_1,
 )
-from radojax.holders.protocol._schema import Schema
-from radojax.holders.protocol._terms import (
-    MOST_COLUMNS,
-    TERM_FIELDS,
-    Levels,
-    Terms,
-    Variable,
-    decoded,
-    variable,
-)
+from radojax.holders.protocol._term_fields import TERM_FIELDS, term_fields
 from radojax.holders.protocol._totals import raw_sums

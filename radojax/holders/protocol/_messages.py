@@ -17,7 +17,7 @@ from scipy.special import logit
 
 from radojax._io import Field
 from radojax._utils import checks
-from radojax.holders.protocol._terms import TERM_FIELDS, Terms
+from radojax.holders.protocol._term_fields import TERM_FIELDS, terms_of
 
 VERSION = 3
 
@@ -202,7 +202,7 @@ class Request(dict[str, np.ndarray]):
         sent, envelope = version_of(message), checked(message, ENVELOPE, {})
         self.version = max(sent, min(int(envelope.get("newest", 1)), VERSION))
         self.name = checks.choice("kind", str(envelope["kind"])[:40], KINDS)
-        self.kind, self.terms = KINDS[self.name], Terms.from_fields(envelope)
+        self.kind, self.terms = KINDS[self.name], terms_of(envelope)
         fields = dict(self.kind.request) | ({"nonce": ""} if self.version > 1 else {})
         wide = {name: fields.pop(name) for name in list(fields) if "w" in fields[name]}
         super().__init__(envelope | checked(message, fields, {"c": num_classes}))

@@ -8,13 +8,13 @@ import numpy as np
 
 from radojax._backend import JAX
 from radojax._data import is_sparse
+from radojax._tables import Schema
 from radojax._utils import Data, checks, choose_backend
 from radojax.holders.protocol import (
     PRIVATE_FILE,
     SUMMARY_FILE,
     Message,
     Request,
-    Schema,
     raw_sums,
     reply_fields,
     require_answerable,

@@ -8,8 +8,8 @@ import numpy as np
 
 from radojax._backend import assign
 from radojax._data import is_sparse
+from radojax._tables import Terms
 from radojax._utils import checks
-from radojax.holders.protocol import Terms
 from radojax.holders.site._rows import Rows
 from radojax.privacy import Spent
 

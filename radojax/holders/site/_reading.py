@@ -8,8 +8,8 @@ import numpy as np
 
 from radojax._backend import NUMPY
 from radojax._data import canonical, is_sparse, over_blocks, read_examples, read_weights
+from radojax._tables import CellRule, Schema, read_columns
 from radojax._utils import Data, checks, frames
-from radojax.holders.protocol import CellRule, Schema, read_columns
 from radojax.holders.site._rows import Rows
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from radojax._tables import Levels, Schema, Terms, Variable, decoded
 from radojax._utils import frames
-from radojax.holders.protocol import Levels, Schema, Terms, Variable, decoded
 
 
 class Rows(NamedTuple):

@@ -11,9 +11,6 @@ from radojax._utils import checks
 
 MOST_COLUMNS, _MOST_KNOTS = 500, 30
 
-TERM_FIELDS = {"term_numbers": "f", "term_functions": "f", "term_columns": "f"}
-TERM_FIELDS |= {"term_knot_counts": "f", "term_knots": "fq"}
-
 _LEAST_KNOTS = {"value": 0, "log": 0, "one": 0, "cut": 1, "rcs": 3}
 
 Levels = Mapping[str, Sequence[Any]]
@@ -58,19 +55,6 @@ class Variable(NamedTuple):
 
 class Terms(tuple[tuple[Variable, ...], ...]):
     """Each term is a product of variables. The null model's one term is the function "one"."""
-
-    @classmethod
-    def from_fields(cls, message: Mapping[str, np.ndarray]) -> "Terms | None":
-        """The terms in a checked message, if it has any."""
-        if not (present := TERM_FIELDS.keys() & message.keys()):
-            return None
-        if len(present) < len(TERM_FIELDS) or len(message["term_numbers"]) > 4 * MOST_COLUMNS:
-            raise ValueError("the message is malformed: its terms are incomplete, or too many.")
-        terms: dict[int, list[Variable]] = {}
-        rows = zip(*(message[name].tolist() for name in TERM_FIELDS), strict=True)
-        for number, function, column, count, knots in rows:
-            terms.setdefault(number, []).append(variable(function, column, knots[:count]))
-        return cls(map(tuple, terms.values()))
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -2,10 +2,9 @@
 
 import ast
 import re
-from typing import Any
 
+from radojax._tables._terms import MOST_COLUMNS, Terms, Variable, variable
 from radojax._utils import checks
-from radojax.holders.protocol import MOST_COLUMNS, TERM_FIELDS, Terms, Variable, variable
 
 # A name, which may hold dots or stand between backticks; or a colon.
 _TOKEN = re.compile(r"`([^`]+)`|(?<![\w.])([^\W\d][\w.]*)|:")
@@ -72,14 +71,3 @@ def _numbers(arguments: list[ast.expr]) -> list[float]:
         return [checks.finite("knot", knot) for knot in knots]
     except (ValueError, TypeError):
         raise SyntaxError from None
-
-
-def term_fields(terms: Terms) -> dict[str, Any]:
-    """The terms as the fields of a request."""
-    most = max(len(own.knots) for term in terms for own in term) + 1
-    rows = [
-        (number, function, column, len(knots), [*knots, *[0.0] * (most - len(knots))])
-        for number, term in enumerate(terms)
-        for function, column, knots in term
-    ]
-    return dict(zip(TERM_FIELDS, zip(*rows, strict=True), strict=True))

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from radojax._backend import Backend
-from radojax._inference._model import Fit, Specification, summary_of
+from radojax._inference import Fit, Specification, summary_of
 from radojax._problems import Scaling
 from radojax._utils import checks
 from radojax.holders import (

@@ -1,42 +1,50 @@
-"""Where the pickles and programs of earlier releases look for what has since moved or changed.
+"""Opening what earlier releases pickled.
 
-Each old module is stood in for by one that imports nothing until it is asked for a name.
+A pickle names each class by the module that defined it. Those modules that have since moved are
+stood in for here, on demand, so this file imports nothing of the package until a pickle asks.
 """
 
 import functools
 import importlib
+import importlib.abc
+import importlib.machinery
 import sys
 import types
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from radojax import holders, privacy, regularizers
-from radojax._problems import Scaling
-from radojax.boosting import Rounds
-from radojax.holders import Holder, Ledger, Masks, Rows
-
+# Each former module, and the one in which its classes are found now.
 _MOVED = {
     "boosting._with_intercept": "boosting",
     "estimators._boosting": "boosting",
     "estimators._classifiers": "estimators",
     "estimators._summary": "_inference._summary",
     "holders._connection": "holders",
-    "holders._encoding": "holders",
+    "holders._encoding": "_tables",
     "holders._fit": "holders",
     "holders._learner": "holders",
     "holders._policy": "holders.site._policy",
+    "holders._rounds": "solvers",
     "holders._rows": "holders",
-    "holders._schema": "holders",
+    "holders._schema": "_tables",
     "holders._scores": "holders.learner._scores",
+    "holders.protocol._encoding": "_tables",
+    "holders.protocol._schema": "_tables",
+    "holders.protocol._terms": "_tables",
+    "privacy._ledger": "holders",
+    "regularizers._base": "regularizers",
     "site._wire": "site",
 }
 
 
 class _Holder:
-    """It turns into a `Holder` as it loads."""
+    """A holder of 0.2 or 0.3, which turns into a `Holder` as it loads."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        from radojax.holders import Holder, Ledger, Masks, Rows
+
         if "_rows" not in state:  # Version 0.2 kept the parts of the rows apart.
             labels, parts = (state["_signs"] > 0).astype(int), ("_weights", "_names", "_classes")
             rows, ledger = Rows(state["_X"], labels, *(state[name] for name in parts)), Ledger()
@@ -51,9 +59,11 @@ class _Holder:
 
 
 class _Ledger:
-    """It turns into a `Ledger` as it loads. Its file, if that is still there, says the most."""
+    """A ledger of 0.3, likewise. Its file, if that is still there, is more up to date than it."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        from radojax.holders import Ledger
+
         path = state["_path"]
         has_file = path is not None and path.exists()
         vars(self).update(vars(Ledger(state["cap"], path if has_file else None)))
@@ -64,19 +74,32 @@ class _Ledger:
 
 
 class _Scaling(NamedTuple):
-    center: Any
-    factors: Any
+    center: np.ndarray
+    factors: np.ndarray
     intercept: bool
 
 
 class _StandardErrors(NamedTuple):
-    coef: Any = None
-    intercept: Any = None
+    coef: np.ndarray | None = None
+    intercept: np.ndarray | None = None
     why_not: str = ""
+
+
+# The classes whose state has changed, by their former modules.
+_CHANGED: dict[str, dict[str, type]] = {
+    "_data._scaling": {"Scaling": _Scaling},
+    "estimators._errors": {"StandardErrors": _StandardErrors},
+    "holders._holder": {"Holder": _Holder},
+    "privacy._ledger": {"Ledger": _Ledger},
+    "_released": {"_Scaling": _Scaling, "_StandardErrors": _StandardErrors},
+}
 
 
 def booster_state(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a `RadoBoostClassifier` that any release pickled."""
+    from radojax._problems import Scaling
+    from radojax.boosting import Rounds
+
     state = dict(state)
     if "_steps" in state:  # Version 0.1 boosted the intercept as one more feature.
         steps, width = state.pop("_steps"), state.pop("_width")
@@ -89,24 +112,27 @@ def booster_state(state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-def _look_up(home: str, name: str) -> Any:
-    if not name[:1].isupper():  # Only classes are pickled, and tools probe modules for others.
+def _look_up(home: str, name: str) -> object:
+    if name.startswith("__"):  # Tools probe every module for such names.
         raise AttributeError(name)
     return getattr(importlib.import_module(f"radojax.{home}"), name)
 
 
-def _stand_in(module: str, **names: Any) -> None:
-    sys.modules[f"radojax.{module}"] = own = types.ModuleType(f"radojax.{module}")
-    vars(own).update(names)
+class _FormerModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Python asks this only for modules that it has found nowhere else."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        package, _, former = name.partition(".")
+        is_former = package == "radojax" and (former in _MOVED or former in _CHANGED)
+        return importlib.machinery.ModuleSpec(name, self) if is_former else None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        former = module.__name__.removeprefix("radojax.")
+        vars(module).update(_CHANGED.get(former, {}))
+        if former in _MOVED:
+            vars(module)["__getattr__"] = functools.partial(_look_up, _MOVED[former])
 
 
-for _old, _new in _MOVED.items():
-    _stand_in(_old, __getattr__=functools.partial(_look_up, _new))
-_stand_in("_data._scaling", Scaling=_Scaling)
-_stand_in("estimators._errors", StandardErrors=_StandardErrors)
-_stand_in("holders._holder", Holder=_Holder)
-_stand_in("privacy._ledger", Ledger=_Ledger, BudgetError=holders.BudgetError)
-for _name in ("FreeIntercept", "Unpenalized"):
-    setattr(sys.modules["radojax.regularizers._base"], _name, getattr(regularizers, _name))
-for _name in ("SENSITIVITY", "exact_sums", "BudgetError", "PrivateRows"):
-    setattr(privacy, _name, getattr(holders, _name))
+sys.meta_path.append(_FormerModules())

@@ -19,7 +19,8 @@ from radojax._utils import Data, checks, frames
 from radojax.pairs import LOG_EXP
 from radojax.rados import TiltedPlan, TiltedRados, build
 from radojax.regularizers import Regularizer, bind
-from radojax.solvers import ROUNDS_TOLERANCE, dense_model, residual_of
+from radojax.solvers._api import ROUNDS_TOLERANCE
+from radojax.solvers.stopping import dense_model, residual_of
 
 # Long steps hurry an outlier down its exponential tail. Short ones rescue a step that is too long
 # because the sample missed an example that enters fewer than one rado in n.

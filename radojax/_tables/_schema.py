@@ -12,8 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from radojax._backend import assign
+from radojax._tables._encoding import CellRule, read_columns, require_no_gaps
 from radojax._utils import checks
-from radojax.holders.protocol._encoding import CellRule, read_columns, require_no_gaps
 
 _FORMAT, _VERSION = "radojax.schema", 1
 
