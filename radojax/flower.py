@@ -2,6 +2,7 @@
 
 A SuperNode runs whatever app the coordinator sends. So `client_app` holds nothing: it passes bytes
 to the site's own process, whose socket the node's configuration names, and passes the reply back.
+Flower starts a process for each message, so this module must import little, and no JAX.
 """
 
 import threading
@@ -12,9 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from radojax import site
-from radojax._utils import checks
-from radojax.holders import HolderError
+from radojax._io import decode_reply, encode, exchange
 
 try:
     from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
@@ -40,9 +39,7 @@ def _relay(message: Message, context: Context) -> Message:
     if "socket" not in context.node_config:
         return Message(Error(0, "its SuperNode's --node-config names no socket"), reply_to=message)
     try:
-        reply = site.exchange(
-            str(context.node_config["socket"]), record["message"], record["timeout"]
-        )
+        reply = exchange(str(context.node_config["socket"]), record["message"], record["timeout"])
     except (OSError, ValueError) as error:
         return Message(Error(0, str(error)), reply_to=message)
     return Message(_content(reply), reply_to=message)
@@ -61,15 +58,15 @@ class _Node:
         # A pull blocks while a reply is half uploaded, so it runs in a thread that can be left.
         reply: Future[bytes] = Future()
 
-        def exchange() -> None:
+        def converse() -> None:
             try:
-                reply.set_result(self._exchange(site.encode(request)))
+                reply.set_result(self._exchange(encode(request)))
             except Exception as error:
                 reply.set_exception(error)
 
-        threading.Thread(target=exchange, daemon=True).start()
+        threading.Thread(target=converse, daemon=True).start()
         try:
-            return site.decode_reply(reply.result(self._timeout))
+            return decode_reply(reply.result(self._timeout))
         except TimeoutError:
             raise TimeoutError(f"it did not answer within {self._timeout:g} s") from None
 
@@ -102,6 +99,9 @@ def holders(grid: Any, count: int, *, timeout: float = 120.0) -> list[Any]:
     Example:
         >>> model.fit_holders(rj.flower.holders(grid, 3))  # doctest: +SKIP
     """
+    from radojax._utils import checks
+    from radojax.holders import HolderError
+
     count, timeout = checks.count("count", count), checks.positive("timeout", timeout)
     deadline = time.monotonic() + timeout
     while len(nodes := list(grid.get_nodes())) < count and time.monotonic() < deadline:

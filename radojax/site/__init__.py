@@ -5,7 +5,7 @@ brings the network only relays messages to it.
 """
 
 from radojax._io import MAX_MESSAGE_BYTES, encode
-from radojax.site._client import Client, decode_reply, exchange
+from radojax.site._client import Client
 from radojax.site._start import run
 
 __all__ = ["Client", "run"]
