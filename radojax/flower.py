@@ -23,7 +23,7 @@ except ImportError as error:
 
 __all__ = ["client_app", "holders"]
 
-_POLL = 0.25  # The seconds between looks for a reply.
+_POLL = 0.1  # The seconds between looks for a reply.
 
 client_app = ClientApp()
 """The relay. Start each SuperNode with `--node-config 'socket="/path/to/site.sock"'`."""
@@ -74,12 +74,19 @@ class _Node:
         deadline, content = time.monotonic() + self._timeout, _content(data, timeout=self._timeout)
         message = Message(content, self._node_id, "query", ttl=self._timeout)
         with self._lock:  # The learner asks from several threads, and a push is not made for that.
-            sent = [own for own in self._grid.push_messages([message]) if own is not None]
+            sent = list(self._grid.push_messages([message]))
         if not sent:
             raise ValueError(f"Flower refused a request of {len(data):,} bytes. Use fewer columns.")
+        if not sent[0]:
+            raise ConnectionError(
+                "the SuperLink did not store the request. Its node may have gone offline or been "
+                "unregistered; the SuperLink's log says why."
+            )
         while time.monotonic() < deadline:
             time.sleep(_POLL)
             for reply in self._grid.pull_messages(sent):
+                if reply.metadata.reply_to_message_id != sent[0]:
+                    continue
                 if reply.has_error():
                     raise ConnectionError(reply.error.reason)
                 return reply.content["radojax"]["message"]
