@@ -218,7 +218,9 @@ def _infer(
     if len(run.theta) > MOST_PARAMETERS:
         return f"Past {MOST_PARAMETERS} parameters, call radojax.standard_errors."
     if model.is_robust and not source.has_sandwich:
-        return "Robust errors, which class weights need too, take live holders of version 2."
+        return (
+            "Robust errors, which class weights need too, take live holders, not published files."
+        )
     if run.converged:
         return infer(source, positive, run.theta, model.loss == "square", model.cov_type)
     if run.status == Status.UNBOUNDED:

@@ -70,6 +70,18 @@ class Archive(NamedTuple):
             except ValueError as error:
                 raise ValueError(f"Cannot load {path}: {error}") from None
 
+    def read_version(self, arrays: Mapping[str, np.ndarray]) -> int:
+        """The version of some arrays in this format, unless it is one that cannot be read."""
+        version = np.asarray(arrays.get("version", 0))
+        number = int(version) if Field("iu", 0).admits(version) else 0
+        if not self.oldest <= number <= self.version:
+            later = number > self.version
+            advice = "a later version; upgrade radojax" if later else "which is unknown"
+            raise ValueError(
+                f"it has format version {number}, {advice}. This reads {self.version}."
+            )
+        return number
+
     def _read(self, file: BinaryIO, max_bytes: int, also: "Archive") -> dict[str, np.ndarray]:
         foreign = f"it is not a {self.noun}"
         if not b"PK".startswith(file.read(2)):
@@ -89,11 +101,7 @@ class Archive(NamedTuple):
         kind = also if found == also.format else self
         if found != kind.format:
             raise ValueError(f"{foreign}: its format is {found[:40]!r}.")
-        if not kind.oldest <= (version := int(array("version", Field("iu", 0)))) <= kind.version:
-            later = version > kind.version
-            advice = "a later version; upgrade radojax" if later else "which is unknown"
-            raise ValueError(
-                f"it has format version {version}, {advice}. This reads {kind.version}."
-            )
+        array("version", Field("iu", 0))
+        kind.read_version(arrays)
         wanted = (item for item in kind.fields.items() if item[0] in arrays or not item[1].optional)
         return {"version": arrays["version"]} | {name: array(name, field) for name, field in wanted}

@@ -36,7 +36,7 @@ _NOTICEABLE, _DEVIATIONS = 0.2, 3
 def fit_releases(model: Specification, sites: Sites, backend: Backend) -> Fit:
     """The square loss, from the sites' private releases."""
     releases = sites.releases
-    if sites.version == 1:
+    if sites.release_version == 1:
         warnings.warn(
             "These private releases are of version 1, which shrank long rows without their "
             "labels. That biases the coefficients however little noise there is, and can turn "

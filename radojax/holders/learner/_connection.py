@@ -1,4 +1,4 @@
-"""The learner's view of one holder, whichever version it speaks."""
+"""The learner's view of one holder."""
 
 import os
 from collections.abc import Mapping
@@ -17,15 +17,12 @@ from radojax.holders.protocol import (
     PRIVATE_FILE,
     PUBLIC,
     SUMMARY_FILE,
-    VERSION,
     Message,
     checked,
-    from_version_1,
     num_limbs,
+    read_summary,
     reply_fields,
-    stamped,
-    supports,
-    version_of,
+    require_version,
     width_of,
 )
 from radojax.rados import read_names
@@ -52,7 +49,7 @@ class Connection:
         owner: what errors call it.
         local_shape: that of the rows that NumPy sums for it in this process, of which a message has
             none; None if its answer is waited for.
-        version: that of its messages, once it has been greeted.
+        release_version: that of its format, if it is a private release.
         public: what its greeting said beside its sums.
         columns: where the learner's columns are among its own.
     """
@@ -70,7 +67,7 @@ class Connection:
         if self.is_live:
             self.local_shape = getattr(type(holder), "local_shape", None) and holder.local_shape
         self.identity = os.path.realpath(holder) if is_path(holder) else id(holder)
-        self.version, self.num_bytes = 1, 0
+        self.release_version, self.num_bytes = 0, 0
         self.public: Message = {}
         self.schema: Schema | None = None
         self.columns: Any = None
@@ -100,12 +97,9 @@ class Connection:
                 "no n, margin, class weights, robust errors or further privacy. Anything else "
                 "takes rounds with a Holder."
             )
-        if KINDS[name].greets:
-            own = stamped({**request, "newest": VERSION}, 1)
-        else:
-            self.require_support(name, *request)
-            fields, count = KINDS[name].request, self.num_scores(request)
-            own = stamped(self.columns.scattered(request, fields, count), self.version)
+        own = request
+        if not KINDS[name].greets:
+            own = self.columns.scattered(request, KINDS[name].request, self.num_scores(request))
         try:
             reply = self._holder.answer(own) if self.is_live else self._load()
         except Exception as error:
@@ -117,14 +111,6 @@ class Connection:
         self.num_bytes += sum(np.asarray(v).nbytes for v in (*own.values(), *reply.values()))
         return result
 
-    def require_support(self, *features: str) -> None:
-        """It would ignore a field that it does not know, and so answer another question."""
-        if not all(supports(self.version, feature) for feature in features):
-            raise HolderError(
-                f"{self.owner} speaks version {self.version}, which lacks this. Upgrade its "
-                "radojax."
-            )
-
     def _load(self) -> Mapping[str, Any]:
         if not is_path(self._holder):
             return self._holder
@@ -132,25 +118,22 @@ class Connection:
             return arrays
 
     def _read(self, request: Message, reply: Any) -> Message:
-        kind, version = str(request["kind"]), version_of(reply)
-        if not self.is_live and "sigma" in reply:
-            return self._read_release(reply, version)
-        greets = KINDS[kind].greets
-        if greets and self.columns is None:
-            self.version = version
-        if version != self.version:
-            raise ValueError(f"the message has version {version}, after one of {self.version}.")
-        if version == 1:
-            reply = from_version_1(kind, reply, {} if greets else self.lengths(request))
-        elif checked(reply, {"nonce": ""}, {})["nonce"] != request["nonce"]:
-            raise ValueError("the reply is to another request than the one that was sent.")
-        if greets:
+        kind = str(request["kind"])
+        if self.is_live:
+            require_version(reply)
+            if checked(reply, {"nonce": ""}, {})["nonce"] != request["nonce"]:
+                raise ValueError("the reply is to another request than the one that was sent.")
+        elif "sigma" in reply:
+            return self._read_release(reply)
+        else:
+            SUMMARY_FILE.read_version(reply)
+            reply = read_summary(reply)
+        if KINDS[kind].greets:
             self._introduce(checked(reply, PUBLIC, {}))
         wanted, lengths = reply_fields(request), self.lengths(request)
         if "roster" in reply:
-            is_introduction = supports(version, "salts") and "salts" not in request
             sizes = {"l": num_limbs(kind), "z": masked_length(wanted, lengths)}
-            more = {"salt": ""} if is_introduction else {"masked": "lz"}
+            more = {"masked": "lz"} if "salts" in request else {"salt": ""}
             return checked(reply, MEMBER | more, sizes)
         sums = checked(reply, wanted, lengths)
         try:
@@ -162,13 +145,13 @@ class Connection:
             raise ValueError(f"the message is malformed: {error}") from None
         return sums
 
-    def _read_release(self, reply: Mapping[str, Any], version: int) -> Message:
+    def _read_release(self, reply: Mapping[str, Any]) -> Message:
+        self.release_version = PRIVATE_FILE.read_version(reply)
         d = np.size(reply.get("center", ()))
         release = checked(reply, PRIVATE, {"d": d, "w": d + 1})
         for name in ("sigma", "scale"):
             if not (release[name] > 0).all():
                 raise ValueError(f"the message is malformed: its {name} is not positive.")
-        self.version = version
         self._introduce(release | {"shape": np.array([d, 2])})
         return release
 

@@ -64,9 +64,9 @@ def fit_holders(
         holders: `Holder`s, or anything with their `answer`. For the square loss, also what they
             have released, or the paths of what they have published.
         pair: one of the four pairs.
-        n: if given, a round uses this many sampled rados in place of the exact covariance.
-        key: makes those samples repeatable, but lets the learner work out who is in each rado. By
-            default each holder uses a secret key of its own.
+        n: if given, a round uses this many sampled rados in place of the exact covariance. A
+            holder with a policy or secure sums sends normal offsets with that covariance instead.
+        key: makes those samples repeatable. By default each holder uses a secret key of its own.
         columns: the names of the columns to use, in the order of θ; by default all.
         backend: the learner's own. Each holder has its own too.
 

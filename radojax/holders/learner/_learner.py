@@ -1,6 +1,5 @@
 """The learner's side of an exact fit. Nothing here sees a row."""
 
-import warnings
 from typing import Any, Self, cast
 
 import jax
@@ -52,8 +51,6 @@ def greet_for_scaled_fit(sites: Sites, loss: LossPlan) -> Pooled | None:
     """
     starts_ahead = loss.pair is LOG_EXP and loss.n is None
     totals = sites.greet("summary" if starts_ahead else greeting_for(loss), {})
-    if starts_ahead and not sites.support("moments with a step"):
-        totals = sites.total("describe", {})  # An older summary lacks what the rounds need.
     return None if sites.releases else pooled(totals)
 
 
@@ -69,22 +66,13 @@ class RemoteRows:
     ) -> None:
         self.sites, self.pooled, self.scaling, self.backend = sites, summary, scaling, backend
         self.class_totals, self.num_rows, self.num_dropped = summary[1:4]
-        self.has_exact_moments, self.has_sandwich = loss.n is None, sites.support("sandwich")
+        self.has_exact_moments, self.has_sandwich = loss.n is None, sites.are_live
         self._pair, self._margin, self._n, self._key = loss
         self._is_quadratic = loss.is_quadratic and sites.num_classes == 2
         self._is_one_message = self._is_quadratic and loss.n is None
         is_single = "float32" in sites.announced("precision") and not self._is_one_message
         self.dtype = np.dtype(np.float32 if is_single else np.float64)
         self._channel: tuple[Any, Any] = (None, None)
-        if loss.n is not None and loss.key is not None and sites.refuse_keys:
-            self._key = None
-            warnings.warn(
-                "A site with a policy or secure sums draws its own secret key, since the learner's "
-                "would disclose its rows. Your key was not used, so this fit cannot be repeated "
-                "exactly.",
-                UserWarning,
-                stacklevel=3,
-            )
 
     def solve(
         self,

@@ -30,15 +30,13 @@ def added(a: Message, b: Message, fields: Fields) -> Message:
 class Pooled(NamedTuple):
     """What a "describe" or a "summary" says of some rows, about their mean.
 
-    `has_zero_labels` says that every holder writes its negative class as 0 or False. The fields
-    after it come from a summary alone.
+    The last three fields come from a summary alone.
     """
 
     columns: ColumnSummary
     class_totals: np.ndarray
     num_rows: float
     num_dropped: float
-    has_zero_labels: bool
     scatter: Any = None
     label_sum: Any = None
     label_products: Any = None
@@ -61,8 +59,7 @@ class Pooled(NamedTuple):
         mean = sums[0] / weight[0]
         mean += less(sums, weight[:, None], mean) / weight[0]
         rest = less(sums, weight[:, None], mean)  # Σ w·(x − mean), which is rounding.
-        has_zeros = bool(totals["zero_labels"] and not totals["minus_labels"])
-        counts = (classes, float(totals["num_rows"]), float(totals["num_dropped"]), has_zeros)
+        counts = (classes, float(totals["num_rows"]), float(totals["num_dropped"]))
         if "squares" in totals:
             squares = less(totals["squares"], sums, mean) - rest * mean - rest**2 / weight[0]
             squares = _beyond_rounding(squares, totals["squares"][0])

@@ -71,7 +71,7 @@ class RemoteFit(DataFit):
     @property
     def _looks_ahead(self) -> bool:
         """Whether a step's exchange also brings the moments at its end, for the next round."""
-        return self.channel.n is None and self.channel.sites.support("moments with a step")
+        return self.channel.n is None
 
     def ask(self, kind: str, keys: Any = None, **fields: Any) -> Any:
         """The totals of the holders' replies, in this fit's dtype."""

@@ -1,7 +1,6 @@
 """Judging candidate models on rows that stay with their holders."""
 
 import functools
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -53,9 +52,9 @@ class Scores(_Means):
         error: the share of rows that are given the wrong class.
         balanced_error: the mean of the classes' own error rates, which a rare class cannot hide in.
         auc: the area under the ROC curve; for K classes, the mean of each against the rest. It is
-            NaN if there is one class only, or if a holder speaks version 1.
+            NaN if there is one class only.
         calibration: `predicted`, `observed` and `weight`, by tenths of the probability; for K
-            classes, with a row for each. None if a holder speaks version 1.
+            classes, with a row for each.
 
     Example:
         >>> holder = rj.Holder([[1.0], [2.0], [3.0]], [0, 1, 1], min_examples=1)
@@ -152,18 +151,9 @@ def score_sites(
     deciles = np.broadcast_to(TENTHS, (len(models), 9))
     edges = np.sort(np.hstack([middles[:, None] + np.outer(spreads, _OFFSETS), deciles]))
     request = {**loss, "models": models, "intercepts": intercepts}
-    if sites.support("edges"):
-        # A site with a policy first joins neighbouring rows into cells that are large enough.
-        request |= {"edges": edges, "smallest_cell": max(sites.announced("smallest_cell"))}
-    is_coarse = request.get("smallest_cell", 1) > 1
-    if is_coarse and not sites.support("ranks"):
-        warnings.warn(
-            "Some sites run radojax 0.3 with a policy, which can overstate the AUC and distort the "
-            "calibration of a rare class. Upgrade them.",
-            UserWarning,
-            stacklevel=3,
-        )
-        is_coarse = False
+    # A site with a policy first joins neighbouring rows into cells that are large enough.
+    request |= {"edges": edges, "smallest_cell": max(sites.announced("smallest_cell"), default=1)}
+    is_coarse = request["smallest_cell"] > 1
     sums = sites.total("scores", request | {"flags_blurred": is_coarse or None})
 
     sizes, total = summary.class_totals, summary.class_totals.sum()
@@ -174,15 +164,13 @@ def score_sites(
     scores = Scores(
         *(np.reshape(v, shape) for v in (sums["loss"] / total, wrong.sum(0) / total, balanced))
     )
-    scores.auc = np.full(shape, np.nan)
-    if "bins" in sums:
-        placements = functools.partial(_placements, sites, request) if is_coarse else None
-        areas = _areas(sums["bins"], placements)
-        curves = np.array(list(map(_calibration, edges, sums["bins"])))
-        curves = np.where(sums.get("blurred", np.zeros((1, 1)))[:, None] > 0, np.nan, curves)
-        scores.auc = np.reshape(areas[sizes > 0].mean() if is_joint else areas, shape)
-        rows = (len(models),) if is_joint else shape
-        scores.calibration = Calibration(*curves.swapaxes(0, 1).reshape(3, *rows, -1))
+    placements = functools.partial(_placements, sites, request) if is_coarse else None
+    areas = _areas(sums["bins"], placements)
+    curves = np.array(list(map(_calibration, edges, sums["bins"])))
+    curves = np.where(sums.get("blurred", np.zeros((1, 1)))[:, None] > 0, np.nan, curves)
+    scores.auc = np.reshape(areas[sizes > 0].mean() if is_joint else areas, shape)
+    rows = (len(models),) if is_joint else shape
+    scores.calibration = Calibration(*curves.swapaxes(0, 1).reshape(3, *rows, -1))
     return scores
 
 

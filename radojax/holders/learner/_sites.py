@@ -3,7 +3,6 @@
 import functools
 import os
 import secrets
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -16,7 +15,7 @@ from radojax.holders.learner._connection import Connection, HolderError
 from radojax.holders.learner._pooled import Pooled, added
 from radojax.holders.learner._scheduling import replies_of
 from radojax.holders.learner._unmasking import unmasked
-from radojax.holders.protocol import PRIVATE, Message, reply_fields, stamped, supports, term_fields
+from radojax.holders.protocol import PRIVATE, Message, reply_fields, stamped, term_fields
 from radojax.rados import align_columns, read_names
 
 
@@ -32,6 +31,7 @@ class Sites:
         names: the common feature names, once the holders have been met; None if none has any.
         schema: theirs, for the columns in use; None if they have none.
         releases: the private releases, if that is what the holders are.
+        release_version: that of their format.
         class_weights: a factor on the rows of each class, or None.
         num_exchanges: how many times the holders have been asked.
     """
@@ -59,7 +59,7 @@ class Sites:
         self.schema: Schema | None = None
         self.releases: list[Message] = []
         self.class_weights: np.ndarray | None = None
-        self.num_exchanges, self._is_masked = 0, False
+        self.num_exchanges, self.release_version, self._is_masked = 0, 0, False
         self._salts: list[str] | None = None
 
     def __len__(self) -> int:
@@ -69,11 +69,6 @@ class Sites:
     def num_bytes(self) -> int:
         """The size of all the arrays that went either way."""
         return sum(site.num_bytes for site in self._sites)
-
-    @property
-    def version(self) -> int:
-        """The newest version that every holder speaks."""
-        return min(site.version for site in self._sites)
 
     @property
     def width(self) -> int:
@@ -114,11 +109,6 @@ class Sites:
         counts = self.announced("honest_sites")
         return max(min(counts), 1) if self._is_masked and len(counts) == len(self) else 1
 
-    @property
-    def refuse_keys(self) -> bool:
-        """Whether some holder samples with a secret key, whatever the learner sends."""
-        return self._is_masked or any(self.announced("own_key"))
-
     def announced(self, name: str) -> list[Any]:
         """A public field, from each holder that gave it."""
         return [site.public[name].item() for site in self._sites if name in site.public]
@@ -127,27 +117,21 @@ class Sites:
         """The labels as the holders write them; −1 and 1 if they differ or do not say."""
         if self.schema is not None:
             return np.array(self.schema.classes)
-        if summary is None or not summary.has_zero_labels:
+        if summary is None or any(self.announced("signed")):
             return np.array([-1, 1])
         return np.array([0, 1], bool if all(self.announced("boolean")) else int)
-
-    def support(self, feature: str) -> bool:
-        """Whether every holder is live, and its messages have a kind, a field or an ability."""
-        return self.are_live and supports(self.version, feature)
 
     def greet(self, kind: str, fields: Mapping[str, Any]) -> Message:
         """Opens the conversation, and aligns the columns. Returns the greeting's `total`."""
         request = self._request(kind, fields)
         replies = self._ask(request)
-        for site in self._sites if self.terms else ():
-            site.require_support("terms")
         self._align()
         if any("sigma" in reply for reply in replies):
             self._keep_releases(replies)
             return {}
         self._is_masked = "roster" in replies[0]
         self._require_one_roster(replies)
-        if self._is_masked and self._has_salts():
+        if self._is_masked:
             in_order = sorted(replies, key=lambda reply: str(reply["site"]))
             self._salts = [str(reply["salt"]) for reply in in_order]
             return self.total(kind, fields) if reply_fields(request) else {}
@@ -189,22 +173,6 @@ class Sites:
                 "last, rescale the features."
             )
         return first.columns.gathered(total, wanted, first.num_scores(request))
-
-    def _has_salts(self) -> bool:
-        old = [site.owner for site in self._sites if not supports(site.version, "salts")]
-        if 0 < len(old) < len(self):
-            raise HolderError(
-                f"{old[0]} has the masks of radojax 0.3, which do not cancel against newer ones. "
-                "The sites of a group must all upgrade together."
-            )
-        if old:
-            warnings.warn(
-                "These sites mask their sums as radojax 0.3 did, and a learner or another site "
-                "can take those masks off. Upgrade radojax at every site.",
-                UserWarning,
-                stacklevel=5,
-            )
-        return not old
 
     def _align(self) -> None:
         first = self._sites[0]
@@ -284,13 +252,13 @@ class Sites:
                 "others are not, so their sums do not add. Publish every site's with the same kind "
                 "of budget."
             )
-        first = private[0]
+        first, self.release_version = private[0], private[0].release_version
         for site, reply in zip(private, replies, strict=True):
             self.releases.append(release := site.columns.gathered(reply, PRIVATE))
-            if site.version != first.version:
+            if site.release_version != first.release_version:
                 raise HolderError(
-                    f"{site.owner} is a private release of version {site.version}, and "
-                    f"{first.owner} of version {first.version}. Their sums mean different things, "
+                    f"{site.owner} is a private release of version {site.release_version}, and "
+                    f"{first.owner} of version {first.release_version}. Their sums mean different things, "
                     "and do not add."
                 )
             if not all(

@@ -1,6 +1,12 @@
 """What a site and a learner share: the messages, and the files that hold one."""
 
-from radojax.holders.protocol._files import PRIVATE, PRIVATE_FILE, SUMMARY_FILE
+from radojax.holders.protocol._files import (
+    PRIVATE,
+    PRIVATE_FILE,
+    SUMMARY_FILE,
+    read_summary,
+    summary_release,
+)
 from radojax.holders.protocol._messages import (
     ENVELOPE,
     KINDS,
@@ -15,16 +21,9 @@ from radojax.holders.protocol._messages import (
     checked,
     num_limbs,
     reply_fields,
+    require_version,
     stamped,
-    version_of,
     width_of,
-)
-from radojax.holders.protocol._older import (
-    VERSION_1_REPLIES,
-    from_version_1,
-    require_answerable,
-    supports,
-    to_version_1,
 )
 from radojax.holders.protocol._term_fields import TERM_FIELDS, term_fields
 from radojax.holders.protocol._totals import raw_sums

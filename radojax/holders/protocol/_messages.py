@@ -19,7 +19,8 @@ from radojax._io import Field
 from radojax._utils import checks
 from radojax.holders.protocol._term_fields import TERM_FIELDS, terms_of
 
-VERSION = 3
+VERSION = 4
+"""Messages are not stored, so a learner and its sites speak this version and no other."""
 
 MULTINOMIAL = "multinomial"
 """What a request's `pair` says for the loss over all the classes at once."""
@@ -30,8 +31,8 @@ Fields = Mapping[str, str]
 _NAMES_BY_DTYPE_KINDS = {
     "U": "kind pair precision feature_names table_order nonce columns schema joint roster site"
     " salt salts term_functions term_columns",
-    "b": "sparse intercept follows boolean with_labels own_key flags_blurred sampling weighted",
-    "iu": "n newest positive fold shape smallest_cell honest_sites term_numbers term_knot_counts",
+    "b": "sparse intercept boolean with_labels signed flags_blurred sampling weighted",
+    "iu": "n positive fold shape smallest_cell honest_sites term_numbers term_knot_counts",
     "u": "key masked",
     "biu": "classes",
 }
@@ -56,7 +57,7 @@ class Kind(NamedTuple):
     greets: bool = False
 
 
-ENVELOPE = {"kind": "", "newest?": "", "nonce?": "", "columns?": "s", "salts?": "r"}
+ENVELOPE = {"kind": "", "nonce": "", "columns?": "s", "salts?": "r"}
 ENVELOPE |= {f"{name}?": axes for name, axes in TERM_FIELDS.items()}
 """What any request may hold."""
 
@@ -68,7 +69,7 @@ _STEP = {**_MODEL, "start": "w", "end": "w"}
 _NOISY = {"rho": "", "delta": "", "center": "d", "factors": "d", "honest_sites?": ""}
 
 _COUNTS = {"total_weight": "e", "class_totals": "c", "num_rows": "", "num_dropped": ""}
-_COUNTS |= {"zero_labels": "", "minus_labels": "", "sums": "ed"}
+_COUNTS |= {"sums": "ed"}
 _MOMENTS = {"center": "w", "covariance": "ww"}
 _ALONG = {"loss": "k", "hard_loss": "k", "rate": "", "gainers": "", "tangent": "", "predicted": ""}
 _ERRORS = {"loss": "k", "false_positives": "k", "false_negatives": "k"}
@@ -108,7 +109,7 @@ TENTHS = logit(np.linspace(0.1, 0.9, 9))
 """The scores that part the tenths of the probability, over which the axis x runs."""
 
 PUBLIC = {"shape": "t", "feature_names?": "d", "table_order?": "d", "schema?": ""}
-PUBLIC |= {"precision?": "", "sparse?": "", "boolean": "", "smallest_cell?": "", "own_key?": ""}
+PUBLIC |= {"precision?": "", "sparse?": "", "boolean": "", "smallest_cell?": "", "signed?": ""}
 PUBLIC |= {"honest_sites?": "", "weighted?": ""}
 
 MEMBER = {"roster": "r", "site": ""}
@@ -135,17 +136,17 @@ def stamped(fields: Mapping[str, Any], version: int = VERSION) -> Message:
     return arrays | {"version": np.array(version)}
 
 
-def version_of(message: Any) -> int:
-    """A message's version, if it is one that this release knows."""
+def require_version(message: object) -> None:
+    """Refuses anything but a message of this version."""
     if not isinstance(message, Mapping):
         raise ValueError(f"a message must be a dict of NumPy arrays, got {type(message).__name__}.")
-    version = np.asarray(message.get("version", "none"))
-    if version.shape or version.dtype.kind not in "iu" or not 1 <= version <= VERSION:
+    # A learner of radojax 0.3 or 0.4 stamps its greeting 1, and gives its own version as `newest`.
+    version = np.asarray(message.get("newest", message.get("version", "none")))
+    if version.shape or version.dtype.kind not in "iu" or version != VERSION:
         raise ValueError(
-            f"the message has version {str(version)[:20]}, and this radojax speaks versions 1 to "
-            f"{VERSION}. Upgrade it."
+            f"the message has version {str(version)[:20]}, and this radojax speaks version "
+            f"{VERSION}. Upgrade the learner and every site to one release of radojax."
         )
-    return int(version)
 
 
 def checked(message: Mapping[str, Any], fields: Fields, lengths: Mapping[str, int]) -> Message:
@@ -159,10 +160,7 @@ def checked(message: Mapping[str, Any], fields: Fields, lengths: Mapping[str, in
         if name not in message:
             if field.optional:
                 continue
-            version = message.get("version")
-            raise ValueError(
-                f"the message is malformed: it has version {version}, but no {name!r}."
-            )
+            raise ValueError(f"the message is malformed: it has no {name!r}.")
         value = np.asarray(message[name])
         if not field.admits(value) or not value.size or value.shape != _shape(axes, value, known):
             found = f"{value.dtype}{value.shape}"
@@ -194,16 +192,15 @@ class Request(dict[str, np.ndarray]):
     """A request in its one canonical form: only the fields of its kind, each in a fixed dtype.
 
     Attributes:
-        version: the newest that both sides know, in which it is to be answered.
         num_features: how many columns it is about, if it has an axis over them.
     """
 
     def __init__(self, message: Any, num_classes: int) -> None:
-        sent, envelope = version_of(message), checked(message, ENVELOPE, {})
-        self.version = max(sent, min(int(envelope.get("newest", 1)), VERSION))
+        require_version(message)
+        envelope = checked(message, ENVELOPE, {})
         self.name = checks.choice("kind", str(envelope["kind"])[:40], KINDS)
         self.kind, self.terms = KINDS[self.name], terms_of(envelope)
-        fields = dict(self.kind.request) | ({"nonce": ""} if self.version > 1 else {})
+        fields = dict(self.kind.request)
         wide = {name: fields.pop(name) for name in list(fields) if "w" in fields[name]}
         super().__init__(envelope | checked(message, fields, {"c": num_classes}))
         rows = [self[name] for name in ("center", "models") if name in self]

@@ -22,8 +22,6 @@ def raw_sums(reply: Mapping[str, Any]) -> Message:
         "class_totals": classes,
         "num_rows": reply.get("num_rows", total),
         "num_dropped": reply.get("num_dropped", 0.0),
-        "zero_labels": classes[0] * (reply["classes"][0] == 0),
-        "minus_labels": classes[0] * (reply["classes"][0] < 0),
         "sums": sums,
     }
     if "squares" in reply:

@@ -5,7 +5,7 @@ A round's sums take the holder's fit, and the temperature that softens it if it 
 
 import secrets
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from radojax._problems import FULL_COLUMN, Point, RowFit, Scaling, TiltedSample
 from radojax._utils import checks
 from radojax.holders.protocol import Message
 from radojax.holders.site._rows import Rows
-from radojax.rados import TiltedPlan, tilted_moments
+from radojax.rados import TiltedPlan, require_room_for_rados, tilted_moments
 
 Reply = dict[str, Any]
 
@@ -25,6 +25,31 @@ Reply = dict[str, Any]
 _HUGE = 1e30
 
 _PART = 2**19  # The entries that a summary centres at a time, so that it never copies them all.
+
+
+class Sampling(NamedTuple):
+    """How to answer a request for sampled rados.
+
+    Attributes:
+        key: the learner's, as two words; None for a secret one.
+        hides_rows: whether to draw normal offsets with the rados' covariance. True rados give the
+            rows away to whoever has the key, and through their differences if the rows are few.
+    """
+
+    key: np.ndarray | None
+    hides_rows: bool
+
+
+def _normal_rados(moments: Reply, n: int, words: np.ndarray) -> Reply:
+    """A sample that depends on the rows through their moments alone, whoever knows the key."""
+    covariance = np.asarray(moments["covariance"], np.float64)
+    variances = np.diagonal(covariance)
+    require_room_for_rados(n, len(variances), np.float64)
+    sizes = np.sqrt(np.where(variances > 0, variances, 1))
+    values, vectors = np.linalg.eigh(covariance / np.outer(sizes, sizes))
+    root = (vectors * np.sqrt(values.clip(0))) @ vectors.T * np.sqrt(variances)
+    offsets = np.random.default_rng(words).standard_normal((n, len(variances))) @ root
+    return {**moments, "offsets": offsets, "variances": variances}
 
 
 def _smooth(fit: Any, temperature: Array | None) -> Any:
@@ -109,6 +134,7 @@ def round_sums(
     fit: Any,
     numbers: Callable[[str], Any],
     point: Callable[[str], Point],
+    sampling: Sampling | None,
 ) -> Reply:
     """`numbers` and `point` give a request's fields in the rows' dtype, and with their margins."""
     temperature = numbers("temperature")
@@ -120,9 +146,14 @@ def round_sums(
             with NUMPY.activated():  # A likelihood needs more digits than float32 has.
                 return sums | ({"loss": fit.precise_loss(at)} if temperature is None else {})
         case "rados":
-            words = np.array(
-                request.get("key", [secrets.randbits(32) for _ in range(2)]), np.uint32
-            )
+            assert sampling is not None
+            words = sampling.key
+            if words is None:
+                words = np.array([secrets.randbits(32) for _ in range(2)], np.uint32)
+            if sampling.hides_rows:
+                _require_room(len(request["inverse_units"]), np.float64)
+                n = checks.count("n", int(request["n"]))
+                return _normal_rados(_moments(fit, temperature, point("theta")), n, words)
             key = jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
             plan = TiltedPlan.choose(int(request["n"]), fit.design)
             return _rados(fit, temperature, point("theta"), key, plan)

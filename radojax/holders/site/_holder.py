@@ -17,10 +17,10 @@ from radojax.holders.protocol import (
     Request,
     raw_sums,
     reply_fields,
-    require_answerable,
     stamped,
-    to_version_1,
+    summary_release,
 )
+from radojax.holders.site._exact_sums import Sampling
 from radojax.holders.site._ledger import Ledger
 from radojax.holders.site._masks import Masks
 from radojax.holders.site._policy import Policy
@@ -71,9 +71,9 @@ class Holder:
         backend: as in `fit_examples`. Sampled rados are drawn on JAX.
 
     Example:
-        >>> holder = rj.Holder([[1.0], [3.0]], [1, 0], min_examples=2)
-        >>> print(holder.answer({"version": np.array(1), "kind": np.array("describe")})["mean"])
-        [2.]
+        >>> holder = rj.Holder(np.arange(12.0)[:, None], np.arange(12) % 2)
+        >>> print(holder.release()["mean"])
+        [5.5]
     """
 
     def __init__(
@@ -145,8 +145,11 @@ class Holder:
     def check_own_rules(self) -> None:
         """Raises the refusal that an exact fit of every column would get, if it gives any."""
         if self._policy is None or self._policy.epsilon is None:
-            request = Request(stamped({"kind": "describe"}, 1), self._rows.num_classes)
-            Responder(self._rows, self.backend, self._policy).exact(request, self.min_examples)
+            request = self._own_summary_request()
+            Responder(self._rows, self.backend, self._policy).admit(request, self.min_examples)
+
+    def _own_summary_request(self) -> Request:
+        return Request(stamped({"kind": "summary", "nonce": "own"}), self._rows.num_classes)
 
     def note_refusal(self, reason: str) -> None:
         """Records in the ledger a request that got no answer, such as one that was unreadable."""
@@ -154,7 +157,6 @@ class Holder:
 
     def _answer(self, request: Request) -> Message:
         self._ledger.note(kind=request.name)
-        require_answerable(request, self._rows.num_classes, self._masks is not None)
         if request.kind.is_private:
             self._require_private()
             if not 1 <= request.get("honest_sites", 1) <= self._honest_sites:
@@ -165,29 +167,29 @@ class Holder:
         elif self._policy is not None:
             self._policy.require_exact_answers()
         responder, masks = self._responder(request), self._masks
-        if masks or self._policy:  # With its own key, a learner could solve for the rows.
-            request.pop("key", None)
+        key = request.pop("key", None)  # Each site gets its own, so the masks must not bind it.
+        hides_rows = bool(masks or self._policy)
         rows, reply = responder.rows, {"nonce": request.get("nonce")}
         if request.num_features not in (None, rows.X.shape[1]):
             raise ValueError(f"the message is malformed: there are {rows.X.shape[1]} columns.")
         if request.kind.greets:
             reply |= self._public(rows)
+            if not request.kind.is_private:  # One row can change it, so no private answer has it.
+                reply["signed"] = rows.coding[0] < 0
         if masks is not None:
             if request.kind.greets and "salts" not in request:
                 return stamped(reply | masks.introduction())
             masks.claim(request)
         if not request.kind.is_private:
-            sums = responder.exact(request, self.min_examples)
+            sums = responder.exact(request, self.min_examples, Sampling(key, hides_rows))
         else:
             sums = responder.private(request, self._ledger) if request.kind.reply else {}
             sums = as_floats(sums) if masks is None else sums
-        if request.version == 1:
-            return to_version_1(request.name, reply | sums)
         sums = raw_sums(sums) if "mean" in sums else sums
         sums = {name: np.asarray(sums[name]) for name in reply_fields(request)}
         if masks is not None:
             sums = masks.applied(request, sums, repr((rows.names, rows.X.shape[1])))
-        return stamped(reply | sums, request.version)
+        return stamped(reply | sums)
 
     def _responder(self, request: Request) -> Responder:
         columns = tuple(request["columns"].tolist()) if "columns" in request else None
@@ -210,7 +212,6 @@ class Holder:
             "schema": rows.schema and rows.schema.to_text(),
             "precision": rows.X.dtype.name,
             "sparse": is_sparse(rows.X),
-            "own_key": bool(self._masks or self._policy),
             "honest_sites": self._honest_sites,
             "weighted": rows.weights is not None,
             "boolean": rows.coding.dtype == bool,
@@ -245,9 +246,9 @@ class Holder:
             self._ledger.note(kind="release")
             if self._policy is not None:
                 self._policy.require_exact_answers()
-            request = Request(stamped({"kind": "summary"}, 1), 2)
+            request = self._own_summary_request()
             sums = Responder(rows, self.backend, self._policy).exact(request, self.min_examples)
-            return to_version_1("summary", self._public(rows) | sums)
+            return summary_release(self._public(rows) | sums)
         self._require_private()
         scaling, d = public_scaling(privacy, rows.names, rows.bounds()), rows.X.shape[1]
         checks.require_room(f"A release of {d:,} features", (d + 1, d + 1), np.int64, "Use fewer.")

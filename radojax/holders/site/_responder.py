@@ -11,7 +11,7 @@ from radojax._data import NUM_FOLDS, Fold, design_of, fold_numbers, padded_lengt
 from radojax._problems import ExampleFit, MultinomialFit, Point, Scaling
 from radojax._utils import checks
 from radojax.holders.protocol import MULTINOMIAL, Message, Request
-from radojax.holders.site._exact_sums import margins_of, round_sums, summary
+from radojax.holders.site._exact_sums import Sampling, margins_of, round_sums, summary
 from radojax.holders.site._ledger import Ledger
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._private_sums import PrivateRows
@@ -59,9 +59,9 @@ class Responder:
         ledger.charge(rho, float(request["delta"]), honest_sites=honest_sites)
         return sums.noisy(share)
 
-    def exact(self, request: Request, min_examples: int) -> dict[str, Any]:
-        """Exact sums. A "describe" or a "summary" comes about the rows' own mean."""
-        rows, keys = self.rows, [request.get("class_weights"), request.get("fold")]
+    def admit(self, request: Request, min_examples: int) -> np.ndarray:
+        """Each row's weight in an exact answer, unless a rule on rows refuses it."""
+        keys = [request.get("class_weights"), request.get("fold")]
         by_class = "cells by class" in request.kind.rules
         weights, size = self._remembered(
             "weights", [*keys, by_class], lambda: self._weights(request, by_class), 2
@@ -74,6 +74,14 @@ class Responder:
             )
         if self._policy is not None and "parameters" in request.kind.rules:
             self._policy.check_parameters(self._num_parameters(request), size)
+        return weights
+
+    def exact(
+        self, request: Request, min_examples: int, sampling: Sampling | None = None
+    ) -> dict[str, Any]:
+        """Exact sums. A "describe" or a "summary" comes about the rows' own mean."""
+        rows, weights = self.rows, self.admit(request, min_examples)
+        keys = [request.get("class_weights"), request.get("fold")]
         own_cell = self._policy.min_cell if self._policy else 1
         cell = max(int(request.get("smallest_cell", 1)), own_cell)
         with NUMPY.activated():
@@ -86,11 +94,12 @@ class Responder:
                 return characteristics(rows, weights > 0, request, cell)
             if request.name == "scores":
                 return score_sums(rows, weights, request, self._pair(request), self._policy, cell)
-        if request.name == "rados" and self._backend == "numpy":
+        draws_rados = request.name == "rados" and not (sampling and sampling.hides_rows)
+        if draws_rados and self._backend == "numpy":
             raise ValueError("backend='numpy' cannot run the sampler. Pass backend='auto'.")
-        backend = JAX if request.name == "rados" or self._backend == "jax" else NUMPY
+        backend = JAX if draws_rados or self._backend == "jax" else NUMPY
         with jax.enable_x64(rows.X.dtype == np.float64), backend.activated():
-            return self._round(request.name, request, weights)
+            return self._round(request.name, request, weights, sampling)
 
     def _weights(self, request: Message, by_class: bool) -> tuple[np.ndarray, float]:
         """Each row's weight in this request, and how many rows the policy counts those as."""
@@ -127,7 +136,9 @@ class Responder:
         )
         return _PAIRS[checks.choice("pair", str(request["pair"]), _PAIRS)]
 
-    def _round(self, kind: str, request: Message, weights: np.ndarray) -> Any:
+    def _round(
+        self, kind: str, request: Message, weights: np.ndarray, sampling: Sampling | None
+    ) -> Any:
         rows, dtype = self.rows, self.rows.X.dtype
 
         def numbers(name: str) -> Any:
@@ -169,4 +180,4 @@ class Responder:
             own = [*keys, request["inverse_units"], theta]
             return Point(theta, self._remembered("margins", own, lambda: margins_of(fit, theta), 2))
 
-        return round_sums(kind, request, fit, numbers, point)
+        return round_sums(kind, request, fit, numbers, point, sampling)
