@@ -5,7 +5,7 @@ import json
 import math
 import os
 import pathlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -30,7 +30,8 @@ class Schema:
         categories: each categorical column's levels. The first is the reference, and every other
             gets a column of 0 and 1 named `column[level]`. The level None takes the gaps.
         classes: the labels: the negative and then the positive, or K with the reference first.
-        bounds: (low, high) for numeric columns. Private fits need them, and clip to them.
+        bounds: (low, high) for numeric columns. Private fits need them, and clip to them. An
+            exact fit refuses a value outside them.
         missing: "error", or "drop" to leave out the rows that have a gap.
 
     Example:
@@ -92,6 +93,15 @@ class Schema:
         """(2, d): the public range of some encoded columns; infinite where none is given."""
         ranges = dict.fromkeys(self.numbers, (-math.inf, math.inf)) | self.bounds
         return np.array([ranges.get(name, (0.0, 1.0)) for name in names]).T
+
+    def count_out_of_bounds(self, X: np.ndarray, names: Sequence[str]) -> dict[str, int]:
+        """For each of these encoded columns of X that has any, the values outside its bounds."""
+        bounded = {name: X[:, k] for k, name in enumerate(names) if name in self.bounds}
+        counts = {
+            name: np.count_nonzero((x < self.bounds[name][0]) | (x > self.bounds[name][1]))
+            for name, x in bounded.items()
+        }
+        return {name: int(count) for name, count in counts.items() if count}
 
     def select(self, columns: Iterable[str]) -> Self:
         """The schema of a sub-model."""

@@ -119,7 +119,9 @@ def variable(function: str, column: str, knots: Sequence[float]) -> Variable:
 
 def decoded(X: np.ndarray, names: Sequence[str], levels: Levels, columns: Iterable[str]) -> dict:
     """The values of some of the table's columns, from rows that a schema encoded."""
-    if unknown := [name for name in columns if name not in (*levels, *names)]:
+    encoded = {f"{column}[{level}]" for column in levels for level in levels[column]}
+    known = {*levels, *names} - encoded  # A function of one level's column could isolate another.
+    if unknown := [name for name in columns if name not in known]:
         raise ValueError(f"it has no columns {unknown}.")
 
     def values(column: str) -> np.ndarray:

@@ -46,8 +46,11 @@ class Group:
                 f"roster must list from three to {_MOST_SITES:,} sites, got {len(self.roster)}. "
                 "With two, each can work out the other's sums; pass allow_two=True to accept that."
             )
-        others = (public for public in self.roster if public != key.public)
-        self._secrets = {public: key.shared_with(public) for public in others}
+        self._secrets = {public: key.shared_with(public) for public in self.roster}
+        # X25519 ignores a key's top bit, among other differences, so one key has several spellings.
+        if len(set(self._secrets.values())) < len(self.roster):
+            raise ValueError("roster lists a key twice, in two spellings; each site needs its own.")
+        del self._secrets[key.public]
 
     def __repr__(self) -> str:
         return f"Group(site {self.roster.index(self.public)} of {len(self.roster)})"

@@ -36,7 +36,7 @@ class Description:
         missing: the gaps among all the rows, the dropped ones included.
 
     Example:
-        >>> holder = rj.Holder([[1.0], [3.0], [8.0]], [0, 0, 1], min_examples=1)
+        >>> holder = rj.Holder([[1.0], [3.0], [8.0]], [0, 0, 1], min_examples=1, policy=None)
         >>> print(rj.describe_holders([holder]).mean["x0"].round(1))
         [2. 8.]
     """
@@ -101,7 +101,7 @@ def describe_holders(holders: Iterable[Any], columns: Iterable[Any] | None = Non
         columns: those of the table to describe; by default all.
 
     Example:
-        >>> holder = rj.Holder([[1.0], [3.0], [8.0]], [0, 0, 1], min_examples=1)
+        >>> holder = rj.Holder([[1.0], [3.0], [8.0]], [0, 0, 1], min_examples=1, policy=None)
         >>> print(rj.describe_holders([holder]).num_rows)
         [2 1]
     """

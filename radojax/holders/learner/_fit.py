@@ -26,7 +26,7 @@ class HolderSolution(Solution):
         feature_names: the order of `theta`, if any holder has named columns. Static.
 
     Example:
-        >>> holder = rj.Holder([[1.0], [3.0]], [1, 1], min_examples=1)
+        >>> holder = rj.Holder([[1.0], [3.0]], [1, 1], min_examples=1, policy=None)
         >>> print(rj.fit_holders([holder], rj.SQUARE_MEAN_VARIANCE).num_exchanges)
         1
     """

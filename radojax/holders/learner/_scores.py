@@ -57,7 +57,7 @@ class Scores(_Means):
             classes, with a row for each.
 
     Example:
-        >>> holder = rj.Holder([[1.0], [2.0], [3.0]], [0, 1, 1], min_examples=1)
+        >>> holder = rj.Holder([[1.0], [2.0], [3.0]], [0, 1, 1], min_examples=1, policy=None)
         >>> scores = rj.score_holders([holder], [1.0], rj.LOG_EXP)
         >>> print(scores.balanced_error, scores.auc)
         0.5 1.0
@@ -95,7 +95,7 @@ def score_holders(
         columns: those that the models use, as in `fit_holders`; by default all.
 
     Example:
-        >>> holder = rj.Holder([[-1.0], [2.0], [3.0]], [0, 1, 1], min_examples=1)
+        >>> holder = rj.Holder([[-1.0], [2.0], [3.0]], [0, 1, 1], min_examples=1, policy=None)
         >>> print(rj.score_holders([holder], [[1.0], [-1.0]], rj.LOG_EXP).error)
         [0. 1.]
     """

@@ -31,4 +31,6 @@ def terms_of(message: Mapping[str, np.ndarray]) -> Terms | None:
     rows = zip(*(message[name].tolist() for name in TERM_FIELDS), strict=True)
     for number, function, column, count, knots in rows:
         terms.setdefault(number, []).append(variable(function, column, knots[:count]))
+    if any(len(set(term)) < len(term) for term in terms.values()):
+        raise ValueError("the message is malformed: a product repeats one of its factors.")
     return Terms(map(tuple, terms.values()))

@@ -28,6 +28,12 @@ from radojax.holders.site._private_sums import as_floats, private_release
 from radojax.holders.site._reading import read_rows, warn_of_values_out_of_bounds
 from radojax.holders.site._responder import Responder
 from radojax.holders.site._rows import Rows
+from radojax.holders.site._rules import (
+    require_allowed_terms,
+    require_count,
+    require_enough_rows,
+    require_exact_answers,
+)
 from radojax.privacy import Budget, Spent, concentrated_budget, public_scaling
 from radojax.secure import Group
 
@@ -36,7 +42,7 @@ class _Default(int):
     """A number that the caller did not give."""
 
 
-_MIN_EXAMPLES = _Default(10)
+_MIN_EXAMPLES, _DEFAULT_POLICY = _Default(10), Policy()
 
 
 def _trusted_sites(policy: Policy | None, group: Group | None) -> int:
@@ -48,7 +54,7 @@ def _trusted_sites(policy: Policy | None, group: Group | None) -> int:
 
 
 class Holder:
-    """One site's rows. It answers a learner's requests with sums over them, and never with a row.
+    """One site's rows. It answers a learner's requests with sums over them.
 
     Requests and replies are dicts of NumPy arrays, so any transport can carry them. Exact answers
     have no formal privacy guarantee, and a hostile learner can choose requests that single out an
@@ -65,7 +71,8 @@ class Holder:
             replaces the default; of two that are given, the stricter holds.
         name: what the learner's errors call it, beside its number.
         schema: the study's columns, levels and classes.
-        policy: the site's own rules.
+        policy: the site's own rules; by default `Policy()`. With None there are none, and
+            ordinary calls can disclose rows.
         secure: masks every answer, so that the learner can read only the total of the group's.
         ledger: a file in which to record every request and the privacy spent, before each reply.
         backend: as in `fit_examples`. Sampled rados are drawn on JAX.
@@ -85,7 +92,7 @@ class Holder:
         min_examples: int = _MIN_EXAMPLES,
         name: str | None = None,
         schema: Schema | None = None,
-        policy: Policy | None = None,
+        policy: Policy | None = _DEFAULT_POLICY,
         secure: Group | None = None,
         ledger: str | os.PathLike[str] | None = None,
         backend: str = "auto",
@@ -165,7 +172,9 @@ class Holder:
                 )
             self._ledger.require_room(float(request["rho"]))
         elif self._policy is not None:
-            self._policy.require_exact_answers()
+            require_exact_answers(self._policy)
+        if not request.kind.is_private:  # No other refusal may speak of a table that is too small.
+            self._require_enough_rows()
         responder, masks = self._responder(request), self._masks
         key = request.pop("key", None)  # Each site gets its own, so the masks must not bind it.
         hides_rows = bool(masks or self._policy)
@@ -191,12 +200,17 @@ class Holder:
             sums = masks.applied(request, sums, repr((rows.names, rows.X.shape[1])))
         return stamped(reply | sums)
 
+    def _require_enough_rows(self) -> None:
+        if self._policy is not None:
+            require_enough_rows(self._policy, self._rows.row_weights())
+        require_count(self._rows.row_weights(), self.min_examples)
+
     def _responder(self, request: Request) -> Responder:
         columns = tuple(request["columns"].tolist()) if "columns" in request else None
         terms, is_private = request.terms, request.kind.is_private
         if (responder := self._responders.get(key := (columns, terms, is_private))) is None:
             if terms is not None and self._policy is not None:
-                self._policy.check_terms(terms)
+                require_allowed_terms(self._policy, terms)
             rows = self._rows if terms is None else self._rows.with_terms(terms, is_private)
             # Masked sums are added as they come, so every site must put them in one order.
             rows = rows.with_columns(None if terms else columns, self._masks is not None)
@@ -245,7 +259,7 @@ class Holder:
             self._require_two_classes()
             self._ledger.note(kind="release")
             if self._policy is not None:
-                self._policy.require_exact_answers()
+                require_exact_answers(self._policy)
             request = self._own_summary_request()
             sums = Responder(rows, self.backend, self._policy).exact(request, self.min_examples)
             return summary_release(self._public(rows) | sums)

@@ -43,16 +43,12 @@ def read_rows(X: Data, y: Data, sample_weight: Data | None, schema: Schema | Non
 
 
 def warn_of_values_out_of_bounds(rows: Rows) -> None:
-    """Private answers clip such values, but exact ones take them as they are."""
-    if rows.schema is None or not rows.schema.bounds:
-        return
-    low, high = rows.bounds()
-    counts = ((low > rows.X) | (high < rows.X)).sum(0)
-    found = [f"{n:,} in {name!r}" for name, n in zip(rows.schema.names, counts, strict=True) if n]
-    if found:
+    """Tells the owner what the refusal of an exact answer may not: how many there are."""
+    if found := [f"{n:,} in {name!r}" for name, n in rows.count_out_of_bounds().items()]:
         warnings.warn(
-            f"Some values lie outside the schema's bounds: {', '.join(found)}. An exact fit "
-            "uses them as they are, so correct them, or make them gaps if they are codes.",
+            f"Some values lie outside the schema's bounds: {', '.join(found)}. Exact answers about "
+            "those columns will be refused, and private ones clip. Correct the values or, if they "
+            "are codes for a gap, list them in gaps in a site's settings, or make them NaN.",
             UserWarning,
             stacklevel=3,
         )

@@ -16,6 +16,13 @@ from radojax.holders.site._ledger import Ledger
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._private_sums import PrivateRows
 from radojax.holders.site._rows import Rows
+from radojax.holders.site._rules import (
+    require_count,
+    require_enough_rows,
+    require_few_parameters,
+    require_large_cells,
+    require_no_row_alone,
+)
 from radojax.holders.site._score_sums import characteristics, score_sums
 from radojax.pairs import LOG_EXP, PAIRS, LossPair
 from radojax.privacy import share_of_noise
@@ -66,14 +73,12 @@ class Responder:
         weights, size = self._remembered(
             "weights", [*keys, by_class], lambda: self._weights(request, by_class), 2
         )
-        if np.count_nonzero(weights) < min_examples:
-            advice = " They are one of five folds; give omega a number." * ("fold" in request)
-            raise ValueError(
-                f"it has fewer than min_examples = {min_examples} rows of positive weight, so its "
-                f"sums would all but disclose them.{advice}"
-            )
-        if self._policy is not None and "parameters" in request.kind.rules:
-            self._policy.check_parameters(self._num_parameters(request), size)
+        advice = " They are one of five folds; give omega a number." * ("fold" in request)
+        require_count(weights, min_examples, advice)
+        self._remembered("bounds", [], self.rows.require_within_bounds)
+        if (policy := self._policy) is not None and "parameters" in request.kind.rules:
+            require_few_parameters(policy, self._num_parameters(request), size)
+            self._remembered("alone", keys[1:], lambda: self._check_rows_alone(policy, request), 10)
         return weights
 
     def exact(
@@ -104,24 +109,35 @@ class Responder:
     def _weights(self, request: Message, by_class: bool) -> tuple[np.ndarray, float]:
         """Each row's weight in this request, and how many rows the policy counts those as."""
         rows = self.rows
-        weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
         factors = request.get("class_weights", np.ones(rows.num_classes))
         if (factors < 0).any():
             raise ValueError("class_weights must not be negative.")
-        parts = [weights]
-        if "fold" in request:
-            number, held_out = request["fold"].tolist()
-            fold = Fold(checks.count("fold", number, least=0, most=NUM_FOLDS - 1), bool(held_out))
-            mask = fold.mask(fold_numbers(rows.labels))
-            # The rows outside a fold must pass the policy too, since the learner can subtract.
-            parts = [weights * mask, weights * ~mask]
-        size = 0.0
+        parts, size = self._parts(request), 0.0
         if self._policy is not None:
             for part in reversed(parts):
-                size = self._policy.check_rows(rows, part * factors[rows.labels])
-                if by_class or np.ptp(factors):  # Less the plain sums, those are one class's.
-                    self._policy.check_rows(rows, part, by_class=True)
+                size = require_enough_rows(self._policy, part * factors[rows.labels])
+                require_large_cells(self._policy, rows, part * factors[rows.labels], False)
+                # The learner can subtract unweighted sums from these and isolate one class.
+                if by_class or np.ptp(factors):
+                    require_large_cells(self._policy, rows, part, True)
         return parts[0] * factors[rows.labels], size
+
+    def _parts(self, request: Message) -> list[np.ndarray]:
+        """The weights of the rows that a request sums, and then of any that its fold leaves out.
+
+        Both must pass the policy, since the learner can subtract.
+        """
+        weights = self.rows.row_weights()
+        if "fold" not in request:
+            return [weights]
+        number, held_out = request["fold"].tolist()
+        fold = Fold(checks.count("fold", number, least=0, most=NUM_FOLDS - 1), bool(held_out))
+        mask = fold.mask(fold_numbers(self.rows.labels))
+        return [weights * mask, weights * ~mask]
+
+    def _check_rows_alone(self, policy: Policy, request: Message) -> None:
+        for part in self._parts(request):
+            require_no_row_alone(policy, self.rows, part > 0)
 
     def _num_parameters(self, request: Message) -> int:
         if "factors" not in request:

@@ -19,6 +19,9 @@ class Rows(NamedTuple):
         gaps: by encoded column, how many the table's column has, the dropped rows included.
         term_bounds: if the columns were made by terms, the range of each, by name.
         term_cells: for each term, the cell of every row among its levels, cuts and knots.
+        product_cells: those of the terms that are products.
+        out_of_bounds: for terms, the table's columns that they read and that break their bounds.
+
     """
 
     X: Any
@@ -32,6 +35,8 @@ class Rows(NamedTuple):
     gaps: Any = None
     term_bounds: Any = None
     term_cells: tuple[np.ndarray, ...] = ()
+    product_cells: tuple[np.ndarray, ...] = ()
+    out_of_bounds: tuple[str, ...] = ()
 
     @property
     def num_classes(self) -> int:
@@ -40,6 +45,23 @@ class Rows(NamedTuple):
     def signs(self, positive: int = 1) -> np.ndarray:
         """±1, for one class against the rest."""
         return 2.0 * (self.labels == positive) - 1
+
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.labels)) if self.weights is None else self.weights
+
+    def count_out_of_bounds(self) -> dict[str, int]:
+        """For each of the table's columns that has any, the values outside the schema's bounds."""
+        if self.schema is None or self.term_bounds is not None:
+            return {}
+        return self.schema.count_out_of_bounds(self.X, self.names or ())
+
+    def require_within_bounds(self) -> None:
+        """Such a value is most likely a code for a gap, and would spoil an exact answer."""
+        if names := [*self.out_of_bounds, *self.count_out_of_bounds()]:
+            raise ValueError(
+                f"its columns {names} have values outside the schema's bounds, so it gives no exact "
+                "answer about them. Its owner must correct them, or list their codes in gaps."
+            )
 
     def bounds(self) -> np.ndarray:
         """(2, d): each column's public range, which may be infinite."""
@@ -64,9 +86,10 @@ class Rows(NamedTuple):
         values = decoded(self.X, self.names, levels, terms.columns)
         names, bounds = terms.names(levels), terms.bounds(ranges, levels)
         if is_private:
-            made = set(names) - set(self.names)
-            highs = dict(zip(names, bounds[1], strict=True))
-            if unbounded := [name for name in names if name in made and highs[name] == np.inf]:
+            # A function of a column may fail on some value, unless public bounds rule that out.
+            made = (Terms([term]) for term in terms if len(term) > 1 or term[0].function != "value")
+            is_open = (own for own in made if not np.isfinite(own.bounds(ranges, levels)).all())
+            if unbounded := [own.names(levels)[-1] for own in is_open if own.columns]:
                 raise ValueError(f"no bounds follow from the schema's for the terms {unbounded}.")
             values = {c: x.clip(*ranges[c]) if c in ranges else x for c, x in values.items()}
         X = terms.evaluate(values, levels, len(self.labels))
@@ -75,7 +98,14 @@ class Rows(NamedTuple):
         cells = tuple(_cells(term, values, levels, len(X)) for term in terms)
         term_bounds = dict(zip(names, bounds.T, strict=True))
         return self._replace(
-            X=np.nan_to_num(X), names=names, term_bounds=term_bounds, term_cells=cells
+            X=np.nan_to_num(X),
+            names=names,
+            term_bounds=term_bounds,
+            term_cells=cells,
+            product_cells=tuple(
+                own for own, term in zip(cells, terms, strict=True) if len(term) > 1
+            ),
+            out_of_bounds=tuple(c for c in self.count_out_of_bounds() if c in terms.columns),
         )
 
     def with_columns(self, columns: Sequence[str] | None, in_sorted_order: bool) -> "Rows":

@@ -8,8 +8,10 @@ from scipy.special import log_expit, log_softmax, logsumexp
 from radojax._data import is_sparse
 from radojax._utils import checks
 from radojax.holders.protocol import MULTINOMIAL, TENTHS, TERM_FIELDS, Message
-from radojax.holders.site._policy import Policy, coarsened
+from radojax.holders.site._bins import coarsened
+from radojax.holders.site._policy import Policy
 from radojax.holders.site._rows import Rows
+from radojax.holders.site._rules import require_large_bins
 from radojax.pairs import LOG_EXP, LossPair
 
 _MODELS_AT_ONCE = 16
@@ -68,7 +70,7 @@ def score_sums(
         places = np.searchsorted(edges, shown := coarsened(true, w, size, TENTHS))
         bins[j, side], squares = (np.bincount(places, v, len(edges) + 1) for v in (w, w * w))
         if policy is not None:
-            policy.check_bins(bins[j, side], squares)
+            require_large_bins(policy, bins[j, side], squares)
         was, now = np.searchsorted(TENTHS, [true, shown])
         blurred[j, np.union1d(was[was != now], now[was != now])] = 1
         if "ranks" in request:

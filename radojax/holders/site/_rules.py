@@ -1,0 +1,161 @@
+"""Holding a request for exact sums to a site's policy."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from radojax._data import is_sparse, row_blocks
+from radojax._tables import Terms
+from radojax.holders.site._policy import Policy, PolicyError
+from radojax.holders.site._rows import Rows
+
+_SAMPLED_ROWS = 64  # So many rows show that most columns have more than two values.
+_ROWS_PER_COLUMN = 8  # So many rows usually span all the columns.
+# Eigenvalues of a Gram matrix with a unit diagonal: under the first is rounding, over the second
+# is surely not.
+_FLAT, _SPANNED = 1e-12, 1e-6
+_WHOLE_LEVERAGE = 1 - 1e-7
+
+
+def require_exact_answers(policy: Policy) -> None:
+    if policy.epsilon is not None:
+        raise PolicyError("epsilon", "it gives private answers only. Pass privacy=Budget(...)")
+
+
+def require_allowed_terms(policy: Policy, terms: Terms) -> None:
+    is_plain = all(len(term) == 1 and term[0].function in ("value", "one") for term in terms)
+    if not (policy.allow_terms or is_plain):
+        raise PolicyError("allow_terms", "it takes no products or functions of its columns")
+
+
+def require_count(weights: np.ndarray, min_examples: int, advice: str = "") -> None:
+    """The holder's own rule, which holds with no policy too."""
+    if np.count_nonzero(weights) < min_examples:
+        raise ValueError(
+            f"it has fewer than min_examples = {min_examples} rows of positive weight, so its "
+            f"sums would all but disclose them.{advice}"
+        )
+
+
+def require_enough_rows(policy: Policy, weights: np.ndarray) -> float:
+    """Returns how many rows these weights count as."""
+    size = float(_effective_sizes(np.zeros(len(weights), int), weights).sum())
+    if size < policy.min_examples:
+        raise PolicyError("min_examples", "too few rows carry the weight")
+    return size
+
+
+def require_few_parameters(policy: Policy, count: int, size: float) -> None:
+    if count > policy.max_parameter_share * size:
+        raise PolicyError("max_parameter_share", "the model has too many parameters")
+
+
+def require_large_cells(policy: Policy, rows: Rows, weights: np.ndarray, by_class: bool) -> None:
+    """With `by_class`, the learner can tell each class's sums apart, so every cell is split."""
+    for what, cells, is_split in _partitions(rows, weights > 0):
+        if (by_class or is_split) and what != "a class":
+            what, cells = f"one class in {what}", cells * rows.num_classes + rows.labels
+        if (_effective_sizes(cells, weights) < policy.min_cell).any():
+            raise PolicyError("min_cell", f"{what} has too few rows that carry weight")
+
+
+def require_large_bins(policy: Policy, totals: np.ndarray, squares: np.ndarray) -> None:
+    """From each bin's Σ w and Σ w²."""
+    if ((totals > 0) & (_kish(totals, squares) < policy.min_cell)).any():
+        raise PolicyError("min_cell", "a bin of scores has too few rows that carry weight")
+
+
+def require_no_row_alone(policy: Policy, rows: Rows, counted: np.ndarray) -> None:
+    """Refuses columns by which products with each other, or with the label, give a row's values."""
+    if policy.min_cell == 1:
+        return
+    # Σ y·x gives each class's sum of a column, which is one row's value if the others hold 0.
+    members = counted & (rows.labels == np.arange(rows.num_classes)[:, None])
+    blocks = row_blocks(rows.X, rows.X.shape[0] if is_sparse(rows.X) else 1024)
+    non_zeros = sum(members[:, block].astype(np.float32) @ (rows.X[block] != 0) for block in blocks)
+    is_rare = ((non_zeros > 0) & (non_zeros < policy.min_cell)).any(0)
+    if len(np.setdiff1d(np.flatnonzero(is_rare), _two_valued(rows, counted))):
+        raise PolicyError("min_cell", "a column is 0 in all but too few rows of one class")
+    if _largest_leverage(rows, np.flatnonzero(counted)) > _WHOLE_LEVERAGE:
+        raise PolicyError("min_cell", "some combination of the columns singles out one row")
+
+
+def _largest_leverage(rows: Rows, counted: np.ndarray) -> float:
+    """Beside an intercept; 0 if a few rows show that none is 1.
+
+    A row has a leverage of 1 if some combination of the columns is 0 in every other row. XᵀX times
+    that combination is then the row.
+    """
+    d, origin = rows.X.shape[1] + 1, _dense(rows, counted[:1])
+
+    def design(chosen: np.ndarray) -> np.ndarray:
+        return np.column_stack([_dense(rows, chosen) - origin, np.ones(len(chosen))])
+
+    def spectrum(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.sqrt(np.diagonal(gram)) + (np.diagonal(gram) == 0)
+        values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
+        return values, vectors / sizes[:, None]
+
+    # If two separate sets of rows each span all the columns, no row is needed for that.
+    sample = counted[:: max(len(counted) // (2 * _ROWS_PER_COLUMN * d), 1)]
+    halves = (design(sample[start::2]) for start in (0, 1))
+    if all(spectrum(half.T @ half)[0][0] > _SPANNED for half in halves):
+        return 0.0
+    blocks = np.array_split(counted, -(-len(counted) // 4096))
+    values, vectors = spectrum(sum(block.T @ block for block in map(design, blocks)))
+    is_spanned = values > _FLAT * values[-1]
+    root = vectors[:, is_spanned] / np.sqrt(values[is_spanned])
+    # Whitening twice regains the digits that the Gram matrix lost.
+    gram = sum(block.T @ block for block in (design(own) @ root for own in blocks))
+    root = np.linalg.solve(np.linalg.cholesky(gram), root.T).T
+    return max(np.square(design(block) @ root).sum(1).max() for block in blocks)
+
+
+def _dense(rows: Rows, chosen: np.ndarray) -> np.ndarray:
+    block = rows.X[chosen]
+    return (block.toarray() if is_sparse(block) else block).astype(np.float64)
+
+
+def _column(rows: Rows, index: int) -> np.ndarray:
+    return rows.X[:, [index]].toarray()[:, 0] if is_sparse(rows.X) else rows.X[:, index]
+
+
+def _two_valued(rows: Rows, counted: np.ndarray) -> list[int]:
+    """The columns with two values at most among the counted rows."""
+
+    def has_two(block: np.ndarray) -> np.ndarray:
+        return ((block == block.min(0)) | (block == block.max(0))).all(0)
+
+    candidates = np.flatnonzero(has_two(_dense(rows, np.flatnonzero(counted)[:_SAMPLED_ROWS])))
+    return [index for index in candidates if has_two(_column(rows, index)[counted])]
+
+
+def _partitions(rows: Rows, counted: np.ndarray) -> Iterator[tuple[str, np.ndarray, bool]]:
+    """The kinds of cell, the number of every row's cell, and whether it is always split by class.
+
+    A product's sums with the label are those of one class within one cell.
+    """
+    yield "a class", rows.labels, False
+    for columns in rows.categories():
+        yield "a level", (rows.X[:, columns] != 0) @ np.arange(1, len(columns) + 1), False
+    for cells in rows.term_cells:
+        yield "a cell of a term", cells, False
+    for cells in rows.product_cells:
+        yield "a cell of a product", cells, True
+    for index in _two_valued(rows, counted):
+        column = _column(rows, index)
+        yield "one side of a two-valued column", (column == column[counted][0]).astype(int), False
+
+
+def _effective_sizes(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The effective number of rows in each cell that has any weight, from each row's cell."""
+    weights = weights / (weights.max(initial=0) or 1)
+    totals, squares = np.bincount(cells, weights), np.bincount(cells, weights * weights)
+    return _kish(totals, squares)[totals > 0]
+
+
+def _kish(totals: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """(Σ w)²/Σ w², the number of equal weights that would give a mean the same variance."""
+    return np.divide(
+        totals**2 * (1 + 1e-9), squares, out=np.zeros_like(totals, float), where=squares > 0
+    )
