@@ -7,11 +7,32 @@ import json
 import math
 import os
 import pathlib
+import re
 import threading
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 from radojax.privacy import LEAST_RHO, MOST_RHO, Spent, concentrated_budget, epsilon_of
+
+# The start of a line, in the printable text that `json` writes. Zeros are damage, not a torn line.
+_TORN = re.compile(rb'\{("[ -|~]*)?')
+# The names in each kind of line, beside its time and its checksum.
+_COST, _SHARE = {"rho", "delta"}, {"honest_sites", "rho_if_alone"}
+_KINDS_OF_LINE = [{"kind"}, {"refused"}, _COST, _COST | {"epsilon"}, _COST | _SHARE]
+
+
+def _checksum(entry: dict[str, Any]) -> str:
+    return f"{zlib.crc32(json.dumps(entry).encode()):08x}"
+
+
+def _entry_of(line: bytes) -> dict[str, Any]:
+    """A `ValueError` if the line is damaged. Those from before 0.5 have no checksum to show it."""
+    entry = json.loads(line)
+    checksum = entry.pop("checksum", None)
+    if checksum not in (None, _checksum(entry)) or entry.keys() - {"time"} not in _KINDS_OF_LINE:
+        raise ValueError(line)
+    return entry
 
 
 class BudgetError(ValueError):
@@ -65,14 +86,13 @@ class Ledger:
             self._read_to = 0
         file.seek(self._read_to)
         *lines, last = file.readall().split(b"\n")
-        if last.rstrip().endswith(b"}"):  # It lacks only its newline.
-            file.write(b"\n")
-            lines.append(last)
-        elif last:  # A crash tore it, and its request got no answer.
+        if _TORN.fullmatch(last):  # A crash tore it, and its request got no answer.
             file.truncate(file.tell() - len(last))
+        elif last:  # It lacks its newline, or is damaged.
+            lines.append(last)
         for line in lines:
             try:
-                self._add(json.loads(line))
+                self._add(_entry_of(line))
             except (ValueError, TypeError, AttributeError, KeyError):
                 file.seek(0)
                 number = file.readall()[: self._read_to].count(b"\n") + 1
@@ -81,6 +101,8 @@ class Ledger:
                     "spent is unknown. Restore it from a backup."
                 ) from None
             self._read_to += len(line) + 1
+        if self._read_to > file.seek(0, os.SEEK_END):
+            file.write(b"\n")
 
     def _add(self, entry: dict[str, Any]) -> None:
         if not 0 <= (rho := entry.get("rho", 0)) < math.inf:
@@ -97,7 +119,8 @@ class Ledger:
     def _write(self, file: io.FileIO | None, entry: dict[str, Any]) -> None:
         if file is not None:
             now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-            rest = line = json.dumps({"time": now, **entry}).encode() + b"\n"
+            dated = {"time": now, **entry}
+            rest = line = json.dumps(dated | {"checksum": _checksum(dated)}).encode() + b"\n"
             try:
                 while rest:
                     rest = rest[file.write(rest) :]
