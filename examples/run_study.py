@@ -54,7 +54,7 @@ def write_sites(folder):
         (home / "site.toml").write_text(
             'table = "rows.csv"\nlabel = "vote"\nschema = "schema.json"\nkey = "site.key"\n'
             f"roster = {json.dumps([key.public for key in keys.values()])}\n"
-            "[policy]\nmin_examples = 50\nmin_cell = 5\n"
+            "trust_learner = true\n[policy]\nmin_examples = 50\nmin_cell = 5\n"
         )
 
 

@@ -13,7 +13,7 @@ from radojax.holders import Policy
 from radojax.secure import Group, SiteKey
 
 _TYPES: dict[str, Any] = {"schema": str | dict, "policy": dict, "roster": list, "gaps": list}
-_TYPES |= {"allow_two": bool, "max_message_bytes": int}
+_TYPES |= {"allow_two": bool, "trust_learner": bool, "max_message_bytes": int}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,7 @@ class Settings:
     key: str | None = None
     roster: Any = None
     allow_two: bool = False
+    trust_learner: bool = False
     max_message_bytes: int = MAX_MESSAGE_BYTES
     separator: str = ","
     decimal: str = "."

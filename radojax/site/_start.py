@@ -14,6 +14,19 @@ from radojax.site._server import listening, serve
 from radojax.site._settings import Settings
 from radojax.site._table import load_holder
 
+_UNDECIDED = """\
+{path} must say whether this site trusts the learner. Add one of these.
+
+To give exact answers, put this above any [table]. A learner who probes them can recover every row,
+whatever the policy, so do it only for a learner whom you would trust with the rows:
+
+    trust_learner = true
+
+To give only differentially private answers, which hold against anyone, put this under [policy]:
+
+    epsilon = 1.0
+    delta = 1e-6"""
+
 
 def run(path: str | os.PathLike[str], *, check_only: bool = False) -> None:
     """Serves the site that a TOML file describes, until it is interrupted or terminated.
@@ -41,6 +54,8 @@ def _start_up(path: str | os.PathLike[str], check_only: bool) -> tuple[Settings,
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         settings = Settings.read(path)
+        if settings.policy.epsilon is None and not settings.trust_learner:
+            raise ValueError(_UNDECIDED.format(path=path))
         ledger = settings.folder / settings.ledger
         _check_socket(settings)
         if not os.access(ledger if ledger.exists() else ledger.parent, os.W_OK):
