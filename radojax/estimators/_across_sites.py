@@ -73,11 +73,6 @@ def _remote_rows(
     model: RadoClassifier, sites: Sites, summary: Pooled, loss: LossPlan, backend: Backend
 ) -> RemoteRows:
     totals, is_sparse = summary.class_totals, any(sites.announced("sparse"))
-    if not totals.all() and np.count_nonzero(totals) > 1:
-        raise ValueError(
-            f"No holder has the classes {model.classes_[totals == 0].tolist()}; take them out "
-            "of the schema."
-        )
     factors = model._class_weights(totals, model.classes_)
     if model.class_weight is not None:
         sites.class_weights = factors

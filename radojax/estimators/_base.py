@@ -34,7 +34,7 @@ from radojax.solvers import Solution
 _NEVER = -100.0  # The score of a class that has no weight.
 
 
-def _row_weights(sample_weight: Data | None, num_rows: int) -> np.ndarray:
+def row_weights(sample_weight: Data | None, num_rows: int) -> np.ndarray:
     """As in scikit-learn, one number weighs every row."""
     if sample_weight is None:
         return np.ones(num_rows)
@@ -79,7 +79,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             X, y = self._validate(X, y=y)
             require_room_for_classes(len(np.unique(y)), X.shape[1], np.float64)
             check_classification_targets(y)
-            weights = _row_weights(sample_weight, len(y))
+            weights = row_weights(sample_weight, len(y))
             classes, labels = np.unique(y, return_inverse=True)
             self._has_weight_ = np.bincount(labels, weights) > 0
             if len(classes) > 1 and self._has_weight_.sum() == 1:
@@ -90,7 +90,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             else:
                 if not weights.all():
                     X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-                separators = self._fit_weighted(X, y, weights, classes, backend, earlier)
+                self.classes_, labels = np.unique(y, return_inverse=True)
+                separators = self._fit_weighted(X, labels, weights, classes, backend, earlier)
             self.classes_ = classes
             self.coef_, self.intercept_ = self._for_every_class(*separators)
         return self
@@ -98,15 +99,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     def _fit_weighted(
         self,
         X: Data,
-        y: np.ndarray,
+        labels: np.ndarray,
         weights: np.ndarray,
         classes: np.ndarray,
         backend: Backend,
         earlier: dict[str, Any],
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients and intercepts for the classes among some rows of positive weight."""
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        factors = self._class_weights(np.bincount(labels, weights), classes)
+        """The coefficients and intercepts. The labels are positions in `classes_`."""
+        factors = self._class_weights(np.bincount(labels, weights, len(self.classes_)), classes)
         weights = weights * factors[labels]
         columns = summarize_columns(X, weights)
         scaling = self._scaling(columns, is_sparse(X))
@@ -151,6 +151,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         if np.count_nonzero(totals) < 2:
             present = self.classes_[totals > 0].tolist()
             raise ValueError(f"y must hold at least two classes, got one class: {present}.")
+        if not totals.all():
+            absent = self.classes_[totals == 0].tolist()
+            raise ValueError(f"No row has the classes {absent}; take them out of the schema.")
         if self.class_weight is None:  # scikit-learn's function would import for longer than a fit.
             return np.ones(len(totals))
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":

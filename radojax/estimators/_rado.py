@@ -25,6 +25,7 @@ from radojax._problems import Table
 from radojax._tables import Levels, Schema, Terms, decoded, parse_formula
 from radojax._utils import Data, checks, choose_backend, frames
 from radojax.estimators._base import RegularizedClassifier
+from radojax.estimators._table import model_table
 from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE
 from radojax.rados import METHODS
 from radojax.solvers import LossPlan, backend_for
@@ -80,7 +81,7 @@ class RadoClassifier(RegularizedClassifier):
         omega_: the ω that was used.
         omegas_: with `omega="auto"`, those that were tried.
         omega_losses_: the mean held-out loss at each.
-        schema_: after `fit_holders`, the holders' schema for the columns in use, or None.
+        schema_: the schema of the columns in use, if the fit had one.
 
     Example:
         >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
@@ -205,6 +206,41 @@ class RadoClassifier(RegularizedClassifier):
         weights = table.weights / table.class_weights[table.labels]
         model = self._model(self.classes_, weights.mean() if (weights != 1).any() else None)
         return self._keep(fit_model(model, rows, table.columns, start))
+
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data | None = None,
+        *,
+        schema: Schema | None = None,
+        formula: str | None = None,
+    ) -> Self:
+        """Fits to X (m, d) and labels y (m,) of any kind. float32 X is fitted in float32.
+
+        A `sample_weight` of k is k copies of the row. A class whose rows all have weight 0 stays in
+        `classes_`, and is never predicted. If this raises, an earlier fit stays whole.
+
+        Args:
+            X: numeric features, dense or sparse. With a schema or a formula, a frame as it is.
+            y: the labels. With a schema or a formula, it may be the name of their column.
+            sample_weight: (m,), or likewise a column's name.
+            schema: the columns, levels and classes, as a `Holder` takes them. The model and its
+                summary are then those that `fit_holders` would give.
+            formula: the model's terms, as in `fit_holders`.
+        """
+        if schema is None and formula is None:
+            return super().fit(X, y, sample_weight)
+        with self._refitting() as earlier:
+            self._terms_ = None if formula is None else parse_formula(formula)
+            table = model_table(X, y, sample_weight, schema, self._terms_)
+            declared, self.schema_ = np.array(table.classes), table.schema
+            self._declare(declared, table.names, len(table.names))
+            rows = table.X, table.labels, table.weights
+            separators = self._fit_weighted(*rows, declared, self._backend_for(table.X), earlier)
+            self._summary_ = dataclasses.replace(self._summary_, num_dropped=table.num_dropped)
+            self._adopt_declared(*separators, table.schema.categories if table.schema else {})
+        return self
 
     def fit_holders(
         self,

@@ -1,0 +1,58 @@
+"""One frame, encoded by a schema and a formula as each site of a study would encode its own."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from radojax._tables import CellRule, Schema, Terms, decoded, read_columns
+from radojax._utils import Data, checks, frames
+from radojax.estimators._base import row_weights
+
+
+class ModelTable(NamedTuple):
+    """The rows that count, in the model's columns. `schema` covers only the columns in use."""
+
+    X: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    names: tuple[str, ...]
+    classes: tuple[object, ...]
+    schema: Schema | None
+    num_dropped: int
+
+
+def model_table(
+    frame: Data, y: Data, sample_weight: Data | None, given: Schema | None, terms: Terms | None
+) -> ModelTable:
+    """With no schema, the terms' columns are numbers, and the classes are the sorted labels."""
+    if not isinstance(given, Schema | None):
+        raise TypeError(f"schema must be a radojax.Schema, got {given!r}.")
+    frames.require_one_row_order(X=frame, y=y, sample_weight=sample_weight)
+    schema = given or _numeric_schema(frame, y, terms)
+    X, labels, kept, _ = schema.read_examples(frame, y)
+    if isinstance(name := sample_weight, str):
+        column = CellRule().numbers(f"column {name!r}", read_columns(frame, [name])[name])
+        sample_weight = np.where(kept, column, 0)
+    weights, names = row_weights(sample_weight, len(kept)), schema.names
+    counted = kept & (weights > 0)
+    X, used = X[counted], schema.columns if terms is None else terms.columns
+    outside = schema.count_out_of_bounds(X, names)
+    if found := [f"{count:,} in {column!r}" for column, count in outside.items() if column in used]:
+        raise ValueError(
+            f"Some values lie outside the schema's bounds: {', '.join(found)}. Correct them, or "
+            "make them NaN if they are codes for a gap."
+        )
+    if terms is not None:
+        values, names = decoded(X, names, schema.categories, used), terms.names(schema.categories)
+        X = terms.evaluate(values, schema.categories, len(X))
+        checks.require_finite("The formula's columns", X)
+    in_use = given and (given.select(used) if used else given)
+    dropped = int((~kept).sum())
+    return ModelTable(X, labels[counted], weights[counted], names, schema.classes, in_use, dropped)
+
+
+def _numeric_schema(frame: Data, y: Data, terms: Terms | None) -> Schema:
+    if terms is None or not terms.columns:
+        raise ValueError("The formula '1' needs a schema, which says which rows to fit it to.")
+    labels = read_columns(frame, [y])[y].to_numpy() if isinstance(y, str) else np.asarray(y)
+    return Schema(numbers=terms.columns, classes=np.unique(labels))
