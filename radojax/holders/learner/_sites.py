@@ -258,8 +258,8 @@ class Sites:
             if site.release_version != first.release_version:
                 raise HolderError(
                     f"{site.owner} is a private release of version {site.release_version}, and "
-                    f"{first.owner} of version {first.release_version}. Their sums mean different things, "
-                    "and do not add."
+                    f"{first.owner} of version {first.release_version}. Their sums mean different "
+                    "things, and do not add."
                 )
             if not all(
                 np.array_equal(release[k], self.releases[0][k]) for k in ("center", "scale")

@@ -59,8 +59,8 @@ class Rows(NamedTuple):
         """Such a value is most likely a code for a gap, and would spoil an exact answer."""
         if names := [*self.out_of_bounds, *self.count_out_of_bounds()]:
             raise ValueError(
-                f"its columns {names} have values outside the schema's bounds, so it gives no exact "
-                "answer about them. Its owner must correct them, or list their codes in gaps."
+                f"its columns {names} have values outside the schema's bounds, so it gives no "
+                "exact answer about them. Its owner must correct them, or list them in gaps."
             )
 
     def bounds(self) -> np.ndarray:
