@@ -7,6 +7,7 @@ note, which only a traceback at the site shows.
 import dataclasses
 import functools
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
@@ -37,6 +38,11 @@ class SchemaError(ValueError):
 def _tidy(text: Any) -> str:
     """Without the spaces around it, and with each accent in one form."""
     return unicodedata.normalize("NFC", str(text).strip())
+
+
+def folded(text: object) -> str:
+    """A name or a level as it is compared where case does not matter."""
+    return _tidy(text).casefold()
 
 
 def read_columns(source: Any, names: Iterable[str]) -> dict[str, Any]:
@@ -80,16 +86,40 @@ class CellRule:
 
     Text matches text exactly. If either side is a number or a boolean, they match by exact value.
     A gap is a null, a NaN, empty text, or one of the `gaps`.
+
+    Attributes:
+        decimal: the decimal mark in text.
+        thousands: the characters that may stand between its thousands. With any, a
+            spreadsheet's other number formats are read too.
+        ignores_case: whether text that matches no level exactly may match one in another case.
     """
 
     gaps: tuple[Any, ...] = ()
     decimal: str = "."
+    thousands: str = ""
+    ignores_case: bool = False
+
+    @functools.cached_property
+    def _grouped(self) -> re.Pattern[str]:
+        """A number whose digits are in groups of three, between one of the marks for thousands."""
+        mark, point = re.escape(self.thousands or "_"), re.escape(self.decimal)
+        return re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}])\d{{3}}(\1\d{{3}})*({point}\d*)?")
+
+    def _unformatted(self, text: str) -> str:
+        """Without what a spreadsheet's number format adds."""
+        text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+        if negative := re.fullmatch(r"\((\d.*)\)|(\d.*)-", text):  # As accountants write them.
+            text = f"-{negative[1] or negative[2]}"
+        grouped = self._grouped.fullmatch(text)
+        return text.replace(grouped[1], "") if grouped else text
 
     def _value(self, cell: Any) -> Decimal | None:
         """The number that a cell is or spells, or None."""
         if not isinstance(cell, Real | Decimal | str | np.bool_):
             return None
         text = str(cell).strip()
+        if self.thousands and isinstance(cell, str):
+            text = self._unformatted(text)
         if isinstance(cell, str) and self.decimal != ".":  # 1.234 is then no number.
             text = text.replace(".", "_").replace(self.decimal, ".")
         try:
@@ -140,7 +170,10 @@ class CellRule:
             exact = [code for code in equal if code not in texts.values()]
             if len(matches := exact if exact or is_text else equal) == 1:
                 return matches[0]
-            return -1 if self._is_gap(cell, value) else None
+            if self._is_gap(cell, value):
+                return -1
+            alike = {code for text, code in texts.items() if folded(text) == folded(cell)}
+            return alike.pop() if self.ignores_case and is_text and len(alike) == 1 else None
 
         advice = f"an undeclared value. The schema declares {list(levels)}."
         return np.array(_converted(code_of, column, what, advice, "level"), int)

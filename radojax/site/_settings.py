@@ -7,7 +7,7 @@ import tomllib
 from typing import Any, Self
 
 from radojax._io import MAX_MESSAGE_BYTES
-from radojax._tables import Schema
+from radojax._tables import Levels, Schema
 from radojax._utils import checks
 from radojax.holders import Policy
 from radojax.secure import Group, SiteKey
@@ -34,8 +34,8 @@ class Settings:
     allow_two: bool = False
     trust_learner: bool = False
     max_message_bytes: int = MAX_MESSAGE_BYTES
-    separator: str = ","
-    decimal: str = "."
+    separator: str | None = None
+    decimal: str | None = None
     encoding: str = "utf-8"
     gaps: Any = ("", "NA")
 
@@ -56,7 +56,7 @@ class Settings:
             settings = cls(folder=path.parent, **given)
             checks.count("max_message_bytes", settings.max_message_bytes)
             for name in ("separator", "decimal"):
-                if len(getattr(settings, name)) != 1:
+                if name in given and len(given[name]) != 1:
                     raise ValueError(f"{name} must be one character.")
             schema = settings.schema
             if isinstance(schema, dict):
@@ -71,6 +71,16 @@ class Settings:
             )
         except (TypeError, ValueError) as error:
             raise ValueError(f"In {path}: {error}") from None
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the table's columns that are read."""
+        return [*self.schema.columns, self.label, *filter(None, [self.weights])]
+
+    @property
+    def levels(self) -> Levels:
+        """Those of the categorical columns and the label. The other columns hold numbers."""
+        return {**self.schema.categories, self.label: self.schema.classes}
 
     def group(self) -> Group | None:
         """The site's place in secure sums, if it has a key."""
