@@ -99,7 +99,7 @@ def hard_margin(
     """Minimises ‖w‖_q subject to a_i·w ≥ 1, with the options of `soft_margin`.
 
     The objective is the reciprocal of the largest margin. The status is `INFEASIBLE` when the dual
-    proves that no margin exceeds 200 rounding units (2e-5 in float32, 4e-14 in float64), which is
+    proves that no margin exceeds 2e-5 in float32, or 1e-9 in float64, which is
     always so with an all-zero row.
 
     Example:

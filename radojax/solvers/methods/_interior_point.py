@@ -21,7 +21,8 @@ from radojax.solvers.methods._primal_dual import (
 )
 from radojax.solvers.stopping import Optimality
 
-_LEAST_MARGIN = 200  # In rounding units: a hard margin below this counts as none.
+# A hard margin counts as none below so many rounding units, or below what the steps resolve.
+_LEAST_MARGIN, _RESOLVED = 200, 1e-9
 
 # The last digit costs about one step, so a verdict is taken this much further if rounding allows.
 _EXTRA = 10
@@ -55,7 +56,7 @@ class InteriorPoint(Method):
         upper, lower = state.objective, state.lower_bound
         gap = xp.where(upper == xp.inf, xp.inf, xp.abs(ratio(upper - lower, upper)))
         # No margin exceeds 1/lower, so this many times the least one is ruled out.
-        ruled_out = xp.where(upper == xp.inf, _LEAST_MARGIN * eps(tol) * lower, 0)
+        ruled_out = xp.where(upper == xp.inf, max(_LEAST_MARGIN * eps(tol), _RESOLVED) * lower, 0)
         optimum = 1 / lower if problem.costs is None else upper
         check = Optimality(
             residual=gap,
