@@ -4,7 +4,6 @@ It holds the rows, the policy, the key and the ledger, and listens on a Unix soc
 brings the network only relays messages to it.
 """
 
-from radojax._io import MAX_MESSAGE_BYTES, encode
 from radojax.site._client import Client
 from radojax.site._start import run
 

@@ -49,7 +49,7 @@ def greet_for_scaled_fit(sites: Sites, loss: LossPlan) -> Pooled | None:
 
     A logistic fit asks for the whole summary, which is worth a round.
     """
-    starts_ahead = loss.pair is LOG_EXP and loss.n is None
+    starts_ahead = loss.pair is LOG_EXP and loss.n is None and sites.are_live
     totals = sites.greet("summary" if starts_ahead else greeting_for(loss), {})
     return None if sites.releases else pooled(totals)
 

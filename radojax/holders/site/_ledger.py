@@ -17,9 +17,9 @@ from radojax.privacy import LEAST_RHO, MOST_RHO, Spent, concentrated_budget, eps
 
 # The start of a line, in the printable text that `json` writes. Zeros are damage, not a torn line.
 _TORN = re.compile(rb'\{("[ -|~]*)?')
-# The names in each kind of line, beside its time and its checksum.
+# The names in each kind of line, beside its time and its checksum. 0.3 wrote digests.
 _COST, _SHARE = {"rho", "delta"}, {"honest_sites", "rho_if_alone"}
-_KINDS_OF_LINE = [{"kind"}, {"refused"}, _COST, _COST | {"epsilon"}, _COST | _SHARE]
+_KINDS_OF_LINE = [{"kind"}, {"refused"}, {"digest"}, _COST, _COST | {"epsilon"}, _COST | _SHARE]
 
 
 def _checksum(entry: dict[str, Any]) -> str:
