@@ -1,6 +1,7 @@
 """Data and small tools that several test files use."""
 
 import contextlib
+import functools
 import os
 import pathlib
 import subprocess
@@ -88,6 +89,10 @@ def holders_of(X, y, cuts=(0.15, 0.5), **options):
     ends = (len(y) * np.array(cuts)).astype(int)
     parts = np.split(np.arange(len(y)), ends)
     return [rj.Holder(X[rows], y[rows], **options) for rows in parts]
+
+
+unruled = functools.partial(rj.Holder, policy=None)
+"""A holder with no policy, for tiny tables and for budgets past the default cap."""
 
 
 class Spy:

@@ -41,7 +41,9 @@ FITS = {
     "one message": lambda X, **b: rj.fit_holders(holders_of(X, Y), rj.SQUARE_MEAN_VARIANCE, **b),
 }
 DENSE_FITS = {
-    "rados": lambda _, backend="numpy": rj.fit_rados(RADOS, rj.LOG_EXP, backend=backend),
+    "rados": lambda _, backend="numpy": rj.fit_rados(
+        RADOS, rj.LOG_EXP, over="given", backend=backend
+    ),
     "soft margin": lambda X, **b: rj.margins.soft_margin(X, Y, 1, **b),
     "hard margin": lambda X, **b: rj.margins.hard_margin(X, X[:, 0] > 0, 2, **b),
 }

@@ -23,6 +23,7 @@ def test_picks_the_features_of_the_numpy_version(name, dtype):
     values = np.asarray(rados.values, float)
     features, theta, log_risks = oracles.boost(values, lambda t: omega * oracle(t), 15)
     assert features != oracles.boost(values, lambda t: 0, 15)[0]
+    rados = rj.Rados(**vars(rados) | {"constants": np.zeros(5)})
     result, tol = rj.boost(rados, regularizer=reg, num_rounds=15), tolerance(dtype, 1e-4, 1e-9)
     assert result.features.tolist() == features
     np.testing.assert_allclose(result.theta, theta, atol=tol)

@@ -97,8 +97,8 @@ def test_per_feature_arguments_are_read_by_name(build):
         rj.Holder,
     ],
 )
-def test_labels_with_another_index_are_paired_by_position_with_a_warning(use):
-    with pytest.warns(UserWarning, match="index"):
+def test_labels_in_another_order_are_refused(use):
+    with pytest.raises(ValueError, match="another order"):
         use(pd.DataFrame(X), pd.Series(Y)[::-1])
 
 

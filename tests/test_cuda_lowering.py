@@ -44,8 +44,11 @@ def test_every_product_is_exact_and_nothing_calls_the_host(function):
 
 def test_kernels_and_blocks_follow_the_platform_compiled_for():
     assert "xi8>" in lowered(PROGRAMS["iid"]) and "xi8>" not in lowered(PROGRAMS["iid"], "cpu")
-    assert "stablehlo.while" not in lowered(rj.rado_moments)
-    assert "stablehlo.while" in lowered(rj.rado_moments, "cpu")
+    # One loop looks for constant columns. A CPU has another, over blocks of rows.
+    assert [lowered(rj.rado_moments, own).count("stablehlo.while") for own in ("cuda", "cpu")] == [
+        1,
+        2,
+    ]
 
 
 def test_slopes_prox_adds_no_floats_into_one_place():

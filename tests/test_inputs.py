@@ -63,7 +63,7 @@ def test_bad_values_raise_and_name_the_cause(f):
         (X[:, 0], Y, r"X must have shape \(rows, features\)"),
         (frame.assign(b=np.nan), Y, r"nan in column 1 \('b'\)"),
         (frame.assign(c=np.inf).to_numpy(), Y, "inf in column 2"),
-        (frame.assign(c=1e300), Y, "finite in float32.*column 2"),
+        (frame.assign(c=-np.inf).astype(np.float32), Y, "finite in float32.*column 2"),
         (frame.assign(b="text"), Y, r"'text' in column 1 \('b'\)"),
         (frame.assign(b=pd.array([None] * 8, "Float64")), Y, r"column 1 \('b'\)"),
         ([[1.0, "x", 2.0]] * 8, Y, "'x' in column 1"),
@@ -142,3 +142,8 @@ def test_ten_fits_compile_once():
                 fit(seed, omega)
             assert not during
     assert len(first) >= 5 > len(later)
+
+
+def test_a_value_that_overflows_float32_is_named():
+    with pytest.raises(ValueError, match=r"finite in float32.*column 2"):
+        rj.fit_examples(X * np.array([1, 1, 1e300]), Y, rj.LOG_EXP, backend="jax")

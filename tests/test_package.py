@@ -63,7 +63,7 @@ def test_importing_loads_no_heavy_library_and_changes_no_setting():
     code = """
 import sys, jax
 before = dict(jax.config.values)
-import radojax
+from radojax import *
 from jax._src import xla_bridge
 heavy = {"sklearn", "matplotlib", "pandas", "opendp", "cryptography", "flwr"}
 print(bool(heavy & set(sys.modules)), xla_bridge.backends_are_initialized())
@@ -97,3 +97,16 @@ def test_the_two_sides_import_nothing_of_each_other(side, other):
         for path in (ROOT / "radojax/holders" / folder).glob("*.py"):
             for parts in imports(ast.parse(path.read_text(encoding="utf-8"))):
                 assert parts[:2] != ["radojax", "holders"] or parts[2] in (side, "protocol"), other
+
+
+def test_a_local_fit_loads_no_module_of_the_studies():
+    code = """
+import sys, pandas, radojax as rj
+frame = pandas.DataFrame({"x": [1.0, 2.0, 3.0, 4.0], "y": [0, 1, 0, 1]})
+schema = rj.Schema(numbers=["x"], classes=[0, 1])
+rj.estimators.RadoClassifier().fit(frame, "y", schema=schema, formula="log(x)").summary()
+rj.fit_examples(frame[["x"]], frame["y"], rj.LOG_EXP), rj.tilted_accept, rj.verify, rj.margins
+studies = ("holders", "privacy", "secure", "site", "flower")
+print([name for name in sys.modules if name.startswith(tuple(f"radojax.{s}" for s in studies))])
+"""
+    assert run_python("-c", code).strip() == "[]"

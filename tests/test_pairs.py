@@ -78,7 +78,7 @@ def test_a_pair_from_margins_fits_examples_and_refuses_rados():
     )
     rados = rj.all_rados(X[:4], y[:4])
     for use in (
-        lambda: rj.fit_rados(rados, own),
+        lambda: rj.fit_rados(rados, own, over="given"),
         lambda: rj.rado_objective(np.ones(3), rados, own),
         lambda: rj.verify.equivalence(KEY, own),
         lambda: rj.regularize_rados(np.ones(3), rados, own, rj.Ridge(1.0)),

@@ -23,7 +23,7 @@ def test_convergence_puts_boosting_on_the_solvers_scale(ax):
         loss = np.logaddexp(0, -Y * (X @ run.theta)).sum()
         assert line.get_ydata()[-1] == pytest.approx(loss, rel=1e-4)
     with pytest.raises(ValueError, match="num_examples"):
-        rj.plot.convergence(runs)
+        rj.plot.convergence(runs, num_examples=9)
 
 
 def test_coefficient_paths_end_at_theta(ax):

@@ -75,7 +75,9 @@ def test_a_pickled_study_goes_on(release):
 def test_a_released_sites_folder_opens_and_its_ledger_still_counts(tmp_path, capsys):
     folder = shutil.copytree(FIXTURES / "site-0.3.0", tmp_path / "site")
     rj.secure.SiteKey(bytes([1] * 32)).save(folder / "site.key")
-    rj.site.run(folder / "site.toml", check_only=True)
+    settings = folder / "site.toml"
+    settings.write_text("trust_learner = true\n" + settings.read_text("utf-8"), "utf-8")
+    rj.site.run(settings, check_only=True)
     assert "30 rows, 0 dropped" in capsys.readouterr().out
     holder = rj.Holder([[1.0]], [1], policy=rj.Policy(), ledger=folder / "ledger.jsonl")
     assert 1.1 < holder.spent.epsilon < 1.7
@@ -94,6 +96,7 @@ def test_pickled_results_and_a_model_of_three_classes_open():
     saved = pickle.loads((FIXTURES / "pickles-0.4.0.pkl").read_bytes())
     model, probabilities = saved["three"]
     np.testing.assert_allclose(model.predict_proba(saved["X"]), probabilities)
+    assert saved["lenient"].release()["label_sum"] == -10  # It still has no policy.
     rados, moments, run, fit, _ = saved["results"]
     assert rj.verify.boosting_bound(run, rados).ok and not fit.is_estimate
     assert rj.fit_rados(moments, rj.LOG_EXP).converged and all(map(repr, saved["results"]))

@@ -75,11 +75,11 @@ def svm_heads(X, y):
 
 
 CASES = [
-    Case("iid rados", iid, (KEY, *SAMPLED), 1, 0),
+    Case("iid rados", iid, (KEY, *SAMPLED), 1, 1),
     Case("gradient of iid rados", iid_gradient, (KEY, (10**6, 64), (10**6,)), 1, 0),
-    Case("iid rados over 100 keys", jax.vmap(iid, (0, None, None)), ((100, 2), *SAMPLED), 1, 0),
-    Case("Hadamard rados", hadamard, (KEY, *TALL), 1, 0),
-    Case("moments", rj.rado_moments, TALL, 1, 0),
+    Case("iid rados over 100 keys", jax.vmap(iid, (0, None, None)), ((100, 2), *SAMPLED), 1, 1),
+    Case("Hadamard rados", hadamard, (KEY, *TALL), 1, 1),
+    Case("moments", rj.rado_moments, TALL, 1, 1),
     Case("tilted rados", rj.sample_tilted_rados, (KEY, (100,), *TALL), 2, 0),
     Case("ridge logistic", logistic(rj.Ridge(1.0)), TALL, 2, 10),
     Case("gradient of that fit", fit_gradient, (*TALL, ()), 2, 14),

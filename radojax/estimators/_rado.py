@@ -54,7 +54,7 @@ class RadoClassifier(RegularizedClassifier):
         l1_ratio: for "elastic_net".
         q: for "slope" (0.1 by default) and for "lq" (1.5 by default).
         n_rados: None for all the rados. A number samples: so many in all for "square", and so many
-            a round for the others. Take at least 8 for each feature.
+            a round for the others. Take many more than there are features.
         method: the uniform sampler for "square": "iid" or "hadamard".
         multi_class: "ovr" fits each class against the rest. "multinomial" fits the logistic loss
             over all the classes at once, from all the rados.

@@ -53,11 +53,11 @@ def fit_rados(
             examples.
 
     Example:
-        >>> X, y, _ = rj.datasets.correlated_logistic(jax.random.key(0), 2000, 2)
+        >>> X = np.random.default_rng(0).normal(size=(4000, 2)).astype(np.float32)
+        >>> y = X @ [1.0, -0.5] + np.random.default_rng(1).logistic(size=4000) > 0
         >>> fit = rj.fit_rados(rj.rado_moments(X, y), rj.LOG_EXP)
-        >>> exact = rj.fit_examples(X, y, rj.LOG_EXP)
-        >>> print(fit.is_estimate, np.allclose(fit.theta, exact.theta, atol=0.1))
-        True True
+        >>> print(fit.is_estimate, fit.theta.round(1))
+        True [ 1.  -0.5]
     """
     is_given = checks.choice("over", over, ("all", "given")) == "given"
     data = check_aggregates(rados, pair) if is_given else check_uniform(rados)

@@ -149,7 +149,7 @@ def test_a_centre_with_no_events_leaves_the_treatment_its_error(how):
     )
     with pytest.warns(ConvergenceWarning, match="separated"):
         if how == "holders":
-            model.fit_holders([rj.Holder(rows[k::2], ill[k::2]) for k in (0, 1)])
+            model.fit_holders([rj.Holder(rows[k::2], ill[k::2], policy=None) for k in (0, 1)])
         else:
             model.fit(rows.astype(np.float32 if how == "float32" else float), ill)
     table, expected = model.summary(), np.insert(theirs.bse, 2, np.nan)

@@ -18,9 +18,9 @@ def auto(**options):
 
 
 def left_out_margins(model, X, y, weights):
-    """Each example's margin under a refit with one copy of it fewer."""
+    """Each example's margin under a refit without it."""
     margins = []
-    for i, less in enumerate(weights - np.eye(len(y))):
+    for i, less in enumerate(weights * (1 - np.eye(len(y)))):
         model.fit(X, y, sample_weight=less)
         margins.append(y[i] * (X[i] @ model.coef_.ravel() + model.intercept_))
     return np.ravel(margins)
@@ -110,11 +110,6 @@ def test_the_lassos_path_starts_where_the_model_empties(loss):
     emptying = np.abs((y - y.mean()) @ X).max() * (4 if loss == "square" else 1)
     assert np.abs(model.omegas_ / emptying - 1).min() < 0.01
     assert np.count_nonzero(model.coef_) < 5
-
-
-def test_large_weights_get_a_warning():
-    with pytest.warns(UserWarning, match="as copies.*divide them by their mean"):
-        auto().fit(X, Y, sample_weight=np.full(120, 1000.0))
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -37,9 +37,9 @@ def changed(**fields):
     [
         (rj.Holder(FRAME.rename(columns={"c": "z"}), Y), r"lacks \['c'\] and has \['z'\]"),
         (rj.Holder(X[:, :2], Y), "has 2 columns"),
-        (rj.Holder(X[:9], Y[:9]), "min_examples = 10"),
-        (rj.Holder(X, Y, sample_weight=np.arange(60) < 3), "min_examples = 10"),
-        (Faulty("describe", changed(version=np.array(4))), "version 4"),
+        (rj.Holder(X[:9], Y[:9], policy=None), "min_examples = 10"),
+        (rj.Holder(X, Y, sample_weight=np.arange(60) < 3), "rule min_examples"),
+        (Faulty("describe", changed(version=np.array(5))), "version 5.*version 4"),
         (Faulty("describe", changed(total_weight=np.array([-1.0, 0]))), "not positive"),
         (Faulty("describe", lambda reply: None), "must be a dict"),
         (Faulty("moments", changed(center=None)), "no 'center'"),

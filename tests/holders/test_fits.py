@@ -45,7 +45,10 @@ def by_class(name):
 @each_data_set
 def test_ridge_and_the_svm_on_the_papers_data(name):
     X, y = by_class(name)
-    holders, ridge = holders_of(X, y, (0.1, 0.9)), np.append(np.full(X.shape[1] - 1, 0.5), 0)
+    holders, ridge = (
+        holders_of(X, y, (0.1, 0.9), policy=None),
+        np.append(np.full(X.shape[1] - 1, 0.5), 0),
+    )
     fit = rj.fit_holders(holders, rj.LOG_EXP, regularizer=FREE_RIDGE)
     value = oracles.logistic_loss(X, y, fit.theta) + ridge @ fit.theta**2
     assert fit.converged and value < oracles.logistic_optimum(X, y, ridge)[0] * (1 + 1e-9)
@@ -65,7 +68,9 @@ def test_standard_errors_match_statsmodels_or_there_is_no_unique_optimum(name):
     X[:, :-1] = 3 * X[:, :-1] + 1
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model = RadoClassifier(regularizer=None).fit_holders(holders_of(X[:, :-1], y, (0.1, 0.9)))
+        model = RadoClassifier(regularizer=None).fit_holders(
+            holders_of(X[:, :-1], y, (0.1, 0.9), policy=None)
+        )
     if np.linalg.matrix_rank(X) < X.shape[1] or (
         len(y) < 5000 and oracles.separates_some(X * y[:, None])
     ):

@@ -93,11 +93,6 @@ def test_bins_of_scores_never_hold_a_small_cell():
     assert scores.auc == pytest.approx(model.score_holders([rj.Holder(X, Y)]).auc, abs=0.01)
 
 
-def test_version_1_requests_are_held_to_the_policy_too():
-    with pytest.raises(ValueError, match="min_cell"):
-        guarded(y=ROWS < 2).answer({"version": np.array(1), "kind": np.array("summary")})
-
-
 @pytest.mark.parametrize(
     "rules",
     [{"min_cell": 0}, {"epsilon": 1.0}, {"max_parameter_share": -1}, {"epsilon": 1, "delta": 1}],

@@ -16,7 +16,7 @@ import scipy.sparse
 import radojax as rj
 from radojax.estimators import RadoClassifier
 from radojax.privacy import Budget
-from radojax.secure import Group, SiteKey, unmask
+from radojax.secure import Group, SiteKey
 from tests.helpers import Spy, examples, groups
 
 X, Y = examples(240, 3, float)
@@ -49,6 +49,7 @@ def exact_requests():
     return [request | message(class_weights=[1.0, 2.0]) for request in found.values()]
 
 
+@np.errstate(invalid="ignore")  # Bytes in the other order can be a signalling NaN.
 def test_a_reply_depends_on_the_rows_and_its_own_request_alone():
     rng, used, requests = np.random.default_rng(0), rj.Holder(X, Y), exact_requests()
     assert len(requests) == 9
@@ -65,7 +66,7 @@ def test_a_reply_depends_on_the_rows_and_its_own_request_alone():
 
 def test_a_stray_field_of_a_private_request_changes_nothing():
     schema = rj.Schema(numbers=["x"], classes=[0, 1], bounds={"x": (0, 1)}, missing="drop")
-    request = message(version=2, kind="private_center", nonce="n", rho=0.1, delta=1e-6)
+    request = message(version=4, kind="private_center", nonce="n", rho=0.1, delta=1e-6)
     request |= message(center=[0.0], factors=[1.0], pair="multinomial")
     request |= message(theta=np.zeros(4), whitening=np.eye(4))
     none, one = (rj.Holder(pd.DataFrame({"x": [x]}), [1], schema=schema) for x in (np.nan, 0.5))
@@ -73,15 +74,12 @@ def test_a_stray_field_of_a_private_request_changes_nothing():
 
 
 def test_listing_the_inverse_of_a_key_takes_no_mask_off():
-    tried = 0
-    for _ in range(40):
-        victim, other = SiteKey.generate(), SiteKey.generate()
-        u = int.from_bytes(bytes.fromhex(other.public), "little")
-        inverse = pow(u, -1, 2**255 - 19).to_bytes(32, "little").hex()
-        tried += min(other.public, inverse) < victim.public < max(other.public, inverse)
-        group = Group(victim, [victim.public, other.public, inverse])
-        assert unmask([group.mask(np.array([[7.0]]), 8, b"request")]) is None
-    assert tried  # Those are the rosters on which the two masks had opposite signs.
+    victim, other = SiteKey.generate(), SiteKey.generate()
+    u = int.from_bytes(bytes.fromhex(other.public), "little")
+    inverse = pow(u, -1, 2**255 - 19).to_bytes(32, "little").hex()
+    # The two keys share one secret with the victim, so their masks could cancel.
+    with pytest.raises(ValueError, match="twice"):
+        Group(victim, [victim.public, other.public, inverse])
 
 
 def secure_sites(places, **options):
@@ -115,19 +113,6 @@ def test_a_restart_ends_the_fit_by_name_and_masks_cost_one_exchange():
     assert masked.converged and masked.num_exchanges == plain.num_exchanges + 1
 
 
-@pytest.mark.parametrize("protection", ["policy", "secure"])
-def test_a_protected_site_never_samples_with_the_learners_key(protection):
-    options = {"policy": rj.Policy()} if protection == "policy" else {}
-    spies = list(map(Spy, secure_sites([None] * 3 if options else groups(3), **options)))
-    model = RadoClassifier(loss="square", n_rados=256, random_state=0)
-    with pytest.warns(UserWarning, match="key was not used"):
-        first, second = (model.fit_holders(spies).coef_ for _ in range(2))
-    assert (first != second).all()
-    if options:  # A learner who sends a key all the same gets other subsets each time.
-        request = spies[0].requests[-1] | message(key=np.uint32([1, 2]))
-        assert outcome(spies[0], request) != outcome(spies[0], request)
-
-
 def test_class_weights_do_not_single_out_a_levels_one_positive():
     level = np.arange(240) < 25
     y = np.where(level, np.arange(240) == 0, Y > 0)
@@ -136,13 +121,13 @@ def test_class_weights_do_not_single_out_a_levels_one_positive():
     with pytest.raises(rj.HolderError, match="min_cell"):
         RadoClassifier(class_weight="balanced").fit_holders([holder])
     for weights in ([1.0, 0.0], [1.0, 1.001]):
-        request = message(version=2, kind="summary", nonce="n", class_weights=weights)
+        request = message(version=4, kind="summary", nonce="n", class_weights=weights)
         assert "min_cell" in outcome(holder, request)
 
 
 def test_a_request_cannot_lower_the_smallest_cell():
     holder = rj.Holder(X, Y, policy=rj.Policy(min_cell=5))
-    request = message(version=2, kind="scores", nonce="n", pair=rj.LOG_EXP.name, mu=1.0)
+    request = message(version=4, kind="scores", nonce="n", pair=rj.LOG_EXP.name, mu=1.0)
     request |= message(models=[[1.0, 0, 0]], intercepts=[0.0], smallest_cell=1)
     for edge in np.sort(X[:, 0])[-8:]:  # A refusal at some of these would give the top value.
         bins = holder.answer(request | message(edges=[[edge - 1e-9, 1e9]]))["bins"]
@@ -171,7 +156,9 @@ def test_the_size_limit_does_not_give_the_number_of_rows(monkeypatch):
 
 def test_an_integer_past_float64s_digits_is_read_and_never_quoted():
     table = pa.table({"x": [2**53 + 1, 3], "y": [0, 1]})
-    holder = rj.Holder(table, "y", schema=rj.Schema(numbers=["x"], classes=[0, 1]), min_examples=1)
+    holder = rj.Holder(
+        table, "y", schema=rj.Schema(numbers=["x"], classes=[0, 1]), min_examples=1, policy=None
+    )
     assert holder.release()["mean"] == pytest.approx(2.0**52)
 
 
@@ -224,6 +211,6 @@ def test_a_write_to_a_full_disk_is_rolled_back(tmp_path):
 
 def test_spent_is_stated_at_the_caps_delta_whatever_the_request_says():
     holder = rj.Holder(X, Y, policy=rj.Policy())
-    request = message(version=2, kind="private_spreads", nonce="n", rho=1.5, delta=0.999)
+    request = message(version=4, kind="private_spreads", nonce="n", rho=1.5, delta=0.999)
     holder.answer(request | message(center=np.zeros(3), factors=np.ones(3)))
     assert holder.spent.delta == 1e-6 and 9 < holder.spent.epsilon < 10

@@ -36,7 +36,8 @@ def sites(label="outcome", schema=SCHEMA, secure=False):
     ]
     places = groups(4) if secure else [None] * 4
     return [
-        rj.Holder(f, label, schema=schema, secure=g) for f, g in zip(frames, places, strict=True)
+        rj.Holder(f, label, schema=schema, secure=g, policy=None)
+        for f, g in zip(frames, places, strict=True)
     ]
 
 
@@ -177,12 +178,15 @@ def test_a_level_that_no_site_has_and_one_that_separates_are_named():
 
 
 def test_every_number_in_a_reply_adds_up_over_the_rows():
-    spy = Spy(rj.Holder(FRAME, "outcome", schema=SCHEMA))
+    spy = Spy(rj.Holder(FRAME, "outcome", schema=SCHEMA, policy=None))
     plain(cov_type="HC0").fit_holders([spy]).score_holders([spy])
     RadoClassifier(omega="auto").fit_holders([spy])
     RadoClassifier(loss="hinge").fit_holders([spy])
     plain(loss="square").fit_holders([spy])
-    halves = [rj.Holder(part, "outcome", schema=SCHEMA) for part in (FRAME[:500], FRAME[500:])]
+    halves = [
+        rj.Holder(part, "outcome", schema=SCHEMA, policy=None)
+        for part in (FRAME[:500], FRAME[500:])
+    ]
     kinds = {str(request["kind"]): k for k, request in enumerate(spy.requests)}
     assert {"describe", "summary", "step", "scores", "sandwich", "leave_one_out"} <= set(kinds)
     for k in kinds.values():
@@ -205,7 +209,7 @@ def test_a_fit_takes_nine_exchanges_at_the_median(regularizer):
     counts = []
     for name in DATA_SETS:
         X, y = paper_data(name, standardise=False)
-        spies = [Spy(rj.Holder(X[k::4, :-1], y[k::4])) for k in range(4)]
+        spies = [Spy(rj.Holder(X[k::4, :-1], y[k::4], policy=None)) for k in range(4)]
         notes = RadoClassifier(regularizer=regularizer).fit_holders(spies).summary().notes
         if "separated" not in "".join(notes):  # Those fits go on, to find the other errors.
             counts.append(len(spies[0].replies))

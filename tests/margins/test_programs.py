@@ -88,10 +88,10 @@ def test_step_limit_and_bad_options():
     assert status == rj.Status.NON_FINITE
 
 
-def test_real_data_in_float32():
-    X, y = paper_data("sonar")
-    assert margins.hard_margin(X, y, 1).converged
-    assert margins.hard_margin(*paper_data("qsar"), np.inf).status == rj.Status.INFEASIBLE
+def test_real_data(dtype):
+    sonar, qsar = ((X.astype(dtype), y) for X, y in map(paper_data, ("sonar", "qsar")))
+    assert margins.hard_margin(*sonar, 1).converged
+    assert margins.hard_margin(*qsar, np.inf).status == rj.Status.INFEASIBLE
 
 
 @pytest.mark.optimised

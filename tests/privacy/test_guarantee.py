@@ -57,13 +57,13 @@ def test_one_row_moves_no_answer_past_its_sensitivity(answer, d):
 
 
 def request(kind, rho, **fields):
-    common = {"version": 2, "kind": kind, "nonce": "n", "rho": rho, "delta": 1e-6}
+    common = {"version": 4, "kind": kind, "nonce": "n", "rho": rho, "delta": 1e-6}
     scaling = {"center": [0.0], "factors": [1.0]}
     return {name: np.array(value) for name, value in (common | scaling | fields).items()}
 
 
 def holder_of(x, y, **options):
-    return rj.Holder(pd.DataFrame({"x": x}), y, schema=SCHEMA, **options)
+    return rj.Holder(pd.DataFrame({"x": x}), y, schema=SCHEMA, **{"policy": None} | options)
 
 
 def audited_epsilon(trials=400):

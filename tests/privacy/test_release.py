@@ -16,7 +16,7 @@ from radojax import privacy
 from radojax.estimators import RadoClassifier
 from radojax.holders.site import PrivateRows
 from tests import tables
-from tests.helpers import ROOT, examples, run_python
+from tests.helpers import ROOT, examples, run_python, unruled
 
 X, Y = examples(4000, 3, float)
 
@@ -64,7 +64,7 @@ def clipped_sums(X, y):
 @functools.cache
 def releases():
     X, y = examples(20, 7, float)
-    holder = rj.Holder(X, y)
+    holder = unruled(X, y)
     return [holder.release(privacy=budget(d=7)) for _ in range(50)], clipped_sums(X, y)
 
 
@@ -98,7 +98,7 @@ def test_the_stated_epsilon_covers_the_exact_gaussian_mechanism(epsilon, delta):
             lambda e: norm.cdf(r / 2 - e / r) - np.exp(e) * norm.cdf(-r / 2 - e / r) - delta, 0, 100
         )
 
-    release = rj.Holder(X[:1], Y[:1]).release(privacy=budget(epsilon, delta=delta))
+    release = unruled(X[:1], Y[:1]).release(privacy=budget(epsilon, delta=delta))
     assert release["epsilon"] == epsilon and release["delta"] == delta
     assert 0.8 * epsilon < exact(release["sigma"]) <= epsilon < exact(release["sigma"] / 2)
 
@@ -107,7 +107,7 @@ def test_a_file_holds_nothing_else_that_depends_on_the_rows(tmp_path):
     files = []
     # One row of one class, huge and in float32, gets no refusal and no warning.
     for rows, labels in ((X, Y > 0), (np.float32([[3e38, 0, -3e38]]), [1])):
-        rj.Holder(rows, labels).publish(tmp_path / "site", privacy=budget())
+        unruled(rows, labels).publish(tmp_path / "site", privacy=budget())
         files.append(dict(np.load(tmp_path / "site", allow_pickle=False)))
     assert set(files[0]) == {
         "format",
@@ -128,10 +128,8 @@ def test_a_file_holds_nothing_else_that_depends_on_the_rows(tmp_path):
 
 def test_learning_from_several_releases(tmp_path):
     frame = pd.DataFrame(X + 5, columns=["a", "b", "c"])
-    rj.Holder(frame[:1500], Y[:1500]).publish(tmp_path / "site", privacy=budget(100, center=5))
-    other = rj.Holder(frame[1500:][["c", "a", "b"]], Y[1500:]).release(
-        privacy=budget(100, center=5)
-    )
+    unruled(frame[:1500], Y[:1500]).publish(tmp_path / "site", privacy=budget(100, center=5))
+    other = unruled(frame[1500:][["c", "a", "b"]], Y[1500:]).release(privacy=budget(100, center=5))
     expected = RidgeClassifier().fit(frame, Y).predict(frame)
     # The noise is under 0.2 against sums near 700, so a 5% disagreement is many deviations away.
     for name in ("ridge", "lasso", None):
@@ -162,7 +160,7 @@ def test_each_version_of_the_file_opens_and_the_learner_allows_for_its_noise(ver
 
 
 def test_what_cannot_be_combined():
-    holder = rj.Holder(X, Y)
+    holder = unruled(X, Y)
     private, square = holder.release(privacy=budget()), RadoClassifier(loss="square")
     for use, message in (
         (lambda: square.fit_holders([private, holder]), "holder 0 is a private release"),
@@ -173,7 +171,7 @@ def test_what_cannot_be_combined():
         (lambda: square.fit_holders([private, private | {"version": np.array(1)}]), "do not add"),
         (lambda: RadoClassifier().fit_holders([private]), "only the square loss"),
         (lambda: rj.fit_holders([private], rj.SQUARE_MEAN_VARIANCE), "RadoClassifier"),
-        (lambda: rj.Holder(X, Y, sample_weight=Y**2).release(privacy=budget()), "sample_weight"),
+        (lambda: unruled(X, Y, sample_weight=Y**2).release(privacy=budget()), "sample_weight"),
         (lambda: holder.release(privacy=budget(d=2)), "cover the 3 features"),
         (lambda: privacy.Budget(0, 1e-6, [0], [1]), "epsilon"),
         (lambda: privacy.Budget(1, 0, [0], [1]), "delta"),
@@ -190,40 +188,40 @@ def test_what_cannot_be_combined():
 def test_opendp_is_optional_and_its_features_are_left_alone(monkeypatch):
     code = "import sys, radojax.privacy; print('opendp' in sys.modules)"
     assert run_python("-c", code).strip() == "False"
-    rj.Holder(X, Y).release(privacy=budget())
+    unruled(X, Y).release(privacy=budget())
     assert "contrib" not in sys.modules["opendp.mod"].GLOBAL_FEATURES
     monkeypatch.setitem(sys.modules, "opendp.prelude", None)
     with pytest.raises(ImportError, match="pip install opendp"):
-        rj.Holder(X, Y).release(privacy=budget())
+        unruled(X, Y).release(privacy=budget())
 
 
 def test_a_rare_risk_factor_stays_one():
     rows, y = tables.rare_factor()
-    release = rj.Holder(rows, y).release(privacy=privacy.Budget(100.0, 1e-6, [0, 0.02], [1, 0.14]))
+    release = unruled(rows, y).release(privacy=privacy.Budget(100.0, 1e-6, [0, 0.02], [1, 0.14]))
     model = RadoClassifier(loss="square").fit_holders([release])
     assert model.coef_[0, 1] == pytest.approx(RidgeClassifier().fit(rows, y).coef_[1], abs=0.02)
 
 
 def test_a_very_noisy_release_does_not_spoil_a_good_one():
     good, model = (
-        rj.Holder(X[:2000], Y[:2000]).release(privacy=budget(10)),
+        unruled(X[:2000], Y[:2000]).release(privacy=budget(10)),
         RadoClassifier(loss="square"),
     )
     alone = model.fit_holders([good]).coef_
     for _ in range(10):
-        noisy = rj.Holder(X[2000:], Y[2000:]).release(privacy=budget(0.01))
+        noisy = unruled(X[2000:], Y[2000:]).release(privacy=budget(0.01))
         np.testing.assert_allclose(model.fit_holders([good, noisy]).coef_, alone, atol=0.03)
 
 
 def test_releases_from_several_threads_all_succeed_and_are_all_charged():
-    holder = rj.Holder(X, Y)
+    holder = unruled(X, Y)
     with ThreadPoolExecutor(8) as pool:
         made = list(pool.map(lambda k: holder.release(privacy=budget(1 + k % 4)), range(48)))
     assert len(made) == 48 and holder.spent.epsilon == 120
 
 
 def test_publishing_to_a_folder_fails_before_it_spends(tmp_path):
-    holder = rj.Holder(X, Y)
+    holder = unruled(X, Y)
     with pytest.raises(IsADirectoryError):
         holder.publish(tmp_path, privacy=budget())
     assert holder.spent == (0, 0)

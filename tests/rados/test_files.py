@@ -26,7 +26,14 @@ def test_round_trip_to_exactly_the_path_given(tmp_path, dtype):
     assert loaded.offsets.dtype == dtype and loaded.num_examples == 9
     assert (loaded.offsets == rados.offsets).all() and (loaded.center == rados.center).all()
     with np.load(tmp_path / "shared.rados", allow_pickle=False) as archive:
-        assert set(archive) == {"format", "version", "center", "offsets", "num_examples"}
+        assert set(archive) == {
+            "format",
+            "version",
+            "center",
+            "offsets",
+            "num_examples",
+            "constants",
+        }
 
 
 def test_the_version_1_file_opens():
@@ -40,7 +47,7 @@ def test_the_version_1_file_opens():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "version 2, a later version"),
+        ({"version": 3}, "version 3, a later version"),
         ({"format": None}, "not a rado file"),
         ({"format": "other"}, "not a rado file"),
         ({"offsets": None}, "no 'offsets' array"),

@@ -86,7 +86,7 @@ def test_two_losses_need_only_the_moments_and_the_others_refuse():
     assert rj.fit_rados(moments, rj.LINEAR_MEAN).status == rj.Status.UNBOUNDED
     for pair in (rj.LOG_EXP, rj.HINGE_MAX):
         with pytest.raises(ValueError, match="more than two moments"):
-            rj.fit_rados(moments, pair)
+            rj.fit_rados(moments, pair, over="given")
     with pytest.raises(ValueError, match="got tilted"):
         rj.rado_objective(THETA, rj.rado_moments(X, Y, theta=THETA), rj.LINEAR_MEAN)
 

@@ -5,7 +5,6 @@ import os
 import pathlib
 import runpy
 import threading
-import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +13,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import radojax as rj
+from radojax._io import decode_reply, encode
 from tests.helpers import ROOT, examples, run_python
 
 SCRIPT = ROOT / "examples/run_study.py"
@@ -47,25 +47,35 @@ def test_the_study_matches_statsmodels_and_stops_all_that_it_started(tmp_path_fa
 class Grid:
     """Two nodes. The pull of the first one's reply blocks, as that of half an upload does."""
 
-    def __init__(self, most_bytes=10**6):
-        self.most_bytes, self.released = most_bytes, threading.Event()
+    def __init__(self, most_bytes=10**6, stores=True, slow=(0,)):
+        self.most_bytes, self.stores, self.slow = most_bytes, stores, slow
+        self.released, self.requests = threading.Event(), []
         self.holder = rj.Holder(*examples(50, 2))
 
     def get_nodes(self):
         return [SimpleNamespace(name=name, node_id=k) for k, name in enumerate(("west", "east"))]
 
     def push_messages(self, messages):
-        return [m for m in messages if len(m.content["radojax"]["message"]) < self.most_bytes]
+        if len(messages[0].content["radojax"]["message"]) > self.most_bytes:
+            return []
+        self.requests += messages
+        return [str(len(self.requests) - 1) if self.stores else ""]
 
     def pull_messages(self, sent):
-        if sent and sent[0].node_id == 0:
+        message = self.requests[int(sent[0])]
+        if message.node_id in self.slow:
             self.released.wait(20)
-        if not sent or sent[0].node_id == 0:
             return []
-        time.sleep(0.3)
-        request = rj.site.decode_reply(sent[0].content["radojax"]["message"])
-        content = {"radojax": {"message": rj.site.encode(self.holder.answer(request))}}
-        return [SimpleNamespace(has_error=lambda: False, content=content)]
+        request = decode_reply(message.content["radojax"]["message"])
+        replies = {"another request": b"junk", sent[0]: encode(self.holder.answer(request))}
+        return [
+            SimpleNamespace(
+                has_error=lambda: False,
+                content={"radojax": {"message": data}},
+                metadata=SimpleNamespace(reply_to_message_id=asked),
+            )
+            for asked, data in replies.items()
+        ]
 
 
 def test_a_slow_node_and_a_request_that_is_too_large_are_named(monkeypatch):
@@ -81,3 +91,13 @@ def test_a_slow_node_and_a_request_that_is_too_large_are_named(monkeypatch):
     grid.released.set()
     with pytest.raises(rj.HolderError, match=r"request of [\d,]+ bytes"):
         rj.fit_holders(rj.flower.holders(Grid(most_bytes=10), 2, timeout=2), rj.LOG_EXP)
+    with pytest.raises(rj.HolderError, match="did not store the request"):
+        rj.fit_holders(rj.flower.holders(Grid(stores=False), 2, timeout=2), rj.LOG_EXP)
+    # Each pull also brings a reply to some other request.
+    sites = rj.flower.holders(Grid(slow=()), 2, timeout=20)
+    assert rj.fit_holders(sites, rj.SQUARE_MEAN_VARIANCE).converged
+
+
+def test_the_relay_imports_no_jax():
+    code = "import sys; from radojax.flower import client_app; print('jax' in sys.modules)"
+    assert run_python("-c", code).strip() == "False"

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import radojax as rj
+from radojax._io import decode_reply, encode
 from radojax.estimators import RadoClassifier
 from radojax.holders.protocol import KINDS
-from radojax.site import decode_reply, encode
 from radojax.site._server import reply_to
 from tests import tables
 from tests.helpers import ROOT, groups
@@ -49,7 +49,7 @@ class Traced:
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_list_is_complete_and_under_two_thousand_lines():
+def test_the_list_is_complete():
     files, kinds, frame = set(), set(), tables.patients(900)
     frame["dose"] = frame["age"]  # Repeated columns put a fit in doubt.
     options = {"schema": rj.Schema(**tables.PATIENTS), "policy": rj.Policy()}
@@ -63,7 +63,7 @@ def test_the_list_is_complete_and_under_two_thousand_lines():
     RadoClassifier().fit_holders(sites, privacy=rj.privacy.Budget(1.0, 1e-6))
     rj.describe_holders(sites), rj.fit_holders(sites, rj.LOG_EXP, columns=["age"])
     plain = Traced(rj.Holder(frame, "outcome", **options), files, kinds)
-    plain.answer({"version": np.array(1), "kind": np.array("summary")})
+    plain.answer({"version": np.array(4), "nonce": np.array("n"), "kind": np.array("summary")})
 
     ran = {path for path in PACKAGE.rglob("*.py") if str(path) in files}
     assert kinds == set(KINDS) and set(TO_READ) <= ran

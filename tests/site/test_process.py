@@ -17,8 +17,9 @@ import numpy as np
 import pytest
 
 import radojax as rj
+from radojax._io import decode_reply, encode, exchange
 from radojax.estimators import RadoClassifier
-from radojax.site import Client, decode_reply, encode, exchange
+from radojax.site import Client
 from radojax.site._server import reply_to
 from tests import tables
 from tests.helpers import Spy, run_python
@@ -30,7 +31,8 @@ EXPECTED = RadoClassifier().fit_holders([rj.Holder(FRAME, "outcome", schema=SCHE
 def write_site(folder, rows, more=""):
     rows.to_csv(folder / "rows.csv", index=False)
     SCHEMA.save(folder / "schema.json")
-    text = f'table = "rows.csv"\nlabel = "outcome"\nschema = "schema.json"\n{more}'
+    text = 'table = "rows.csv"\nlabel = "outcome"\nschema = "schema.json"\n'
+    text += f"trust_learner = true\n{more}"
     (folder / "site.toml").write_text(text)
 
 
@@ -187,7 +189,7 @@ def test_fuzzed_bytes_and_fields_get_a_reply_or_a_refusal(caplog):
 def test_idle_connections_hold_up_nobody_and_a_crowd_waits_its_turn(folder):
     write_site(folder, FRAME)
     client = Client(folder / "site.sock", timeout=20)
-    request = {"version": np.array(1), "kind": np.array("describe")}
+    request = {"version": np.array(4), "nonce": np.array("n"), "kind": np.array("describe")}
     with running(folder), contextlib.ExitStack() as stack:
         for _ in range(40):
             stack.enter_context(socket.socket(socket.AF_UNIX)).connect(str(client.path))

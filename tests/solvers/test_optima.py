@@ -87,7 +87,7 @@ def test_mean_variance_solves_the_sketched_normal_equations(dtype):
     rados = rj.sample_rados(KEY, X.astype(dtype), Y, 200)
     values = np.asarray(rados.values, float)
     expected = np.linalg.solve(4 * np.cov(values.T, bias=True) + np.eye(6), 2 * values.mean(0))
-    fit = rj.fit_rados(rados, rj.SQUARE_MEAN_VARIANCE, regularizer=rj.Ridge(1.0))
+    fit = rj.fit_rados(rados, rj.SQUARE_MEAN_VARIANCE, over="given", regularizer=rj.Ridge(1.0))
     np.testing.assert_allclose(fit.theta, expected, atol=tolerance(dtype, 1e-4, 1e-9))
 
 

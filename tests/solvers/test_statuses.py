@@ -49,7 +49,7 @@ def test_history_init_and_path():
 def test_sampled_objectives_are_unbounded_until_the_lasso_is_strong(pair, n, solver):
     rados = rj.sample_rados(KEY, *SEPARABLE, n)
     for omega, status in ((0, "UNBOUNDED"), (1e-3, "UNBOUNDED"), (1e3, "CONVERGED")):
-        fit = rj.fit_rados(rados, pair, regularizer=rj.Lasso(omega), solver=solver)
+        fit = rj.fit_rados(rados, pair, over="given", regularizer=rj.Lasso(omega), solver=solver)
         assert fit.message.startswith(status) and np.isfinite(fit.theta).all()
 
 
@@ -80,8 +80,10 @@ def test_infima_that_are_not_attained(dtype):
     assert rj.fit_examples(rare, Y, rj.LOG_EXP, regularizer=free).converged
 
 
-def test_the_hinge_pair_is_minimised_by_zero():
-    fit = rj.fit_examples(X, Y, rj.HINGE_MAX, regularizer=rj.Lasso(1.0), init=np.ones(4))
+def test_the_hinge_with_no_margin_is_minimised_by_zero():
+    fit = rj.fit_examples(
+        X, Y, rj.HINGE_MAX, regularizer=rj.Lasso(1.0), init=np.ones(4), margin=0.0
+    )
     assert fit.converged and fit.objective == 0 and not fit.theta.any()
 
 
@@ -147,7 +149,7 @@ def test_bad_traced_values_give_non_finite():
 @pytest.mark.parametrize(
     ("pair", "options", "error", "message"),
     [
-        (rj.HINGE_MAX, {"solver": "newton"}, ValueError, "needs a smooth pair"),
+        (rj.HINGE_MAX, {"solver": "newton", "margin": 0.0}, ValueError, "needs a smooth pair"),
         (rj.LOG_EXP, {"solver": "lbfgs", "regularizer": rj.Lasso(1)}, ValueError, "smooth regul"),
         (rj.LOG_EXP, {"solver": "adam"}, ValueError, "solver must be one of"),
         (rj.LOG_EXP, {"solver": optax.adam}, TypeError, r"optax\.adam\(0\.1\)"),

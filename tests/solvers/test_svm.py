@@ -67,10 +67,10 @@ def test_wide_and_sparse_with_ridge(x64):
 
 def test_with_no_margin_the_message_says_what_to_pass():
     for fit in (
-        rj.fit_examples(X, Y, rj.HINGE_MAX),
-        rj.fit_holders(holders_of(X, Y), rj.HINGE_MAX),
+        rj.fit_examples(X, Y, rj.HINGE_MAX, margin=0.0),
+        rj.fit_holders(holders_of(X, Y), rj.HINGE_MAX, margin=0.0),
     ):
-        assert fit.converged and not fit.theta.any() and "margin=1.0" in fit.message
+        assert fit.converged and not fit.theta.any() and "defaults" in fit.message
     with pytest.raises(ValueError, match="Newton rounds"):
         rj.fit_examples(X, Y, rj.HINGE_MAX, margin=1.0, solver="fista")
 

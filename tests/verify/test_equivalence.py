@@ -65,7 +65,7 @@ def test_equation_32_as_printed_holds_only_at_mu_one():
 def test_slightly_wrong_pairs_fail(pair, failed):
     report = verify.equivalence(KEY, pair)
     assert not report and failed in [check.name for check in report.checks if not check.ok]
-    assert report.worst_input["z"].shape == (12,)
+    assert report.worst_input["z"].shape == (report.worst_input["m"],)
     assert "FAILED" in str(report) and "Worst input" in str(report)
 
 
