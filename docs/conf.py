@@ -34,7 +34,9 @@ TOPICS = {
 
 CONTENTS = {
     "Start here": ["docs/start/introduction", "CHANGELOG"],
-    "Guides": [f"docs/guides/{p}" for p in ("training", "verifying", "estimators", "scaling")],
+    "Guides": [
+        f"docs/guides/{p}" for p in ("rados", "training", "verifying", "estimators", "scaling")
+    ],
     "Studies": [f"docs/guides/{p}" for p in ("studies", "privacy", "deployment", "security")],
     "Notebooks": sorted(f"notebooks/{path.stem}" for path in ROOT.glob("notebooks/*.ipynb")),
     "Interface": ["docs/reference/inputs", *(f"docs/api/{p.lower()}" for p in (*TOPICS, *MODULES))],
