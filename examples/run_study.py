@@ -100,6 +100,7 @@ class Processes(contextlib.ExitStack):
             "FLWR_HOME": str(folder),
             "FLWR_TELEMETRY_ENABLED": "0",
             "FLWR_DISABLE_UPDATE_CHECK": "1",
+            "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",  # A node otherwise looks once a second.
             "NO_PROXY": "127.0.0.1",
         }
 
