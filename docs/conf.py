@@ -56,7 +56,7 @@ def entry(module, name):
         return f".. autoclass:: {module.__name__}.{name}\n   :members:\n{inherited}"
     if inspect.isfunction(value):
         return f".. autofunction:: {module.__name__}.{name}\n"
-    home = "radojax.pairs" if module is radojax else module.__name__
+    home = "radojax.pairs._four" if module is radojax else module.__name__
     return f".. autodata:: {home}.{name}\n   :no-value:\n"
 
 

@@ -1,0 +1,25 @@
+"""Pairs of equivalent losses: one on the examples' margins, and one on the rados'.
+
+Start with `_pair.py`, which defines a pair. `_four.py` has the paper's.
+"""
+
+from radojax.pairs._four import HINGE_MAX, LINEAR_MEAN, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE
+from radojax.pairs._own import require_sum_of_terms, with_closure_as_leaves
+from radojax.pairs._pair import LossPair, RadoRay, check_pair, margin_of
+
+# Pairs that were pickled before 0.5 look for their functions here.
+from radojax.pairs._four import (
+    _exp,
+    _exp_to_log,
+    _hinge,
+    _linear,
+    _log,
+    _max,
+    _max_to_hinge,
+    _mean,
+    _mean_to_linear,
+    _mean_variance,
+    _mean_variance_to_square,
+    _square,
+)  # isort: skip
+from radojax.pairs._pair import _no_rado_side, _summed  # isort: skip
