@@ -28,7 +28,7 @@ if TYPE_CHECKING:
         fit_holders,
         score_holders,
     )
-    from radojax.losses import binary_loss
+    from radojax.losses import binary_loss, multiclass_loss
     from radojax.objectives import example_objective, rado_objective, regularize_rados
     from radojax.pairs import HINGE_MAX, LINEAR_MEAN, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE, LossPair
     from radojax.rados import (
@@ -129,6 +129,7 @@ __all__ = [
     "margins",
     "merge_moments",
     "merge_rados",
+    "multiclass_loss",
     "privacy",
     "rado_moments",
     "rado_objective",
@@ -176,7 +177,7 @@ _NAMES = {
         "fit_holders",
         "score_holders",
     ],
-    "losses": ["binary_loss"],
+    "losses": ["binary_loss", "multiclass_loss"],
     "objectives": ["example_objective", "rado_objective", "regularize_rados"],
     "pairs": ["HINGE_MAX", "LINEAR_MEAN", "LOG_EXP", "PAIRS", "SQUARE_MEAN_VARIANCE", "LossPair"],
     "rados": [

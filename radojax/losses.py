@@ -7,9 +7,16 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import compiled, nan_unless
-from radojax._data import check_labels
+from radojax._data import are_probabilities, check_class_labels, check_labels
 from radojax._utils import Data, Scalar, checks, frames
-from radojax.pairs import LOG_EXP, LossPair, margin_of, require_sum_of_terms
+from radojax.pairs import (
+    LOG_EXP,
+    LossPair,
+    class_forms,
+    margin_of,
+    read_margin,
+    require_sum_of_terms,
+)
 
 
 def binary_loss(
@@ -47,6 +54,66 @@ def binary_loss(
         check_binary_labels(checks.on_host(given))
         require_finite_losses(table, losses)
     return losses
+
+
+def multiclass_loss(
+    scores: Data, labels: Data, *, pair: LossPair = LOG_EXP, margin: Scalar | None = None
+) -> Array:
+    """The loss of each example, for K classes. Take the mean yourself, as with optax.
+
+    `LOG_EXP` gives the softmax cross-entropy, `HINGE_MAX` Crammer and Singer's hinge,
+    `SQUARE_MEAN_VARIANCE` least squares on one-hot targets, and `LINEAR_MEAN` the other classes'
+    mean score less the true one's. Summed over a batch, each equals its loss on all K^m rados. A
+    soft label gives the mean of the loss over its classes.
+
+    Args:
+        scores: (..., K). A score of −inf rules a class out, except in the square and linear losses.
+        labels: (...) integers from 0 to K − 1, or (..., K) probabilities.
+        pair: one of the four pairs.
+        margin: κ, which is added to every score but the true class's. By default it is 1 for
+            `HINGE_MAX`, and 0 for the other pairs.
+
+    Returns:
+        (...), the losses.
+
+    Example:
+        >>> print(rj.multiclass_loss([[2.0, 0.0, 0.0], [0.0, 0.5, 0.0]], [0, 1]).round(3))
+        [0.24  0.794]
+        >>> print(rj.multiclass_loss([0.0, 0.5, 0.0], 1, pair=rj.HINGE_MAX))
+        0.5
+    """
+    table, given = read_scores(scores, labels)
+    if not table.ndim or table.shape[-1] < 2:
+        raise ValueError(
+            f"scores must have shape (..., K) with K at least 2, got {table.shape}. For one score "
+            "an example, use binary_loss."
+        )
+    if given.shape not in (table.shape[:-1], table.shape):
+        raise ValueError(
+            f"labels must have shape {table.shape[:-1]}, or {table.shape} for probabilities; got "
+            f"{given.shape}.{checks.flattening_advice('labels', given.shape, table.shape[:-1])}"
+        )
+    class_forms(pair)
+    losses = _class_terms(pair, table, given, read_margin(margin_of(pair, margin), table.dtype))
+    if not checks.is_traced(losses) and not checks.is_clean(losses):
+        rows = (-1, table.shape[-1]) if given.shape == table.shape else (-1,)
+        check_class_labels(checks.on_host(given).reshape(rows), table.shape[-1])
+        require_finite_losses(table, losses)
+    return losses
+
+
+@compiled(0)
+def _class_terms(pair: LossPair, scores: Array, labels: Array, margin: Array | None) -> Array:
+    forms, count = class_forms(pair), scores.shape[-1]
+    if labels.ndim < scores.ndim:
+        form, targets = forms.hard, is_own_class(labels, scores)
+        numbers = labels if jnp.issubdtype(labels.dtype, jnp.floating) else labels.astype(jnp.int32)
+        is_valid = (numbers >= 0) & (numbers < count) & (numbers == jnp.round(numbers))
+    else:
+        form, targets = forms.soft, labels.astype(scores.dtype)
+        is_valid = are_probabilities(targets)
+    losses = _with_limits(lambda scores: form(scores, targets, margin), scores, -1)
+    return losses * (1 + nan_unless(is_valid, scores.dtype))
 
 
 def read_scores(scores: Data, labels: Data, **per_row: Data | None) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 from radojax._data._classes import (
     NUM_FOLDS,
     Fold,
+    are_probabilities,
     check_class_labels,
     class_labels,
     fold_numbers,

@@ -14,6 +14,11 @@ NUM_FOLDS = 5
 _SUM_TOLERANCE = 1e-2  # Wide enough for probabilities that were computed in bfloat16.
 
 
+def are_probabilities(labels: Array) -> Array:
+    """Whether each row, along the last axis, is non-negative and sums to 1."""
+    return (labels >= 0).all(-1) & (abs(labels.sum(-1) - 1) <= _SUM_TOLERANCE)
+
+
 def class_labels(labels: Array, count: int, counted: Array) -> Array:
     """Float labels, (m,) or (m, K); all NaN if a row that is `counted` is bad. Others are reset."""
     if labels.ndim == 1:
@@ -21,7 +26,7 @@ def class_labels(labels: Array, count: int, counted: Array) -> Array:
         valid = ((labels >= 0) & (labels < count) & (labels == xp.round(labels))).all()
     else:
         labels = xp.where(counted[None], labels.T, 1 / count).T
-        valid = (labels >= 0).all() & (xp.abs(labels.sum(1) - 1) <= _SUM_TOLERANCE).all()
+        valid = are_probabilities(labels).all()
     return xp.where(valid, labels, xp.nan)
 
 
@@ -34,11 +39,11 @@ def check_class_labels(labels: np.ndarray, count: int) -> None:
                 f"labels must be integers from 0 to {count - 1}, got {offending[:10]}."
             )
         return
-    bad = ~((labels >= 0).all(1) & (np.abs(labels.sum(1) - 1) <= _SUM_TOLERANCE))
+    bad = ~are_probabilities(labels)
     if bad.any():
         raise ValueError(
             f"Each row of labels must be probabilities that sum to 1, got {labels[bad][0]}. For "
-            "counts, divide each row by its sum."
+            "counts, divide each row by its sum. For several yes-or-no questions, use binary_loss."
         )
 
 

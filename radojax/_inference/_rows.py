@@ -8,7 +8,7 @@ import numpy as np
 from radojax._backend import NUMPY, Backend, Layout, replace
 from radojax._data import Examples, Fold, design_of, fold_numbers, require_room_for_classes
 from radojax._problems import DataFit, Sampler, Scaling, Table, warn_of_rare_classes
-from radojax.pairs import LOG_EXP
+from radojax.pairs import LOG_EXP, read_margin
 from radojax.rados import TiltedPlan
 from radojax.solvers import (
     LossPlan,
@@ -17,7 +17,6 @@ from radojax.solvers import (
     Solution,
     Task,
     TwoClasses,
-    read_margin,
     read_options,
     solve_aggregates,
     solve_examples,

@@ -246,3 +246,8 @@ def check_pair(pair: Any) -> LossPair:
 def margin_of(pair: LossPair, margin: Scalar | None) -> Any:
     """A checked margin κ; for None, the pair's own."""
     return check_pair(pair).facts.margin if margin is None else checks.finite("margin", margin)
+
+
+def read_margin(margin: Scalar, dtype: Any) -> Any:
+    """A checked margin in the data's dtype, or None if it is known to be 0."""
+    return checks.cast(margin, dtype) if checks.is_traced(margin) or margin else None

@@ -12,7 +12,7 @@ from radojax.solvers._api import (
 from radojax.solvers._examples import Task, solve_examples
 from radojax.solvers._minimise import minimise
 from radojax.solvers._multinomial import by_class, fit_multinomial
-from radojax.solvers._options import Options, backend_for, default_tol, read_margin, read_options
+from radojax.solvers._options import Options, backend_for, default_tol, read_options
 from radojax.solvers._rados import fit_rados, solve_aggregates
 from radojax.solvers._rounds import (
     Proposal,

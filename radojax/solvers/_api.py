@@ -6,11 +6,11 @@ from jax import Array
 
 from radojax._data import read_examples
 from radojax._utils import Data, Scalar, as_jax_arrays, checks, frames
-from radojax.pairs import LOG_EXP, LossPair, margin_of, with_closure_as_leaves
+from radojax.pairs import LOG_EXP, LossPair, margin_of, read_margin, with_closure_as_leaves
 from radojax.rados import TiltedPlan
 from radojax.regularizers import Regularizer, grows_everywhere
 from radojax.solvers._examples import solve_examples
-from radojax.solvers._options import Options, Plan, Solver, backend_for, read_margin, read_options
+from radojax.solvers._options import Options, Plan, Solver, backend_for, read_options
 from radojax.solvers._solution import Solution
 from radojax.solvers._tasks import SampledRounds, TwoClasses
 

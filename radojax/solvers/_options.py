@@ -119,11 +119,6 @@ def read_options(
     return options, Plan(solver, log_size, grows_everywhere(options.regularizer), standardized)
 
 
-def read_margin(margin: Scalar, dtype: Any) -> Any:
-    """A checked margin in the data's dtype, or None if it is known to be 0."""
-    return checks.cast(margin, dtype) if checks.is_traced(margin) or margin else None
-
-
 def _check_solver(solver: Solver, pair: LossPair, is_svm: bool) -> None:
     if isinstance(solver, str):
         checks.choice("solver", solver, ("auto", "newton", "fista", "lbfgs"))

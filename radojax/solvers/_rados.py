@@ -10,12 +10,12 @@ from radojax._backend import compiled, eps, replace
 from radojax._problems import MomentFit, NormalFit, RadoFit, Scaling
 from radojax._utils import Data, Scalar, as_jax_arrays, checks
 from radojax.objectives import check_aggregates, check_uniform
-from radojax.pairs import LossPair, check_pair, margin_of, with_closure_as_leaves
+from radojax.pairs import LossPair, check_pair, margin_of, read_margin, with_closure_as_leaves
 from radojax.rados import Moments, Rados, with_named_intercept
 from radojax.regularizers import Regularizer
 from radojax.solvers._api import fit_examples
 from radojax.solvers._minimise import minimise
-from radojax.solvers._options import Options, Plan, Solver, backend_for, read_margin, read_options
+from radojax.solvers._options import Options, Plan, Solver, backend_for, read_options
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers.core import trimmed
 

@@ -15,14 +15,13 @@ from radojax.holders.learner._pooled import Pooled
 from radojax.holders.learner._remote import Channel, RemoteFit
 from radojax.holders.learner._sites import Sites, pooled
 from radojax.holders.protocol import MULTINOMIAL
-from radojax.pairs import LOG_EXP, PAIRS, LossPair, check_pair, margin_of
+from radojax.pairs import LOG_EXP, PAIRS, LossPair, check_pair, margin_of, read_margin
 from radojax.rados import Moments, Rados, build
 from radojax.regularizers import Regularizer
 from radojax.solvers import (
     LossPlan,
     Solution,
     minimise,
-    read_margin,
     read_options,
     solve_aggregates,
     trimmed,

@@ -1,0 +1,119 @@
+"""The four pairs in K classes.
+
+A margin κ is added to every score but the true class's. A rado gives each example a class c_i, and
+its margin v is the sum of the true classes' scores less those of the c_i. Each pair's example loss
+equals a loss on all K^m of these, and at K = 2 it is the two-class pair.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jax import Array
+
+from radojax._backend import logsumexp, ops, xp
+from radojax.pairs._four import HINGE_MAX, LINEAR_MEAN, LOG_EXP, SQUARE_MEAN_VARIANCE
+from radojax.pairs._pair import LossPair, check_pair
+
+Margin = Array | None
+
+
+class ClassForms(NamedTuple):
+    """A pair's losses in K classes. Scores are (..., K), and a margin of None is 0.
+
+    Attributes:
+        hard: each example's loss, from the scores, a boolean mask of its class, and the margin.
+        soft: the mean of that over the classes, from their probabilities in place of the mask.
+        on_rados: the sum of the examples' losses, from the margins of all the rados, m and K.
+    """
+
+    hard: Callable[[Array, Array, Margin], Array]
+    soft: Callable[[Array, Array, Margin], Array]
+    on_rados: Callable[[Array, int, int], Array]
+
+
+def class_forms(pair: LossPair) -> ClassForms:
+    """Refuses a pair of the user's own, which is defined on one margin only."""
+    if check_pair(pair) not in _FORMS:
+        raise ValueError(
+            f"Only the four pairs have a form in K classes, got {pair.name!r}. For each class "
+            "against the rest, give binary_loss one-hot labels, or call fit_examples for each."
+        )
+    return _FORMS[pair]
+
+
+def _own_score(scores: Array, is_own: Array) -> Array:
+    return xp.where(is_own, scores, 0).sum(-1)
+
+
+def _with_margin(scores: Array, is_own: Array, margin: Margin) -> Array:
+    return scores if margin is None else xp.where(is_own, scores, scores + margin)
+
+
+def _is_top(scores: Array) -> Array:
+    classes = xp.arange(scores.shape[-1], dtype=xp.int32).reshape(*[1] * (scores.ndim - 1), -1)
+    return scores.argmax(-1, keepdims=True).astype(xp.int32) == classes
+
+
+def _centred(scores: Array) -> Array:
+    return scores - scores.mean(-1, keepdims=True)
+
+
+def _log_hard(scores: Array, is_own: Array, margin: Margin) -> Array:
+    raised = _with_margin(scores, is_own, margin)
+    top = ops.stop_gradient(raised.max(-1))
+    return (top - _own_score(scores, is_own)) + xp.log(xp.exp(raised - top[..., None]).sum(-1))
+
+
+def _log_soft(scores: Array, shares: Array, margin: Margin) -> Array:
+    scores = scores - ops.stop_gradient(scores.max(-1, keepdims=True))
+    if margin is None:
+        return (shares * (logsumexp(scores)[..., None] - scores)).sum(-1)
+    # For each class, log Σ e^score over the others. Only the top one's would cancel in the total.
+    is_top, terms = _is_top(scores), xp.exp(scores)
+    but_top = logsumexp(xp.where(is_top, -xp.inf, scores))[..., None]
+    others = xp.log(terms.sum(-1, keepdims=True) - xp.where(is_top, 0, terms))
+    return (shares * ops.softplus(margin + xp.where(is_top, but_top, others) - scores)).sum(-1)
+
+
+def _hinge_hard(scores: Array, is_own: Array, margin: Margin) -> Array:
+    return _with_margin(scores, is_own, margin).max(-1) - _own_score(scores, is_own)
+
+
+def _hinge_soft(scores: Array, shares: Array, margin: Margin) -> Array:
+    is_top = _is_top(scores)
+    runner_up = xp.where(is_top, -xp.inf, scores).max(-1, keepdims=True)
+    rivals = xp.where(is_top, runner_up, scores.max(-1, keepdims=True))
+    return (shares * xp.maximum(rivals - scores + (0 if margin is None else margin), 0)).sum(-1)
+
+
+def _square(scores: Array, shares: Array, margin: Margin) -> Array:
+    count, target = scores.shape[-1], 1 if margin is None else 1 + margin
+    shares = shares.astype(scores.dtype)
+    total = shares.sum(-1)
+    errors = _centred(scores) - target * _centred(shares / total[..., None])
+    variance = target**2 * (total - (shares * shares).sum(-1) / total)  # Of a soft label.
+    return count / (count - 1) * (total * (errors * errors).sum(-1) + variance)
+
+
+def _linear(scores: Array, shares: Array, margin: Margin) -> Array:
+    count = scores.shape[-1]
+    terms = (0 if margin is None else margin) - count / (count - 1) * _centred(scores)
+    return (shares.astype(scores.dtype) * terms).sum(-1)
+
+
+def _mean_variance(margins: Array, m: int, count: int) -> Array:
+    halves = count / 2 * margins
+    return m + 4 / (count - 1) * (halves.var() - halves.mean())
+
+
+_FORMS = {
+    LOG_EXP: ClassForms(
+        _log_hard,
+        _log_soft,
+        lambda v, m, count: m * math.log(count) + logsumexp(-v) - math.log(len(v)),
+    ),
+    SQUARE_MEAN_VARIANCE: ClassForms(_square, _square, _mean_variance),
+    HINGE_MAX: ClassForms(_hinge_hard, _hinge_soft, lambda v, m, count: (-v).max()),
+    LINEAR_MEAN: ClassForms(_linear, _linear, lambda v, m, count: -count / (count - 1) * v.mean()),
+}
