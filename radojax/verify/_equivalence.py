@@ -15,6 +15,7 @@ from radojax.objectives import penalty, regularize_rados
 from radojax.pairs import LossPair, check_pair
 from radojax.rados import Rados
 from radojax.regularizers import Lq, Regularizer, Unpenalized, bind
+from radojax.verify._classes import equivalence_in_classes
 from radojax.verify._draws import draw_margins, generator_from, limited_examples, subset_sums
 from radojax.verify._report import Check, Report, worst
 
@@ -29,7 +30,8 @@ def equivalence(
     key: Array,
     pair: LossPair,
     *,
-    num_examples: int = 12,
+    num_classes: int = 2,
+    num_examples: int | None = None,
     mu: Scalar | None = None,
     regularizer: Regularizer | None = None,
     num_features: int | None = None,
@@ -46,7 +48,11 @@ def equivalence(
     Args:
         key: a JAX key.
         pair: the pair to test.
-        num_examples: m. At most 30 for the four pairs, whose rados are streamed, and 22 for others.
+        num_classes: K. Above 2, one of the four pairs is checked on all K^m rados, through
+            `multiclass_loss`, with hard and soft labels and with a margin.
+        num_examples: m. By default 12, or for K classes as many as give up to 4,096 rados. At most
+            30 for the four pairs, whose rados are streamed, 22 for others, and a million rados for
+            K classes.
         mu: the scale μ > 0. By default the draws take turns at several, and the losses must depend
             on it.
         regularizer: if given, checks Theorem 7 of Nock (2016): the example loss plus ω·Ω(θ) against
@@ -57,9 +63,13 @@ def equivalence(
         >>> rj.verify.equivalence(jax.random.key(0), rj.LOG_EXP, regularizer=rj.Lasso(0.3)).ok
         True
     """
+    if checks.count("num_classes", num_classes, least=2) > 2:
+        if regularizer is not None:
+            raise ValueError("Theorem 7 is checked for two classes only. Leave out regularizer.")
+        return equivalence_in_classes(key, pair, num_classes, num_examples, mu)
     rng, streams = generator_from(key), check_pair(pair).facts.join_blocks is not None
     limit = (30, "for the four pairs") if streams else (22, "for a pair that cannot be streamed")
-    m = limited_examples(num_examples, *limit)
+    m = limited_examples(12 if num_examples is None else num_examples, *limit)
     scales = _SCALES if mu is None else (checks.positive("mu", mu),)
     d = _width(regularizer) if num_features is None else checks.count("num_features", num_features)
     draws = draw_margins(rng, m, 1.0, rounds=int(np.clip(2.0 ** (25 - m), 1, 20)))
