@@ -125,12 +125,29 @@ class Factor(NamedTuple):
     def solve(self, b: Array) -> Array:
         return ops.cho_solve(self.lower, b / self.root) / self.root
 
+    def whitening(self) -> Array:
+        """The W for which WᵀW is the inverse."""
+        return ops.invert_triangular(self.lower) / self.root[None]
 
-class _Search(NamedTuple):
+    def pivots(self) -> Array:
+        """Near 0 where a column all but repeats the earlier ones, and at most 1."""
+        return xp.square(ops.diagonal(self.lower))
+
+
+class Search(NamedTuple):
+    """Where conjugate gradients stand.
+
+    Attributes:
+        remainder: b − `product(x)`.
+        energy: its squared length under the preconditioner.
+        first_energy: that of b.
+    """
+
     x: Array
     remainder: Array
     direction: Array
-    size: Array
+    energy: Array
+    first_energy: Array
     steps: Array
 
 
@@ -138,29 +155,27 @@ def conjugate_gradients(
     product: Callable[[Array], Array],
     b: Array,
     precondition: Callable[[Array], Array],
-    solved: Callable[[Array, Array], Array],
+    solved: Callable[[Search], Array],
     max_steps: int,
-) -> tuple[Array, Array]:
-    """x with `product(x)` = b for a semidefinite product, and the remainder b − `product(x)`.
+) -> Search:
+    """Seeks the x with `product(x)` = b for a semidefinite product, until it is `solved`.
 
-    `solved(x, remainder)` ends the search. JAX's own version stops on the remainder's plain length,
-    which depends on the units of each coordinate, and does not say whether it got there.
+    JAX's own version stops on the remainder's plain length, which depends on the units of each
+    coordinate, and does not say whether it got there.
     """
 
-    def advance(search: _Search) -> _Search:
-        preconditioned = precondition(search.remainder)
-        size = (search.remainder * preconditioned).sum()
-        direction = preconditioned + ratio(size, search.size) * search.direction
-        pushed = product(direction)
-        length = ratio(size, (direction * pushed).sum())
-        x, remainder = search.x + length * direction, search.remainder - length * pushed
+    def advance(last: Search) -> Search:
+        pushed = product(last.direction)
+        length = ratio(last.energy, dot(last.direction, pushed))
+        x, remainder = last.x + length * last.direction, last.remainder - length * pushed
+        preconditioned = precondition(remainder)
+        energy = dot(remainder, preconditioned)
+        direction = preconditioned + ratio(energy, last.energy) * last.direction
         # With no curvature left along the direction, further steps would change nothing.
-        steps = xp.where(length > 0, search.steps + 1, max_steps)
-        return _Search(x, remainder, direction, size, steps)
+        steps = xp.where(length > 0, last.steps + 1, max_steps)
+        return Search(x, remainder, direction, energy, last.first_energy, steps)
 
-    def continues(search: _Search) -> Array:
-        return ~solved(search.x, search.remainder) & (search.steps < max_steps)
-
-    zero = xp.zeros_like(b)
-    start = _Search(zero, b, zero, xp.zeros((), b.dtype), xp.int32(0))
-    return ops.while_loop(continues, advance, start)[:2]
+    direction = precondition(b)
+    energy = dot(b, direction)
+    start = Search(xp.zeros_like(b), b, direction, energy, energy, xp.int32(0))
+    return ops.while_loop(lambda at: ~solved(at) & (at.steps < max_steps), advance, start)

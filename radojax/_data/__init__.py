@@ -24,4 +24,5 @@ from radojax._data._examples import (
     read_weights,
 )
 from radojax._data._host import over_blocks, row_blocks
+from radojax._data._repeated import Repeated
 from radojax._data._sparse import canonical, is_sparse

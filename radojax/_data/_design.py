@@ -77,6 +77,10 @@ class Design(Node, abc.ABC):
     def take_rows(self, rows: Array) -> Array:
         """(k, d): a dense copy of a few rows."""
 
+    def dense(self) -> Array:
+        """(m, d): all the rows, which may be a copy."""
+        return self.take_rows(xp.arange(self.shape[0], dtype=np.int32))
+
     def take_column(self, column: Array) -> Array:
         """(m,): a dense copy of one column."""
         return self.times(
@@ -92,7 +96,7 @@ class Design(Node, abc.ABC):
     def gram(self, weights: Array) -> Array:
         """(d, d): Xᵀ·diag(weights)·X, for weights ≥ 0."""
 
-    def sampled_gram(self, weights: Array, share: Array) -> tuple[Array, Array]:
+    def sampled_gram(self, weights: Array, share: Array | None) -> tuple[Array, Array]:
         """An estimate of `gram` from at least this share of the rows.
 
         Also returns the factor by which the rows that were used were weighted up.
@@ -151,6 +155,9 @@ class DenseDesign(Design):
     def take_column(self, column: Array) -> Array:
         values = xp.asarray(self.rows)[:, column]
         return values if self.factors is None else values * self.factors[column]
+
+    def dense(self) -> Array:
+        return self.rows if self.factors is None else self.rows * self.factors[None]
 
     def less_multiples(self, column: Array, multiples: Array) -> Self:
         """A copy in which column k has lost `multiples[k]` times the column at one index."""

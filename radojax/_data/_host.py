@@ -67,7 +67,7 @@ class HostDense(DenseDesign):
 
     def sampled_gram(self, weights: Any, share: Any) -> tuple[Any, Any]:
         blocks = row_blocks(self.rows, _LEAST_GRAM_ROWS)
-        count = math.ceil(share * len(blocks)) if share < 1 else len(blocks)
+        count = math.ceil(share * len(blocks)) if share is not None and share < 1 else len(blocks)
         boost = self.dtype.type(1)
         if count < len(blocks):
             blocks = [blocks[index] for index in scattered_order(len(blocks))[:count]]

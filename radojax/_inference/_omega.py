@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from radojax._backend import Factor, ops, xp
+from radojax._backend import Factor, xp
 from radojax._data import NUM_FOLDS, Fold
 from radojax._inference._rows import Source
 from radojax._problems import Penalty
@@ -149,5 +149,5 @@ def _leave_one_out_loss(source: Source, positive: Any, theta: Any, regularizer: 
     root = np.zeros((width, max(moves.sum(), 1)), theta.dtype)
     if moves.any():
         factor = Factor.of(hessian[np.ix_(moves, moves)], xp.zeros(moves.sum(), theta.dtype))
-        root[moves] = ops.invert_triangular(factor.lower).T / factor.root[:, None]
+        root[moves] = factor.whitening().T
     return fit.leave_one_out_loss(point, root, has_kink.astype(theta.dtype))  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """Where a classifier's rows are: at hand, or with holders. The rest of a fit cannot tell."""
 
+import copy
 from typing import Any, Protocol
 
 import jax
@@ -101,7 +102,7 @@ class LocalRows:
 
     def _task(self, positive: int | None, is_sampled: bool) -> Task:
         if positive is None:
-            return Multinomial(len(self.class_totals))
+            return Multinomial(len(self.class_totals), self._pair, self._margin)
         loss = (self._pair, np.ones((), self.dtype), self._margin)
         if not is_sampled:
             return TwoClasses(*loss)
@@ -150,8 +151,9 @@ class LocalRows:
         return replace(fit, class_weights=class_weights)
 
     def logistic_gradient(self, positive: int | None, theta: np.ndarray) -> Any:
-        fit: Any = self.data_fit(positive)
-        fit = fit if positive is None else replace(fit, pair=LOG_EXP, margin=None)
+        logistic = copy.copy(self)
+        logistic._pair, logistic._margin = LOG_EXP, None
+        fit: Any = logistic.data_fit(positive)
         return fit.gradient(fit.at(theta.astype(self.dtype)))
 
     def smoothed(self) -> "LocalRows":

@@ -1,5 +1,6 @@
 """What the solvers minimise: a data fit plus a penalty, in well-scaled coordinates."""
 
+from radojax._problems._hessian import FactoredHessian, factored_hessian, splits_by_class
 from radojax._problems._penalty import Penalty
 from radojax._problems._preconditioner import (
     Diagonal,
@@ -10,9 +11,18 @@ from radojax._problems._preconditioner import (
 from radojax._problems._problem import Problem
 from radojax._problems._sampler import Sampler, warn_of_rare_classes
 from radojax._problems._scaling import FULL_COLUMN, Scaling
-from radojax._problems._support import MarginSystem, Support
+from radojax._problems._span import Span
+from radojax._problems._support import (
+    HingeFit,
+    MarginSystem,
+    Support,
+    clear_of_margin,
+    hinge_fit,
+    lagrangian_gradient,
+)
 from radojax._problems._table import Table
 from radojax._problems.losses import (
+    ClassFit,
     DataFit,
     Derivatives,
     ExampleFit,
@@ -22,6 +32,7 @@ from radojax._problems.losses import (
     MultinomialFit,
     NormalFit,
     Point,
+    QuadraticClassFit,
     RadoFit,
     RowFit,
     TiltedFit,

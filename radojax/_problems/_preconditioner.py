@@ -8,7 +8,7 @@ from jax import Array
 from radojax._backend import dot, ops, ratio, xp
 from radojax._data import DenseDesign
 from radojax._problems._problem import Problem
-from radojax._problems.losses import MultinomialFit, Point
+from radojax._problems.losses import ClassFit, Point
 from radojax.regularizers import unpenalized_columns
 
 # A diagonal entry may be moved by this factor, to keep it in proportion to the ridge.
@@ -136,7 +136,7 @@ def _diagonal(curvature: Array, ridge: Array) -> Diagonal:
 def affords_kronecker(problem: Problem) -> bool:
     """Whether `preconditioner` uses a `Kronecker`. It depends on shapes alone."""
     fit = problem.fit
-    if not isinstance(fit, MultinomialFit) or problem.penalty.rest is not None:
+    if not isinstance(fit, ClassFit) or problem.penalty.rest is not None:
         return False
     (m, d), count = fit.design.shape, fit.num_scores
     # In multiplications: a step has two products with X, and passes over the scores.
@@ -145,13 +145,13 @@ def affords_kronecker(problem: Problem) -> bool:
     return isinstance(fit.design, DenseDesign) and making <= _AFFORDABLE_STEPS * step
 
 
-def _sample_share(fit: MultinomialFit) -> float:
+def _sample_share(fit: ClassFit) -> float:
     m, d = fit.design.shape
     return min(max(_LEAST_SAMPLE, _ROWS_PER_FEATURE * d) / (m * fit.layout.size), 1.0)
 
 
 def _kronecker(
-    fit: MultinomialFit, point: Point, curvature: Array, units: Array, intercept: Array
+    fit: ClassFit, point: Point, curvature: Array, units: Array, intercept: Array
 ) -> Kronecker:
     """From each column's curvature over all classes, and the root of its ridge."""
     share = xp.full((), _sample_share(fit), curvature.dtype)

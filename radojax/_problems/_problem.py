@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
 from radojax._backend import eps, ops, xp
 from radojax._problems._penalty import Penalty
 from radojax._problems._scaling import Scaling
 from radojax._problems.losses import DataFit, Point
-from radojax.regularizers import Regularizer, unpenalized_columns
+from radojax.regularizers import Regularizer, column_ridge, unpenalized_columns
 
 
 class Problem(NamedTuple):
@@ -32,6 +33,12 @@ class Problem(NamedTuple):
         penalty = Penalty.of(regularizer, scaling.units)
         return cls(fit, penalty, scaling, ops.stop_gradient(fit.loss_at_zero()))
 
+    def with_omega(self, omega: Array) -> "Problem":
+        assert self.penalty.whole is not None
+        return self._replace(
+            penalty=Penalty.of(self.penalty.whole.with_omega(omega), self.scaling.units)
+        )
+
     def objective(self, point: Point) -> Array:
         return self.fit.loss(point) + self.penalty(point.theta)
 
@@ -44,14 +51,28 @@ class Problem(NamedTuple):
         margins = xp.sqrt((curvature * theta * theta).sum())
         return 4 * eps(theta) * (self._size(objective) + margins)
 
-    def shift_curvatures(self, diagonal: Array) -> Array:
-        """For each column, a curvature against adding one number to all its scores' weights.
+    def _unshifted_columns(self) -> np.ndarray:
+        """The columns whose weights sum to 0 over the classes, at some optimum.
 
-        Where no penalty applies that changes nothing, so a multinomial Hessian is singular without.
+        The loss ignores a number that is added to all of them. So does a penalty that leaves the
+        column free, and a plain ridge is least without it.
         """
-        count = self.fit.num_scores
-        is_free = unpenalized_columns(self.penalty.whole, len(diagonal), count)
-        return xp.where(is_free, diagonal.reshape(-1, count).mean(1), 0)
+        regularizer, count = self.penalty.whole, self.fit.num_scores
+        is_free = unpenalized_columns(regularizer, self.scaling.width, count)
+        return is_free | (column_ridge(regularizer, count) is not None)
+
+    def without_shifts(self, theta: Array) -> Array:
+        """Weights that sum to 0 over the classes, in the columns where the optimum's do."""
+        if (count := self.fit.num_scores) == 1:
+            return theta
+        matrix = theta.reshape(-1, count)
+        shares = (self._unshifted_columns() / count).astype(theta.dtype)[:, None]
+        return (matrix - shares * matrix.sum(1, keepdims=True)).ravel()
+
+    def shift_curvatures(self, diagonal: Array) -> Array:
+        """For each such column, a curvature against a shift, which the Hessian all but lacks."""
+        means = diagonal.reshape(-1, self.fit.num_scores).mean(1)
+        return xp.where(self._unshifted_columns(), means, 0)
 
     def pinned(self, hessian: Array) -> Array:
         """The Hessian with the `shift_curvatures` in it."""

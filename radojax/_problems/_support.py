@@ -1,104 +1,100 @@
-"""The linear system that a ridge support vector machine's optimum solves, given its support.
+"""The linear system of a ridge support vector machine, for its steps and its derivatives.
 
-With V the rows inside the margin and F those on it, Qθ = Σ_V w·e + Σ_F α·e, and e·θ is the margin
-on F (as in OptNet; Amos and Kolter, 2017).
+The machine minimises ½θᵀQθ + Σ_i w_i·max_k v_ik(θ), where v_ik is the amount by which class k
+violates the margin of example i. Its dual has a row P_i of probabilities for each example. At the
+optimum Qθ + Σ w_i·P_ik·∇v_ik = 0, and P_i is 0 but on the classes that attain the max.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 from jax import Array
 
-from radojax._backend import FALSE, Factor, dot, eps, ops, ratio, xp
+from radojax._backend import eps, ops, ratio, xp
+from radojax._problems._hessian import FactoredHessian, factored_covariances
+from radojax._problems._problem import Problem
+from radojax._problems.losses import DataFit, ExampleFit, MultinomialFit, Point
 
-Pair = tuple[Array, Array]
+HingeFit = ExampleFit | MultinomialFit
 
 
 class Support(NamedTuple):
-    """Where each row lies.
+    """A machine's dual solution.
 
     Attributes:
-        nearest: (k,), the rows that may be on the margin.
-        is_on: (k,), which of them are.
-        is_inside: (m,).
-        is_independent: whether the edges on the margin are linearly independent.
+        multipliers: (m, K), the probabilities P.
+        stiffness: (m, K), large for the classes that attain a row's max, and 0 for the others. A
+            row with two such classes is on the margin.
+        is_strict: whether no class attains a max with a probability of 0.
     """
 
-    nearest: Array
-    is_on: Array
-    is_inside: Array
-    is_independent: Any = FALSE
+    multipliers: Array
+    stiffness: Array
+    is_strict: Array
 
 
-class MarginSystem:
-    """The symmetric system in θ and β = −α/√w. The roots share α among repeated rows by weight."""
-
-    def __init__(self, problem: Any, support: Support) -> None:
-        fit, self._penalty, self._is_on = problem.fit, problem.penalty, support.is_on
-        self.roots = ops.stop_gradient(xp.sqrt(fit.weights[support.nearest])) * support.is_on
-        self._edges = fit.edges(support.nearest) * self.roots[:, None]
-        inside, margin = fit.weights * support.is_inside, fit.margin / fit.mu
-        self._constant = inside.sum() * margin
-        self.targets = (fit.edge_sum(inside), margin * self.roots)
-
-    def product(self, unknowns: Pair) -> Pair:
-        theta, beta = unknowns
-        off = xp.where(self._is_on, 0, beta)
-        return self._penalty.apply(theta) + dot(beta, self._edges), dot(self._edges, theta) + off
-
-    def lagrangian(self, theta: Array, beta: Array) -> Array:
-        """The objective at the optimum, in a form whose derivative needs no dθ."""
-        on_margin = dot(beta, dot(self._edges, theta) - self.targets[1])
-        return self._penalty(theta) + self._constant - dot(self.targets[0], theta) + on_margin
-
-    def factored(self) -> "_Factored":
-        """Adding ρ·EᵀE to Q changes no solution, and makes it definite on a free intercept."""
-        edges, ridge = self._edges, self._penalty.diagonal()
-        reach = ratio(edges * edges, ridge[None]).sum(1).max()
-        rho = 1 / xp.where(reach > 0, reach, 1)
-        matrix = self._penalty.added_to(rho * dot(edges.T, edges))
-        is_free = ops.diagonal(matrix) == 0
-        factor = Factor.of(matrix, is_free.astype(matrix.dtype))
-        responses = ops.vectorized_map(factor.solve, edges)
-        schur = dot(edges, responses.T)
-        sizes = ratio(xp.ones_like(self.roots), xp.sqrt(xp.abs(ops.diagonal(schur))))
-        values, vectors = ops.eigh(schur * sizes[:, None] * sizes[None])
-        is_kept = values > 16 * eps(values) * values[-1]
-        inverse_roots = xp.sqrt(ratio(is_kept.astype(values.dtype), xp.abs(values)))
-        root = sizes[:, None] * vectors * inverse_roots[None]
-        is_unique = ~is_free.any() & (ops.diagonal(factor.lower).min() ** 2 > 1e3 * eps(values))
-        rank = is_kept.sum(dtype=np.int32)
-        return _Factored(self, factor, rho, responses, root, ops.diagonal(schur), is_unique, rank)
+def hinge_fit(fit: DataFit) -> HingeFit:
+    assert isinstance(fit, HingeFit)
+    return fit
 
 
-class _Factored(NamedTuple):
-    """`root` times its transpose is the pseudo-inverse of E·M⁻¹·Eᵀ, whose diagonal is `reach`."""
+def lagrangian_gradient(problem: Problem, theta: Array, multipliers: Array) -> Array:
+    """Qθ + Σ w_i·P_ik·∇v_ik."""
+    fit = hinge_fit(problem.fit)
+    slopes = fit.violation_slopes(fit.weights[:, None] * multipliers)
+    return problem.penalty.apply(theta) + fit.transpose_times(slopes)
 
-    system: MarginSystem
-    factor: Factor
-    rho: Array
-    responses: Array
-    root: Array
-    reach: Array
-    is_unique: Array
-    rank: Array
 
-    def _solve_once(self, a: Array, b: Array) -> tuple[Array, Array, Array]:
-        edges = self.system._edges
-        free = self.factor.solve(a + self.rho * dot(b, edges))
-        beta = dot(self.root, dot(dot(edges, free) - b, self.root))
-        return free - dot(beta, self.responses), xp.where(self.system._is_on, beta, b), free
+def clear_of_margin(problem: Problem, point: Point) -> tuple[Array, Array]:
+    """A factor just over 1 for θ, and the objective there.
 
-    def solve(self, targets: Pair) -> tuple[Pair, Array]:
-        """The solution, twice refined, and whether the last refinement was negligible."""
-        theta, beta, free = self._solve_once(*targets)
-        for _ in range(2):
-            a, b = self.system.product((theta, beta))
-            change, more, _ = self._solve_once(targets[0] - a, targets[1] - b)
-            theta, beta = theta + change, beta + more
-        size = xp.abs(theta).max() + 1e-2 * xp.abs(free).max()
-        return (theta, beta), xp.abs(change).max() <= 4 * eps(theta) ** 0.5 * size
+    A row that rounding leaves inside the margin costs its whole weight, and outside it only its
+    multiplier. How far rounding reaches depends on the data, so two factors are tried.
+    """
+    factors = 1 + eps(point.theta) * xp.asarray([4, 128], point.theta.dtype)
+    objectives = ops.vectorized_map(
+        lambda factor: problem.objective(Point(factor * point.theta, factor * point.margins)),
+        factors,
+    )
+    return xp.where(objectives[1] < objectives[0], factors[1], factors[0]), objectives.min()
 
-    def solve_or_nan(self, targets: Pair) -> Pair:
-        (theta, beta), is_accurate = self.solve(targets)
-        return xp.where(is_accurate, theta, xp.nan), xp.where(is_accurate, beta, xp.nan)
+
+class MarginSystem(NamedTuple):
+    """Q·x + Σ w_i·λ_ik·∇v_ik = b, where λ_ik = D_ik·(g_ik + ∇v_ik·x − t_i) sums to 0 in each row.
+
+    Eliminating λ and the levels t leaves one symmetric matrix in x. As the stiffness D grows, the
+    second equation ties the violations of a row's classes together.
+
+    Attributes:
+        stiffness: (m, K), D.
+        shares: each row of D over its sum.
+        stiffest: (m,), the class with the largest D. Measuring from it avoids cancellation.
+    """
+
+    problem: Problem
+    stiffness: Array
+    shares: Array
+    stiffest: Array
+    factor: FactoredHessian
+
+    @classmethod
+    def of(cls, problem: Problem, stiffness: Array) -> "MarginSystem":
+        fit, totals = hinge_fit(problem.fit), stiffness.sum(1)
+        shares = ratio(stiffness, totals[:, None])
+        factor = factored_covariances(problem, shares, fit.weights * totals)
+        return cls(problem, stiffness, shares, stiffness.argmax(1).astype(xp.int32), factor)
+
+    @property
+    def fit(self) -> HingeFit:
+        return hinge_fit(self.problem.fit)
+
+    def centred(self, values: Array) -> Array:
+        """(m, K) values less each row's mean under its shares."""
+        values = values - ops.pick(values, self.stiffest)[:, None]
+        return values - ops.row_dots(self.shares, values)[:, None]
+
+    def solve(self, b: Array, offsets: Array) -> tuple[Array, Array]:
+        """x and λ, for the offsets g."""
+        fit, pulls = self.fit, self.stiffness * self.centred(offsets)
+        b = b - fit.transpose_times(fit.violation_slopes(fit.weights[:, None] * pulls))
+        x = self.problem.without_shifts(self.factor.solve(self.problem.without_shifts(b)))
+        return x, pulls + self.stiffness * self.centred(fit.violation_changes(fit.margins(x)))

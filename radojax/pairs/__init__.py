@@ -1,12 +1,10 @@
 """Pairs of equivalent losses: one on the examples' margins, and one on the rados'.
 
 Start with `_pair.py`, which defines a pair. `_four.py` has the paper's, and `_classes.py` their
-forms in K classes.
+forms in K classes. Their private functions are imported here because older pickles name them here.
 """
 
 from radojax.pairs._classes import class_forms
-
-# Pairs that were pickled before 0.5 look for their functions here.
 from radojax.pairs._four import (
     HINGE_MAX,
     LINEAR_MEAN,
@@ -25,8 +23,14 @@ from radojax.pairs._four import (
     _mean_variance,
     _mean_variance_to_square,
     _square,
-)  # isort: skip
+)
 from radojax.pairs._own import require_sum_of_terms, with_closure_as_leaves
-from radojax.pairs._pair import LossPair, RadoRay, check_pair, margin_of, read_margin
-
-from radojax.pairs._pair import _no_rado_side, _summed  # isort: skip
+from radojax.pairs._pair import (
+    LossPair,
+    RadoRay,
+    _no_rado_side,
+    _summed,
+    check_pair,
+    margin_of,
+    read_margin,
+)

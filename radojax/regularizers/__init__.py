@@ -12,7 +12,7 @@ from radojax.regularizers._regularizer import (
     unpenalized_columns,
     widened,
 )
-from radojax.regularizers._separable import ElasticNet, Lasso, Ridge
+from radojax.regularizers._separable import ElasticNet, Lasso, Ridge, column_ridge
 from radojax.regularizers._sorted import LInf, Slope
 from radojax.regularizers._unpenalized import FreeIntercept, Unpenalized
 

@@ -7,7 +7,7 @@ from jax import Array
 
 from radojax._backend import assign, dot, magnitude, ops, replace, xp
 from radojax._utils import checks, frames
-from radojax.regularizers._regularizer import Regularizer
+from radojax.regularizers._regularizer import Regularizer, is_built_in
 from radojax.regularizers._weights import (
     pad,
     read_feature_weights,
@@ -213,3 +213,13 @@ class ElasticNet(_PerFeature):
         return quadratic, replace(
             Lasso(0.0), omega=self.omega * self.l1_ratio, weights=self.weights
         )
+
+
+def column_ridge(regularizer: Regularizer | None, num_scores: int) -> Ridge | None:
+    """The `Ridge` that this is on its penalised columns, if Γ is diagonal and alike for classes."""
+    if regularizer is None or not is_built_in(regularizer):
+        return None
+    ridge = regularizer._innermost()
+    if isinstance(ridge, Ridge) and np.ndim(ridge.gamma) <= (num_scores == 1):
+        return ridge
+    return None

@@ -145,7 +145,7 @@ def _fit(
         if options.regularizer is not None and omegas is not None:
             _require_room_for_path(len(omegas), options, plan)
             weakest = options.regularizer.with_omega(omegas.min())
-            plan = plan._replace(has_minimiser=grows_everywhere(weakest))
+            plan = plan._replace(has_minimiser=grows_everywhere(weakest), is_cautious=False)
         return as_jax_arrays(solve_examples(task, examples, options, plan, data[0]))
 
 

@@ -8,7 +8,7 @@ from jax import Array
 from radojax._backend import compiled, replace
 from radojax._data import read_examples, require_room_for_classes
 from radojax._utils import Data, Scalar, as_jax_arrays, checks, frames
-from radojax.pairs import LOG_EXP
+from radojax.pairs import LOG_EXP, LossPair, class_forms, margin_of, read_margin
 from radojax.regularizers import Regularizer, for_classes, unpenalized_columns
 from radojax.solvers._examples import solve_examples
 from radojax.solvers._options import Solver, backend_for, read_options
@@ -21,7 +21,9 @@ def fit_multinomial(
     labels: Data,
     num_classes: int,
     *,
+    pair: LossPair = LOG_EXP,
     regularizer: Regularizer | None = None,
+    margin: Scalar | None = None,
     mask: Data | None = None,
     sample_weight: Data | None = None,
     solver: Solver = "auto",
@@ -31,18 +33,23 @@ def fit_multinomial(
     keep_path: bool = False,
     backend: str = "auto",
 ) -> Solution:
-    """Minimises Σ_i (log Σ_k e^(θ_k·x_i) − Σ_k q_ik·θ_k·x_i) + ω·Ω(θ), for θ of shape (K, d).
+    """Minimises the sum of `multiclass_loss(X @ θ.T, labels)` plus ω·Ω(θ), for θ of shape (K, d).
 
-    That is the exp loss on rados that give each example a class. The fit is differentiable in ω,
-    the weights, X and soft labels. Adding one vector to every θ_k changes no probability, so where
-    Ω leaves a column free, its weights sum to 0. The other arguments are those of `fit_examples`.
+    By default this is multinomial logistic regression. `SQUARE_MEAN_VARIANCE` gives least squares
+    on one-hot targets, and `HINGE_MAX` Crammer and Singer's support vector machine. The smooth
+    pairs, and that machine with `Ridge`, are differentiable in ω, the margin, the weights, X and
+    soft labels. Adding one vector to every θ_k changes no loss, so where Ω leaves a column free,
+    its weights sum to 0. The other arguments are those of `fit_examples`.
 
     Args:
         X: (m, d) features, dense or sparse.
         labels: (m,) integers from 0 to K − 1, or (m, K) probabilities q.
         num_classes: K; static under `jit`.
+        pair: one of the four pairs.
         regularizer: ω·Ω on all K·d weights as one vector, `theta.T.ravel()`. What is given for
             each feature, such as unpenalised indices, factors or groups, holds for all its classes.
+        margin: κ, which is added to every score but the true class's. By default it is 1 for
+            `HINGE_MAX`, and 0 for the other pairs.
         init: (K, d), the starting point; zeros by default.
 
     Example:
@@ -51,14 +58,18 @@ def fit_multinomial(
         [0.25 0.25 0.5 ]
     """
     count = checks.count("num_classes", num_classes, least=2)
+    class_forms(pair)
     data = (X, labels, mask, sample_weight)
     chosen = backend_for(
-        backend, *data, init, tol, pair=LOG_EXP, regularizer=regularizer, solver=solver
+        backend, *data, init, tol, margin, pair=pair, regularizer=regularizer, solver=solver
     )
     with chosen.activated():
         examples = read_examples(*data, sparse=True, num_classes=count)
         (m, d), dtype = examples.design.shape, examples.design.dtype
         require_room_for_classes(count, max(m, d), dtype)
+        kappa = read_margin(margin_of(pair, margin), dtype)
+        if kappa is not None and examples.labels.ndim == 2:
+            require_room_for_classes(count, m * count, dtype)
         names = frames.column_names(X)
         if init is not None:
             init = checks.floats_in_place("init", frames.by_name("init", init, names))
@@ -68,13 +79,14 @@ def fit_multinomial(
         given: dict[str, Any] = {"init": init, "tol": tol, "max_steps": max_steps, "solver": solver}
         options, plan = read_options(
             jax.ShapeDtypeStruct((m, d * count), dtype),
-            LOG_EXP,
+            pair,
+            has_margin=kappa is not None,
             regularizer=for_classes(regularizer, count, d, names),
             keep_path=keep_path,
             has_classes=True,
             **given,
         )
-        solution = solve_examples(Multinomial(count), examples, options, plan, X)
+        solution = solve_examples(Multinomial(count, pair, kappa), examples, options, plan, X)
         return as_jax_arrays(by_class(solution, options.regularizer, count))
 
 

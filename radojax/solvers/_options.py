@@ -38,12 +38,14 @@ class Plan(NamedTuple):
     Attributes:
         has_minimiser: whether that is known for a loss that is at least 0, so no ray is sought.
         standardized: whether the columns are known to be centred and of one size.
+        is_cautious: whether to do without the shortcuts that a ridge allows.
     """
 
     solver: Any
     log_size: LogSize
     has_minimiser: bool
     standardized: bool = False
+    is_cautious: bool = False
 
 
 def backend_for(
@@ -116,7 +118,13 @@ def read_options(
         None if entry_rounding is None else checks.cast(entry_rounding, dtype),
     )
     log_size = LogSize.for_steps(max_steps, keep_path, data, not checks.is_tracing())
-    return options, Plan(solver, log_size, grows_everywhere(options.regularizer), standardized)
+    bound = options.regularizer
+    is_cautious = (
+        bound is not None
+        and not checks.is_traced(bound.omega)
+        and bool(np.asarray(bound.omega) == 0)
+    )
+    return options, Plan(solver, log_size, grows_everywhere(bound), standardized, is_cautious)
 
 
 def _check_solver(solver: Solver, pair: LossPair, is_svm: bool) -> None:

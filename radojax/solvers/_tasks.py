@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import STATIC, Layout, xp
-from radojax._data import Design, Examples, check_class_labels, class_labels
-from radojax._problems import ExampleFit, MultinomialFit, TiltedFit
+from radojax._data import Design, Examples, Repeated, check_class_labels, class_labels
+from radojax._problems import ClassFit, ExampleFit, MultinomialFit, QuadraticClassFit, TiltedFit
 from radojax.pairs import LossPair
 from radojax.rados import TiltedPlan
 from radojax.solvers._examples import Task
@@ -56,9 +56,11 @@ class SampledRounds(TwoClasses):
 
 
 class Multinomial(Task):
-    """The multinomial loss."""
+    """A pair's loss in K classes."""
 
     num_classes: int = dataclasses.field(metadata=STATIC)
+    pair: LossPair
+    margin: Array | None
 
     def num_scores(self) -> int:
         return self.num_classes
@@ -76,7 +78,13 @@ class Multinomial(Task):
     def check_labels(self, labels: np.ndarray) -> None:
         check_class_labels(labels, self.num_classes)
 
-    def data_fit(
-        self, design: Design, targets: Array, weights: Array, layout: Layout
-    ) -> MultinomialFit:
-        return MultinomialFit.of(design, targets, self.num_classes, weights, layout=layout)
+    def data_fit(self, design: Design, targets: Array, weights: Array, layout: Layout) -> ClassFit:
+        count, quadratic = self.num_classes, self.pair.facts.quadratic
+        if targets.ndim == 2 and self.margin is not None and not quadratic:
+            # The margin depends on the class, so a soft label counts as one row for each class.
+            design, weights = Repeated(design, count), (weights[:, None] * targets).ravel()
+            targets = xp.tile(xp.arange(count, dtype=targets.dtype), len(targets))
+        kind = QuadraticClassFit if quadratic else MultinomialFit
+        return kind.of(
+            design, targets, count, weights, pair=self.pair, margin=self.margin, layout=layout
+        )

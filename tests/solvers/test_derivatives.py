@@ -214,7 +214,9 @@ def test_a_solve_that_fails_gives_nan(monkeypatch, x64):
 
     def slope():
         def theta(omega):
-            return rj.fit_examples(X, y, rj.LOG_EXP, regularizer=rj.Ridge(omega)).theta
+            return rj.fit_examples(
+                X, y, rj.LOG_EXP, regularizer=rj.Ridge(omega), solver="lbfgs"
+            ).theta
 
         return jax.jacfwd(theta)(0.5)
 

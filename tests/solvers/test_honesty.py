@@ -20,7 +20,9 @@ def fit(solver, X, y, regularizer=None, **options):
     if solver == "tilted":
         return rj.fit_tilted(KEY, X, y, regularizer=regularizer, **options)
     if solver == "holders":
-        return rj.fit_holders(holders_of(X, y), rj.LOG_EXP, regularizer=regularizer, **options)
+        return rj.fit_holders(
+            holders_of(X, y, policy=None), rj.LOG_EXP, regularizer=regularizer, **options
+        )
     return rj.fit_examples(X, y, rj.LOG_EXP, regularizer=regularizer, solver=solver, **options)
 
 

@@ -40,7 +40,9 @@ def test_every_regularizer(name, x64):
 def test_across_holders(name, n):
     reg, penalty = regularizer(name, 2.0, 6)
     best = oracles.svm(X, Y, lambda x: 2 * penalty.expression(x))
-    fit = rj.fit_holders(holders_of(X, Y), rj.HINGE_MAX, margin=1.0, regularizer=reg, n=n, key=KEY)
+    fit = rj.fit_holders(
+        holders_of(X, Y, policy=None), rj.HINGE_MAX, margin=1.0, regularizer=reg, n=n, key=KEY
+    )
     assert_certified(fit, best, hinge(X, Y, fit.theta) + 2 * penalty(fit.theta))
 
 
@@ -68,7 +70,7 @@ def test_wide_and_sparse_with_ridge(x64):
 def test_with_no_margin_the_message_says_what_to_pass():
     for fit in (
         rj.fit_examples(X, Y, rj.HINGE_MAX, margin=0.0),
-        rj.fit_holders(holders_of(X, Y), rj.HINGE_MAX, margin=0.0),
+        rj.fit_holders(holders_of(X, Y, policy=None), rj.HINGE_MAX, margin=0.0),
     ):
         assert fit.converged and not fit.theta.any() and "defaults" in fit.message
     with pytest.raises(ValueError, match="Newton rounds"):

@@ -49,10 +49,6 @@ class ExampleFit(RowFit):
         """(k, d): y·x for some rows, in units of μ."""
         return self._in_mu(self.design.take_rows(rows) * self.signs[rows][:, None])
 
-    def edge_sum(self, weights: Array) -> Array:
-        """Σ weights_i·y_i·x_i, likewise."""
-        return self.transpose_times(self._in_mu(weights * self.signs))
-
     def _excess(self, z: Array) -> Array:
         """The examples' margins less the one that is asked for, in units of μ."""
         margins = self._in_mu(self.signs * z)
@@ -84,7 +80,7 @@ class ExampleFit(RowFit):
         curvatures = self.curvatures(z)
         return lambda change: curvatures * change
 
-    def hessian(self, z: Array, sample_share: Array) -> tuple[Array, Array]:
+    def hessian(self, z: Array, sample_share: Array | None) -> tuple[Array, Array]:
         gram, boost = self.design.sampled_gram(xp.maximum(self.curvatures(z), 0), sample_share)
         return self.layout.total(gram), self.layout.largest(boost)
 
@@ -109,6 +105,19 @@ class ExampleFit(RowFit):
 
     def _ray_rounding(self, direction: Array) -> Array:
         return 4 * eps(direction) * self.design.term_sizes(direction)
+
+    # The hinge is the larger of two violations of the margin: none, and the other class's.
+    def violations(self, z: Array) -> Array:
+        return _after_zeros(-self._excess(z))
+
+    def violation_changes(self, change: Array) -> Array:
+        return _after_zeros(-self._in_mu(self.signs * change))
+
+    def violation_slopes(self, multipliers: Array) -> Array:
+        return -self._in_mu(self.signs * multipliers[:, 1])
+
+    def violation_hessian(self, shares: Array, weights: Array) -> Array:
+        return self.layout.total(self.design.gram(weights * shares[:, 0] * shares[:, 1]))
 
     def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
         """For a softened fit, along a Newton step."""
@@ -147,3 +156,8 @@ class ExampleFit(RowFit):
     def leave_one_out_loss(self, point: Point, root: Array, has_kink: Array) -> Array:
         terms = self.pair.terms_at(self.leave_one_out_margins(point, root, has_kink), self.mu)
         return dot(self.weights, terms)
+
+
+def _after_zeros(column: Array) -> Array:
+    """(m, 2), stored by columns so that sums across a row vectorise."""
+    return xp.stack([xp.zeros_like(column), column]).T

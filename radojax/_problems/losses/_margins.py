@@ -35,8 +35,8 @@ class MarginFit(DataFit):
         """The second derivative in the margins, as its product with a change in them."""
 
     @abc.abstractmethod
-    def hessian(self, z: Array, sample_share: Array) -> tuple[Array, Array]:
-        """The Hessian in θ, and its `Derivatives.overestimate`."""
+    def hessian(self, z: Array, sample_share: Array | None) -> tuple[Array, Array]:
+        """The Hessian in θ, exact for a share of None, and its `Derivatives.overestimate`."""
 
     @abc.abstractmethod
     def diagonal(self, z: Array) -> Array:

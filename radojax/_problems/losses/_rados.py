@@ -26,10 +26,10 @@ class CoupledFit(MarginFit):
         columns = self.design.rows.T * self.design.factors[:, None]
         return columns, ops.vectorized_map(self.curvature(z), columns)
 
-    def hessian(self, z: Array, sample_share: Array) -> tuple[Array, Array]:
+    def hessian(self, z: Array, sample_share: Array | None) -> tuple[Array, Array]:
         columns, products = self._columns_and_products(z)
         matrix = dot(columns, products.T)
-        return (matrix + matrix.T) / 2, xp.ones_like(sample_share)
+        return (matrix + matrix.T) / 2, xp.ones((), z.dtype)
 
     def diagonal(self, z: Array) -> Array:
         return xp.multiply(*self._columns_and_products(z)).sum(1)

@@ -1,7 +1,7 @@
 """The one loop that runs every method. It owns the status, stalling and the history."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -14,8 +14,10 @@ from radojax.solvers.stopping import Optimality
 
 S = TypeVar("S", bound=Solution)
 
-_RUNNING = -1
+State: TypeAlias = Any
+"""A method's own pytree, which has a `theta` and an `objective`."""
 
+_RUNNING = -1
 # A residual counts as progress if it falls by a tenth, which rounding alone seldom keeps up.
 _PROGRESS = 0.9
 

@@ -10,17 +10,31 @@ which they are smooth at θ, and the equation is that the whole gradient vanishe
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
-from jax.flatten_util import ravel_pytree
 
-from radojax._backend import Factor, conjugate_gradients, dot, eps, in_one_piece, ops, ratio
-from radojax._problems import MarginSystem, Point, Problem, Support, preconditioner
+from radojax._backend import (
+    Factor,
+    conjugate_gradients,
+    dot,
+    eps,
+    in_one_piece,
+    nan_unless,
+    ops,
+    ratio,
+)
+from radojax._problems import (
+    MarginFit,
+    Point,
+    Problem,
+    factored_hessian,
+    preconditioner,
+)
 from radojax.regularizers import face
+from radojax.solvers.core._tangents import derivative_along, if_valid, nan_derivative_unless
 from radojax.solvers.stopping import SMALL_MATRIX, positive_curvature
 
 T = TypeVar("T")
@@ -31,93 +45,59 @@ _MOST_PRODUCTS = 5000
 
 
 def optimum(
-    problem: Problem, theta: Array, objective: Array, valid: Array, support: Support | None = None
+    problem: Problem, theta: Array, objective: Array, valid: Array, is_small: bool
 ) -> tuple[Array, Array]:
-    """A problem's known minimiser and minimum, as functions of it; of NaN slope unless `valid`.
+    """A smooth problem's known minimiser and minimum, as functions of it.
 
-    A support vector machine gives its `support`.
+    Their derivatives are NaN unless `valid`. `is_small` says that a `FactoredHessian` is cheap.
     """
 
     def attach(known: tuple[Array, Array]) -> tuple[Array, Array]:
-        return in_one_piece(lambda: _optimum(problem, *known, valid, support), known, valid)
+        return in_one_piece(lambda: _optimum(is_small, problem, *known, valid), known, valid)
 
     return ops.with_derivative_rule(attach, (theta, objective))
 
 
-@jax.custom_jvp
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _optimum(
-    problem: Problem, theta: Array, objective: Array, valid: Array, support: Support | None
+    is_small: bool, problem: Problem, theta: Array, objective: Array, valid: Array
 ) -> tuple[Array, Array]:
     return theta, objective
 
 
 @functools.partial(_optimum.defjvp, symbolic_zeros=True)
-def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    problem, _, _, valid, support = primals
-    known, moving = optimum(*primals), list(_perturbed(tangents[0]).values())
-    if support is not None and _perturbed(tangents[0].fit.design):
-        valid &= support.is_independent  # Rows that repeat each other part when one moves.
+def _optimum_jvp(is_small: bool, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    problem, _, _, valid = primals
+    theta, objective = known = optimum(*primals, is_small)
 
-    def if_valid(leaf: Any) -> Any:
-        return leaf if isinstance(leaf, SymbolicZero) else jnp.where(valid, leaf, 0)
-
-    # Selecting on both sides keeps a failed fit's own NaN out of either mode.
-    tangent = jax.tree.map(if_valid, tangents[0])
-    if support is None:
-        changes = _smooth_changes(problem, tangent, *known)
-    else:
-        changes = _support_changes(problem, tangent, known[0], support)
-    total = sum((leaf.sum() for leaf in moving), jnp.zeros_like(known[1]))
-    spoilt = (if_valid(own) + _spoilt(valid, jnp.broadcast_to(total, own.shape)) for own in changes)
-    return known, tuple(spoilt)
-
-
-def _spoilt(valid: Array, tangent: Array) -> Array:
-    """0 if valid, and else NaN; but in reverse mode, 0 for a result that was not used.
-
-    A linear solve is the one public way to give a linear map a transpose of one's own.
-    """
-
-    def answer(is_fine: Array, like: Array) -> Array:
-        return jnp.where(is_fine, jnp.zeros_like(like), jnp.nan)
-
-    return jax.lax.custom_linear_solve(
-        lambda v: v,
-        tangent,
-        solve=lambda _, v: answer(valid, v),
-        transpose_solve=lambda _, v: answer(valid | (v == 0).all(), v),
-    )
-
-
-def _support_changes(
-    problem: Problem, tangent: Any, theta: Array, support: Support
-) -> tuple[Array, Array]:
-    """dθ and the objective's change, while the same rows are on the margin and inside it."""
-    frozen = MarginSystem(jax.lax.stop_gradient(problem), support).factored()
-
-    def solved(moved: Problem) -> tuple[Array, Array]:
-        system = MarginSystem(moved, support)
-        targets, parts = ravel_pytree(system.targets)  # JAX transposes no solve that is part zero.
-        solution = jax.lax.custom_linear_solve(
-            lambda v: jnp.concatenate(system.product(parts(v))),
-            targets,
-            lambda _, b: jnp.concatenate(frozen.solve_or_nan(parts(b))),
-            symmetric=True,
+    def changes_along(tangent: Problem) -> tuple[Array, Array]:
+        rule = _ridge_change if is_small else _smooth_change
+        change = rule(problem, tangent, theta, objective)
+        return change, derivative_along(
+            lambda moved: moved.objective(moved.fit.at(theta)), problem, tangent
         )
-        return parts(solution)
 
-    multipliers = solved(problem)[1]
-
-    def lagrangian(moved: Problem) -> Array:
-        return MarginSystem(moved, support).lagrangian(theta, multipliers)
-
-    return _jvp(solved, problem, tangent)[0], _jvp(lagrangian, problem, tangent)
+    return known, if_valid(valid, changes_along, tangents[0])
 
 
-def _smooth_changes(
-    problem: Problem, tangent: Any, theta: Array, objective: Array
-) -> tuple[Array, Array]:
-    """dθ and the objective's change, for a smooth loss."""
+def _ridge_change(problem: Problem, tangent: Problem, theta: Array, objective: Array) -> Array:
+    """dθ, for a smooth loss with a ridge."""
+    fit, point = problem.fit, problem.fit.at(theta)
+    assert isinstance(fit, MarginFit)
+    hessian, curved = (
+        factored_hessian(*jax.lax.stop_gradient((problem, point))),
+        fit.hessian_product(point),
+    )
+    b = -derivative_along(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
+
+    def precondition(v: Array) -> Array:
+        return problem.without_shifts(hessian.solve(problem.without_shifts(v)))
+
+    return _solve(lambda v: curved(v) + problem.penalty.apply(v), b, precondition)
+
+
+def _smooth_change(problem: Problem, tangent: Any, theta: Array, objective: Array) -> Array:
+    """dθ, for a smooth loss with any regularizer."""
     point = problem.fit.at(theta)
     frozen = jax.lax.stop_gradient((problem, point, _smooth_gradient(problem, theta), objective))
     hessian, curvature = _rough_hessian(*frozen)
@@ -126,7 +106,7 @@ def _smooth_changes(
         hessian = problem.pinned(hessian)
     rest = problem.penalty.rest
     if rest is None:
-        b = -_jvp(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
+        b = -derivative_along(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
         if hessian is None:
             change = _solve(curved, b, preconditioner(*frozen[:2], curvature).solve)
         else:
@@ -135,7 +115,7 @@ def _smooth_changes(
         change = _on_face(problem, tangent, theta, curved, hessian, curvature)
     else:
         change = _through_prox(problem, tangent, theta, curved, hessian, curvature)
-    return change, _jvp(lambda moved: moved.objective(moved.fit.at(theta)), problem, tangent)
+    return change
 
 
 def _smooth_gradient(problem: Any, theta: Array) -> Array:
@@ -180,7 +160,7 @@ def _on_face(
         along = project(v)
         return project(curved(along) + norm_curved(along)) + metric * (v - along)
 
-    b = -project(_jvp(gradient, problem, tangent))
+    b = -project(derivative_along(gradient, problem, tangent))
     return project(_solve(system, b, _preconditioner(hessian, metric, project)))
 
 
@@ -206,7 +186,9 @@ def _through_prox(
     def shifted(problem: Problem) -> Array:
         return theta - _smooth_gradient(problem, theta) / metric
 
-    direct = _jvp(lambda moved: moved.penalty.prox(shifted(moved), metric), problem, tangent)
+    direct = derivative_along(
+        lambda moved: moved.penalty.prox(shifted(moved), metric), problem, tangent
+    )
     _, follow = jax.linearize(lambda v: problem.penalty.prox(v, metric), shifted(problem))
 
     # dθ = direct + J·(dθ − H·dθ/M). Writing dθ = direct + J·w turns that into a symmetric system
@@ -219,7 +201,9 @@ def _through_prox(
     change = direct + follow(_solve(system, b, _preconditioner(hessian, metric, follow)))
     # The farther the metric is from the curvature, the more of the solve's digits are lost.
     mismatch = curvature / metric
-    return change + _spoilt(mismatch.max() * eps(theta) ** 0.5 < mismatch.min(), change)
+    return change + nan_derivative_unless(
+        mismatch.max() * eps(theta) ** 0.5 < mismatch.min(), change
+    )
 
 
 def _solve(product: Linear, b: Array, precondition: Linear) -> Array:
@@ -228,18 +212,20 @@ def _solve(product: Linear, b: Array, precondition: Linear) -> Array:
     def solve(product: Linear, b: Array) -> Array:
         size = jnp.abs(b).max()
         b = ratio(b, size)
-        energy = dot(b, precondition(b))
-
-        def within(share: float, remainder: Array) -> Array:
-            return dot(remainder, precondition(remainder)) <= share * energy
-
         # The error's energy is to fall by about eps, which leaves half the digits.
-        w, remainder = conjugate_gradients(
-            product, b, precondition, lambda _, r: within(eps(b) / 10, r), _MOST_PRODUCTS
+        end = conjugate_gradients(
+            product,
+            b,
+            precondition,
+            lambda at: at.energy <= eps(b) / 10 * at.first_energy,
+            _MOST_PRODUCTS,
         )
         # The remainder that the iteration carries can drift away from the true one.
-        solved = within(eps(b) / 10, remainder) & within(eps(b) ** 0.6, b - product(w))
-        return jnp.where(solved, size * w, jnp.nan)
+        remainder = b - product(end.x)
+        solved = (end.energy <= eps(b) / 10 * end.first_energy) & (
+            dot(remainder, precondition(remainder)) <= eps(b) ** 0.6 * end.first_energy
+        )
+        return size * end.x + nan_unless(solved, b.dtype)
 
     return jax.lax.custom_linear_solve(product, b, solve, symmetric=True)
 
@@ -273,36 +259,3 @@ def _preconditioner(hessian: Array | None, metric: Array, follow: Linear | None)
 
 def _identity(like: Array) -> Array:
     return jnp.eye(len(like), dtype=like.dtype)
-
-
-def _jvp(function: Callable[[Any], T], tree: Any, tangents: Any) -> T:
-    """The derivative along the perturbed leaves, without arrays of zeros for the others."""
-    leaves, structure = jax.tree.flatten(tree)
-    moving = _perturbed(tangents)
-
-    def of_moving(values: dict[int, Array]) -> T:
-        return function(
-            jax.tree.unflatten(structure, (values.get(i, leaf) for i, leaf in enumerate(leaves)))
-        )
-
-    return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))[1]
-
-
-def _perturbed(tangents: Any) -> dict[int, Array]:
-    leaves = enumerate(jax.tree.leaves(tangents))
-    return {i: leaf for i, leaf in leaves if not isinstance(leaf, SymbolicZero)}
-
-
-def without_derivatives(what: str, inputs: T) -> T:
-    """`inputs`, but asking for a derivative through them is an error that names `what`."""
-    identity = jax.custom_jvp(lambda inputs: inputs)
-
-    @identity.defjvp
-    def refuse(primals: Any, tangents: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{what} is not smooth, so radojax gives it no derivative. Differentiate a fit of a "
-            "smooth pair such as LOG_EXP, or a support vector machine with Ridge on up to 2,048 "
-            "dense columns on one device; or pass its inputs through jax.lax.stop_gradient."
-        )
-
-    return ops.with_derivative_rule(identity, inputs)

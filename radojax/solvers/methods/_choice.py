@@ -4,9 +4,10 @@ from typing import Any
 
 from radojax._backend import xp
 from radojax._data import DenseDesign
-from radojax._problems import ExampleFit, MarginFit, Problem
+from radojax._problems import ExampleFit, HingeFit, MarginFit, Problem, RowFit, splits_by_class
 from radojax._utils import checks
-from radojax.pairs import SQUARE_MEAN_VARIANCE, LossPair
+from radojax.pairs import LOG_EXP, SQUARE_MEAN_VARIANCE, LossPair
+from radojax.regularizers import column_ridge, unpenalized_columns
 from radojax.solvers.core import Method
 from radojax.solvers.methods._fista import Fista
 from radojax.solvers.methods._interior_point import InteriorPoint
@@ -14,6 +15,8 @@ from radojax.solvers.methods._lbfgs import Lbfgs
 from radojax.solvers.methods._newton import Newton
 from radojax.solvers.methods._norm_program import NormProgram, example_norm
 from radojax.solvers.methods._optimizer import Optimizer
+from radojax.solvers.methods._ridge_newton import RidgeNewton
+from radojax.solvers.methods._ridge_svm import RidgeMachine
 from radojax.solvers.methods._stages import WarmStarted, WithFallback
 from radojax.solvers.methods._svm import AtZero, Softening
 from radojax.solvers.methods._working_set import WorkingSet
@@ -32,7 +35,9 @@ def require_room_for_hessian(d: int, dtype: Any, advice: str) -> None:
     checks.require_room(f"Newton's Hessian of {d:,} features", (d, d), dtype, advice)
 
 
-def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardized: bool) -> Method:
+def choose_method(
+    problem: Problem, solver: Any, has_minimiser: bool, standardized: bool, is_cautious: bool
+) -> Method:
     """The method that `solver` names, or the one that suits the problem. See `Plan`."""
     fit, d = problem.fit, problem.scaling.width
     needs_prox = problem.penalty.rest is not None
@@ -53,6 +58,8 @@ def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardiz
     if fit.pair.facts.softened is not None:
         if getattr(fit, "margin", None) is None:
             return AtZero()
+        if not is_cautious and _suits_interior_point(problem):
+            return RidgeMachine()
         softening = Softening(newton(solver == "newton" or needs_prox or d <= _LARGEST_MATRIX))
         if solver == "auto" and (p := example_norm(problem)):
             return WithFallback(NormProgram(InteriorPoint(p)), softening, 100)
@@ -68,6 +75,8 @@ def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardiz
         methods = {"fista": Fista, "lbfgs": Lbfgs}
         return methods[solver](seeks_rays=seeks_rays) if solver in methods else newton()
     assert isinstance(fit, MarginFit)
+    if not is_cautious and _suits_ridge_newton(problem):
+        return RidgeNewton(seeks_rays)
     is_square = fit.pair is SQUARE_MEAN_VARIANCE and getattr(fit, "margin", None) is None
     if is_square and example_norm(problem) == 1:  # ℓ∞ lets no column have a step of its own.
         first = newton() if suits_newton(fit.pair, fit.design.shape[0], d) else matrix_free()
@@ -79,6 +88,39 @@ def choose_method(problem: Problem, solver: Any, has_minimiser: bool, standardiz
         # mostly ends before Newton's first Hessian would. It gets the time of a few Hessians.
         return WithFallback(matrix_free(), newton(), d // 2, confirms=not standardized)
     return newton()
+
+
+def _suits_ridge_newton(problem: Problem) -> bool:
+    """Whether there is a ridge on all columns but one at most, and an exact Hessian is cheap."""
+    fit, regularizer, width = problem.fit, problem.penalty.whole, problem.scaling.width
+    if not (isinstance(fit, RowFit) and fit.pair in (LOG_EXP, SQUARE_MEAN_VARIANCE)):
+        return False
+    if column_ridge(regularizer, fit.num_scores) is None or fit.hessian_is_sampled:
+        return False
+    if unpenalized_columns(regularizer, width, fit.num_scores).sum() > 1:
+        return False
+    if fit.pair is LOG_EXP:
+        is_few_shot = splits_by_class(problem) and max(fit.design.shape) <= SMALL_MATRIX // 2
+        return (width <= SMALL_MATRIX or is_few_shot) and fit.first_sample_share() == 1
+    m, d = fit.design.shape
+    is_small = d <= SMALL_MATRIX or (isinstance(fit.design, DenseDesign) and d <= _LARGEST_MATRIX)
+    return (
+        is_small
+        and suits_newton(fit.pair, m * fit.layout.size + 1, d)
+        and fit.first_sample_share() == 1
+    )
+
+
+def _suits_interior_point(problem: Problem) -> bool:
+    """Whether a support vector machine has a ridge alone, rows in one place, and a small matrix."""
+    fit, penalty = problem.fit, problem.penalty
+    if not isinstance(fit, HingeFit) or fit.hessian_is_sampled or fit.layout.axes:
+        return False
+    is_ridge = penalty.whole is not None and penalty.rest is None
+    return is_ridge and (
+        problem.scaling.width <= _LARGEST_MATRIX
+        or (splits_by_class(problem) and max(fit.design.shape) <= _LARGEST_MATRIX // 2)
+    )
 
 
 def _working_size(problem: Problem) -> int:

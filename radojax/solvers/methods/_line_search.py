@@ -10,6 +10,10 @@ from radojax._problems import Point, Problem
 # A step must win this share of the decrease that its slope promises (Armijo's rule).
 _SUFFICIENT_DECREASE = 1e-2
 
+# Above this residual, or on an exponential tail, the curvature falls along a step, so twice its
+# length is tried first.
+FAR = 0.2
+
 # A double step must win this share of one step's slope. That one wins half on a quadratic, and
 # 1 − 1/e on an exponential tail, where the double step wins more.
 _LONG_DECREASE = 0.62

@@ -8,7 +8,7 @@ from jax import Array
 from radojax._backend import FALSE, TRUE, ops, xp
 from radojax._problems import Derivatives, Point, Problem
 from radojax.solvers.core import Method
-from radojax.solvers.methods._line_search import line_search
+from radojax.solvers.methods._line_search import FAR, line_search
 from radojax.solvers.stopping import (
     NewtonStep,
     Optimality,
@@ -21,10 +21,6 @@ from radojax.solvers.stopping import (
 # A sampled Hessian that is right to within half leaves at most half the residual after a step, and
 # needs a step halved once at most. Past these limits, the sample is too small.
 _SLOW, _SHORT = 0.6, 0.2
-
-# Above this residual, or on an exponential tail, the curvature falls along a step, so twice its
-# length is tried first.
-_FAR = 0.2
 
 
 class NewtonState(NamedTuple):
@@ -103,7 +99,7 @@ class Newton(Method):
         may_double = (
             self.dense and problem.penalty.rest is None and not problem.fit.pair.facts.quadratic
         )
-        return xp.where(may_double & ((estimate > _FAR) | doubtful), 2, 1)
+        return xp.where(may_double & ((estimate > FAR) | doubtful), 2, 1)
 
     def examine(
         self, problem: Problem, state: NewtonState, tol: Array, damping: Array | None = None

@@ -7,5 +7,11 @@ from radojax.solvers.stopping._matrix_free import (
     matrix_free_model,
     proximal_gradient,
 )
-from radojax.solvers.stopping._model import SMALL_MATRIX, positive_curvature, residual_of
+from radojax.solvers.stopping._model import (
+    SMALL_MATRIX,
+    boldest_curvature,
+    positive_curvature,
+    residual_of,
+)
 from radojax.solvers.stopping._optimality import Optimality
+from radojax.solvers.stopping._ridge import check_gap

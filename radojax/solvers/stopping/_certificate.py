@@ -17,7 +17,7 @@ from radojax.solvers.stopping._model import Model, penalty_curvature, residual_o
 from radojax.solvers.stopping._optimality import Optimality
 
 # Far from the optimum no step follows the model, so that is tested only below this residual.
-_NEAR = 1e-2
+NEAR = 1e-2
 
 
 class NewtonStep(NamedTuple):
@@ -54,7 +54,7 @@ def check_optimality(
     seeks_rays = seeks_rays and fit.may_fall_for_ever
     scale = problem.scale(objective)
     estimate = residual_of(model.gain, scale)
-    near = estimate <= xp.maximum(tol, _NEAR)
+    near = estimate <= xp.maximum(tol, NEAR)
     follows = TRUE
     if not fit.pair.facts.quadratic:
         test = functools.partial(fit.is_dual_feasible, point, overestimate=newton_step.overestimate)

@@ -49,7 +49,7 @@ def dense_model(
         gain = xp.maximum(dot(step, dot(hessian, step)), sure) + unsolved
     held_back = factor.damping * step
     lost = diagonal < least_curvature(theta)
-    least_pivot = xp.square(ops.diagonal(factor.lower)).min()
+    least_pivot = factor.pivots().min()
     model = Model(
         target,
         slope,

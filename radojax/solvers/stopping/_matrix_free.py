@@ -85,7 +85,9 @@ def matrix_free_model(
                 return xp.where(in_use, total + hessian(v), 0)
             return xp.where(in_use, ops.add_at(total, columns, hessian(v[columns])), 0)
 
-        return conjugate_gradients(product, b, precondition, solved, _MOST_PRODUCTS)
+        return conjugate_gradients(
+            product, b, precondition, lambda at: solved(at.x, at.remainder), _MOST_PRODUCTS
+        )[:2]
 
     def shrunk(b: Array, remainder: Array, factor: Array | float) -> Array:
         return dot(remainder, remainder / curvature) <= factor * dot(b, b / curvature)

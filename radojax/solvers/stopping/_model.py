@@ -59,9 +59,14 @@ def penalty_curvature(gradient: Array, scale: Array) -> Array:
     return xp.where(scale > 0, ratio(gradient, scale) * gradient, xp.abs(gradient))
 
 
+def boldest_curvature(gradient: Array, scale: Array) -> Array:
+    """The least curvature that is allowed to set the length of a step."""
+    return penalty_curvature(gradient, scale) / _BOLDEST_STEP
+
+
 def positive_curvature(diagonal: Array, gradient: Array, scale: Array) -> Array:
     """A Hessian's diagonal, raised where it is too small to set the length of a step."""
-    curvature = xp.maximum(diagonal, penalty_curvature(gradient, scale) / _BOLDEST_STEP)
+    curvature = xp.maximum(diagonal, boldest_curvature(gradient, scale))
     curvature = xp.where(curvature < least_curvature(curvature), 0, curvature)
     # Where there is no scale at all, borrow one that leaves the others' mean unchanged.
     return xp.where(curvature == 0, typical(curvature), curvature)

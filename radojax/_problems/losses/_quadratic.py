@@ -1,0 +1,70 @@
+"""The square and linear losses in K classes."""
+
+import numpy as np
+from jax import Array
+
+from radojax._backend import dot, eps, ops, xp
+from radojax._problems.losses._classes import ClassFit
+from radojax._problems.losses._margins import Product
+from radojax.pairs import class_forms
+
+
+class QuadraticClassFit(ClassFit):
+    """Its Hessian is one Gram matrix for every class, on the scores less their mean."""
+
+    def _shares(self) -> Array:
+        """(m, K): the labels' probabilities."""
+        if self.others is None:
+            return ops.put(xp.zeros((self.num_scores, len(self.own)), self.mu.dtype).T, self.own, 1)
+        return ops.put(1 * self.others, self.own, 1 - self.others.sum(1))
+
+    def _at_zero(self) -> tuple[Array, Array]:
+        """The two-class loss's slope and curvature at a margin of 0, each times K/(K − 1)."""
+        u = xp.zeros_like(self.mu) if self.margin is None else -self.margin
+        factor = self.num_scores / (self.num_scores - 1)
+        return factor * self.pair.slopes_at(u, self.mu), factor * self.pair.curvatures_at(
+            u, self.mu
+        )
+
+    def value(self, z: Array) -> Array:
+        return dot(self.weights, class_forms(self.pair).soft(z, self._shares(), self.margin))
+
+    def slopes(self, z: Array) -> Array:
+        slope, curvature = self._at_zero()
+        return self.weights[:, None] * _centred(slope * self._shares() + curvature * z)
+
+    def curvature(self, z: Array) -> Product:
+        weights = self._at_zero()[1] * self.weights[:, None]
+        return lambda change: weights * _centred(change)
+
+    def curvature_along(self, z: Array, change: Array) -> Array:
+        return self.layout.total((change * self.curvature(z)(change)).sum())
+
+    def shared_block(self) -> Array:
+        """(d, d): each class's Hessian, among weights that sum to 0 over the classes."""
+        return self.layout.total(self.design.gram(self._at_zero()[1] * self.weights))
+
+    def kronecker_factors(self, z: Array, sample_share: Array | None) -> tuple[Array, Array]:
+        count, gram = self.num_scores, self.shared_block()
+        return (count - 1) * gram, xp.asarray((np.eye(count) - 1 / count) / (count - 1), z.dtype)
+
+    def hessian(self, z: Array, sample_share: Array | None) -> tuple[Array, Array]:
+        return xp.kron(*self.kronecker_factors(z, sample_share)), xp.ones((), z.dtype)
+
+    def _own_curvatures(self, z: Array) -> Array:
+        return (
+            xp.ones_like(z)
+            * ((1 - 1 / self.num_scores) * self._at_zero()[1] * self.weights)[:, None]
+        )
+
+    def ray_rates(self, z: Array, rounding: Array | None = None) -> tuple[Array, Array]:
+        # Only the linear loss can fall for ever, and its slopes are the same everywhere.
+        rates = self.slopes(z) * z
+        allowance = 8 * eps(z) * xp.abs(rates)
+        if rounding is not None:
+            allowance += xp.abs(self.slopes(z)) * rounding
+        return self.layout.total(((rates + allowance).sum(), xp.zeros((), np.int32)))
+
+
+def _centred(scores: Array) -> Array:
+    return scores - scores.sum(1, keepdims=True) / scores.shape[1]

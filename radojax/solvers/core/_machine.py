@@ -1,0 +1,169 @@
+"""Derivatives of a ridge support vector machine, while its support stays the same.
+
+The Lagrangian's gradient stays 0, and the violations of a row's active classes stay equal. These
+equations are linear in θ and the multipliers (as in OptNet; Amos and Kolter, 2017). Rows on the
+margin may repeat or depend on each other, which leaves the multipliers open but not θ. The method
+of multipliers solves such a system, and shares a change among copies by their weights.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from radojax._backend import dot, eps, in_one_piece, nan_unless, ops, ratio
+from radojax._problems import (
+    MarginSystem,
+    Problem,
+    Support,
+    hinge_fit,
+    lagrangian_gradient,
+)
+from radojax.solvers.core._tangents import (
+    derivative_along,
+    if_valid,
+    nan_derivative_unless,
+    perturbed,
+)
+
+_MOST_REFINEMENTS = 100
+
+
+class _Optimum(NamedTuple):
+    theta: Array
+    objective: Array
+    multipliers: Array
+
+
+def machine_optimum(
+    problem: Problem, theta: Array, objective: Array, valid: Array, support: Support
+) -> tuple[Array, Array]:
+    """A machine's known minimiser and minimum, as functions of it; of NaN slope unless `valid`."""
+    known = _Optimum(theta, objective, support.multipliers)
+    return _attached(problem, known, valid, support)[:2]
+
+
+def _attached(problem: Problem, known: _Optimum, valid: Array, support: Support) -> _Optimum:
+    def attach(known: _Optimum) -> _Optimum:
+        return in_one_piece(lambda: _optimum(problem, known, valid, support), known, valid)
+
+    return ops.with_derivative_rule(attach, known)
+
+
+@jax.custom_jvp
+def _optimum(problem: Problem, known: _Optimum, valid: Array, support: Support) -> _Optimum:
+    return known
+
+
+@functools.partial(_optimum.defjvp, symbolic_zeros=True)
+def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
+    (problem, _, valid, support), known = primals, _attached(*primals)
+    frozen, is_active = jax.lax.stop_gradient(problem), support.stiffness > 0
+    system = MarginSystem.of(frozen, jax.lax.stop_gradient(support.stiffness))
+    weights = system.fit.weights[:, None] * is_active
+
+    def conditions(moved: Problem) -> tuple[Array, Array]:
+        fit = hinge_fit(moved.fit)
+        ties = weights * system.centred(fit.violations(fit.margins(known.theta)))
+        return lagrangian_gradient(moved, known.theta, known.multipliers), ties
+
+    def lagrangian(moved: Problem) -> Array:
+        fit = hinge_fit(moved.fit)
+        losses = ops.row_dots(known.multipliers, fit.violations(fit.margins(known.theta)))
+        return dot(fit.weights, losses) + moved.penalty(known.theta)
+
+    def changes_along(tangent: Problem) -> tuple[Array, ...]:
+        # JAX transposes no solve that is part zero, so the two parts travel as one vector.
+        b, parts = ravel_pytree(derivative_along(conditions, problem, tangent))
+
+        def product(v: Array) -> Array:
+            return ravel_pytree(_product(problem, system, weights, *parts(v)))[0]
+
+        def solve(_: object, b: Array) -> Array:
+            solution, is_solved = _refined(frozen, system, weights, *parts(b))
+            return ravel_pytree(solution)[0] + nan_unless(is_solved, b.dtype)
+
+        theta, multipliers = parts(jax.lax.custom_linear_solve(product, -b, solve, symmetric=True))
+        return theta, derivative_along(lagrangian, problem, tangent), multipliers * is_active
+
+    # Without a row on the margin, a free intercept lies anywhere in a range. That range collapses
+    # as soon as the weights of the classes no longer balance.
+    is_free, factor = frozen.penalty.diagonal() == 0, system.factor
+    is_held = (2 * factor.excess < factor.diagonal) & (factor.pivots > 100 * eps(factor.pivots))
+    is_unique, moving = (is_held | ~is_free).all(), tangents[0].fit
+    if perturbed(moving.weights):
+        valid &= is_unique & support.is_strict
+    if perturbed(moving.design):
+        valid &= support.is_strict & _depend_only_as_copies(frozen, system, weights)
+    theta, objective, multipliers = if_valid(valid, changes_along, tangents[0])
+    theta += nan_derivative_unless(is_unique | ~is_free, theta)
+    return known, _Optimum(theta, objective, multipliers)
+
+
+def _product(
+    problem: Problem, system: MarginSystem, weights: Array, x: Array, multipliers: Array
+) -> tuple[Array, Array]:
+    """The symmetric matrix of the equations, times a change in θ and in the multipliers."""
+    fit = hinge_fit(problem.fit)
+    slopes = fit.violation_slopes(weights * system.centred(multipliers))
+    ties = weights * system.centred(fit.violation_changes(fit.margins(x)))
+    return problem.penalty.apply(x) + fit.transpose_times(slopes), ties
+
+
+class _Refinement(NamedTuple):
+    x: Array
+    multipliers: Array
+    first_error: Array
+    error: Array
+    has_improved: Array
+    steps: Array
+
+
+def _refined(
+    problem: Problem, system: MarginSystem, weights: Array, b: Array, ties: Array
+) -> tuple[tuple[Array, Array], Array]:
+    """The solution of `_product` = (b, ties), and whether there is one within the precision."""
+    size = jnp.maximum(jnp.abs(b).max(), jnp.abs(ties).max())
+    b, ties = ratio(b, size), ratio(ties, size)
+
+    def refine(last: _Refinement) -> _Refinement:
+        found = _product(problem, system, weights, last.x, last.multipliers)
+        remainder, offsets = problem.without_shifts(b - found[0]), ratio(found[1] - ties, weights)
+        x, multipliers = system.solve(remainder, offsets)
+        # The step's size in the norm in which the method of multipliers contracts.
+        error = (
+            jnp.abs(dot(x, remainder)) + (weights * ratio(multipliers**2, system.stiffness)).sum()
+        )
+        error += (weights * system.stiffness * system.centred(offsets) ** 2).sum()
+        first, improved = (
+            jnp.maximum(last.first_error, error),
+            (error < last.error) | (last.steps < 2),
+        )
+        moved = last.x + x, last.multipliers + multipliers
+        return _Refinement(*moved, first, error, improved, last.steps + 1)
+
+    def continues(last: _Refinement) -> Array:
+        is_rough = last.error > eps(b) ** 1.5 * last.first_error
+        return is_rough & last.has_improved & (last.steps < _MOST_REFINEMENTS)
+
+    zero = jnp.zeros_like(size)
+    start = _Refinement(0 * b, 0 * ties, zero, zero + jnp.inf, jnp.array(True), jnp.int32(0))
+    end = ops.while_loop(continues, refine, start)
+    return (size * end.x, size * end.multipliers), end.error <= eps(b) * end.first_error
+
+
+def _depend_only_as_copies(problem: Problem, system: MarginSystem, weights: Array) -> Array:
+    """Whether θ can follow any change of the rows on the margin that moves copies alike.
+
+    Other dependent rows leave the margin when one moves, so X then has no derivative. The test asks
+    θ to follow one such change: a function of each row that is far from linear.
+    """
+    fit, width = system.fit, problem.scaling.width
+    scores = fit.margins(jnp.asarray(np.cos(np.arange(width) ** 2), weights.dtype))
+    changes = fit.violation_changes(jnp.cos(8 * ratio(scores, jnp.abs(scores).max())))
+    ties = weights * system.centred(changes)
+    return _refined(problem, system, weights, jnp.zeros(width, ties.dtype), ties)[1]

@@ -1,0 +1,64 @@
+"""Newton's method for a smooth loss with a ridge. A quadratic loss needs one factor in all."""
+
+import dataclasses
+from typing import NamedTuple
+
+from jax import Array
+
+from radojax._backend import dot, xp
+from radojax._problems import FactoredHessian, MarginFit, Point, Problem, factored_hessian
+from radojax.solvers.core import Method
+from radojax.solvers.methods._line_search import FAR, line_search
+from radojax.solvers.stopping import Optimality, boldest_curvature, check_gap
+
+
+class _State(NamedTuple):
+    """An iterate and the step from it. `hessian` is None unless it is the same everywhere."""
+
+    point: Point
+    objective: Array
+    hessian: FactoredHessian | None
+    target: Point
+    slope: Array
+    noise: Array
+    longest: Array
+
+    @property
+    def theta(self) -> Array:
+        return self.point.theta
+
+
+@dataclasses.dataclass(frozen=True)
+class RidgeNewton(Method):
+    """`Newton` without what such a problem cannot need: a prox, samples, or a search for rays.
+
+    Attributes:
+        seeks_rays: False if the problem is known to have a minimiser.
+    """
+
+    seeks_rays: bool
+
+    def init(self, problem: Problem, theta: Array) -> _State:
+        point, zero = problem.fit.at(theta), xp.zeros((), theta.dtype)
+        hessian = factored_hessian(problem, point) if problem.fit.pair.facts.quadratic else None
+        return _State(point, problem.objective(point), hessian, point, zero, zero, zero)
+
+    def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
+        fit, (point, objective, hessian, *_) = problem.fit, state
+        assert isinstance(fit, MarginFit)
+        gradient = problem.without_shifts(fit.gradient(point) + problem.penalty.apply(point.theta))
+        if hessian is None:
+            least = boldest_curvature(gradient, problem.scale(objective))
+            hessian = factored_hessian(problem, point, least)
+        step = problem.without_shifts(-hessian.solve(gradient))
+        target, slope = fit.at(point.theta + step), dot(gradient, step)
+        check = check_gap(problem, point, target, -slope, objective, hessian, tol, self.seeks_rays)
+        longest = xp.where(check.residual > FAR, 2, xp.ones_like(tol))
+        return check, state._replace(target=target, slope=slope, noise=check.noise, longest=longest)
+
+    def step(self, problem: Problem, state: _State) -> _State:
+        point, objective, _, target, slope, noise, longest = state
+        if problem.fit.pair.facts.quadratic:
+            return state._replace(point=target, objective=problem.objective(target))
+        _, point, objective = line_search(problem, point, objective, target, slope, noise, longest)
+        return state._replace(point=point, objective=objective)

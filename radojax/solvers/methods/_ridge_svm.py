@@ -1,0 +1,195 @@
+"""The ridge support vector machine, by Mehrotra's predictor-corrector interior-point method.
+
+`MarginSystem` states the problem. Each violation has a slack s_ik below its row's max, and the
+steps take the products P_ik·s_ik to 0 together. The ratio P/s is capped, as in Friedlander and
+Orban's (2012) exact regularization, so that float32 can follow them all the way. The run then ends
+on the exact support, which the derivative needs.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+from jax import Array
+
+from radojax._backend import FALSE, Factor, dot, eps, ops, ratio, xp
+from radojax._problems import (
+    MarginSystem,
+    Point,
+    Problem,
+    Support,
+    clear_of_margin,
+    hinge_fit,
+    lagrangian_gradient,
+)
+from radojax.solvers.core import Method
+from radojax.solvers.stopping import Optimality
+
+_TO_BOUNDARY = 0.99  # The share of the way to the nearest zero that a step may go.
+
+_DECISIVE = 3  # The log of P/s, in their natural sizes, past which one is 0 and the other is not.
+
+
+class _Iterate(NamedTuple):
+    """θ, with the (m, K) multipliers P and slacks s; or a change in all three."""
+
+    theta: Array
+    multipliers: Array
+    slacks: Array
+
+
+class _State(NamedTuple):
+    """The iterate, what was measured there, and the best primal and dual values so far.
+
+    Attributes:
+        reach: the size of the differences in the violations that decide the support.
+        unsettled: the largest min(P, s) or error in a slack, each against its natural size.
+    """
+
+    iterate: _Iterate
+    violations: Array
+    reach: Array
+    unsettled: Array
+    theta: Array
+    objective: Array
+    lower_bound: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class RidgeMachine(Method):
+    """Its residual is the relative duality gap."""
+
+    patience = 5
+
+    def init(self, problem: Problem, theta: Array) -> _State:
+        fit, zero = hinge_fit(problem.fit), xp.zeros((), theta.dtype)
+        point, margin, ridge = fit.at(theta), _margin(problem), problem.penalty.diagonal()
+        violations = fit.violations(point.margins)
+        slacks = violations.max(1, keepdims=True) - violations + margin
+        iterate = _Iterate(theta, xp.full_like(slacks, 1 / slacks.shape[1]), slacks)
+        # Under a strong ridge, a row's whole weight moves its own score by less than the margin.
+        squares = fit.design.squares(fit.weights) / (fit.weights > 0).sum(dtype=theta.dtype)
+        reach = ratio(squares, ridge[:: fit.num_scores]).sum()
+        reach = xp.where(reach > 0, xp.minimum(reach, margin), margin)
+        objective = problem.objective(point)
+        return _State(iterate, violations, reach, zero + xp.inf, theta, objective, zero)
+
+    def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
+        # Without a verdict, the steps go on for as long as they bring the support nearer.
+        scale = problem.scale(state.objective)
+        gap = ratio(xp.maximum(state.objective - state.lower_bound, 0), scale)
+        estimate = xp.fmin(state.unsettled, 1 / eps(tol)) + 0 * state.objective
+        check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.5 * scale)
+        improvable = state.unsettled > _resolution(tol) / 10
+        return check._replace(improvable=improvable, stalled=~improvable & (gap <= tol)), state
+
+    def step(self, problem: Problem, state: _State) -> _State:
+        fit = hinge_fit(problem.fit)
+        iterate = _advanced(problem, state)
+        theta, multipliers, slacks = iterate
+        scores = fit.margins(theta)
+        violations = fit.violations(scores)
+        gradient = lagrangian_gradient(problem, theta, multipliers)
+        lagrangian = dot(fit.weights, ops.row_dots(multipliers, violations)) + problem.penalty(
+            theta
+        )
+        lower_bound = lagrangian - _dual_shortfall(problem, iterate, gradient)
+        lower_bound = xp.where(lower_bound > state.lower_bound, lower_bound, state.lower_bound)
+
+        factor, objective = clear_of_margin(problem, Point(theta, scores))
+        theta = factor * theta
+        is_best = objective <= state.objective + 16 * eps(theta) * problem.scale(objective)
+        theta, objective = ops.select(is_best, (theta, objective), (state.theta, state.objective))
+
+        errors = xp.abs(violations.max(1, keepdims=True) - violations - slacks)
+        errors += eps(errors) * _margin(problem)
+        typical = _typical_multiplier(problem, objective)
+        unsettled = xp.minimum(multipliers / typical, (slacks + errors) / state.reach)
+        unsettled = xp.where(fit.weights[:, None] > 0, unsettled, 0).max()
+        return _State(iterate, violations, state.reach, unsettled, theta, objective, lower_bound)
+
+    def support(self, problem: Problem, state: _State) -> tuple[Support, Array]:
+        """The dual solution, and whether the run has told its active classes from the others."""
+        _, multipliers, slacks = state.iterate
+        typical = _typical_multiplier(problem, state.objective)
+        odds = multipliers * state.reach / (slacks * typical)
+        # A row of weight 0 took no part, and goes with the class that violates its margin most.
+        violations, is_used = state.violations, hinge_fit(problem.fit).weights[:, None] > 0
+        is_strict = ((xp.abs(xp.log(odds)) > _DECISIVE) | ~is_used).all()
+        is_active = xp.where(is_used, odds > 1, violations == violations.max(1, keepdims=True))
+        multipliers = xp.where(is_active, xp.where(is_used, multipliers, 1), 0)
+        multipliers = ratio(multipliers, multipliers.sum(1, keepdims=True))
+        stiffness = xp.where(is_active, _largest_stiffness(problem, state), 0)
+        return Support(multipliers, stiffness, is_strict), state.unsettled <= _resolution(typical)
+
+
+def _margin(problem: Problem) -> Array:
+    fit = hinge_fit(problem.fit)
+    assert fit.margin is not None
+    return xp.where(fit.margin == 0, 1, xp.abs(fit.margin / fit.mu))
+
+
+def _typical_multiplier(problem: Problem, objective: Array) -> Array:
+    """By duality, the objective is within a factor of two of the margin times Σ w·P."""
+    share = objective / (_margin(problem) * hinge_fit(problem.fit).weights.sum())
+    return xp.where(share > 0, xp.minimum(share, 1), 1)
+
+
+def _largest_stiffness(problem: Problem, state: _State) -> Array:
+    """The cap on P/s. A higher one ties classes sooner, and leaves the matrix fewer digits."""
+    return _typical_multiplier(problem, state.objective) / state.reach * eps(state.reach) ** -0.6
+
+
+def _resolution(like: Array) -> float:
+    return eps(like) ** 0.5
+
+
+def _advanced(problem: Problem, state: _State) -> _Iterate:
+    """One predictor-corrector step."""
+    weights, (theta, multipliers, slacks) = hinge_fit(problem.fit).weights, state.iterate
+    is_used = weights[:, None] > 0
+    stiffness = multipliers / (slacks + multipliers / _largest_stiffness(problem, state))
+    system = MarginSystem.of(problem, stiffness)
+    gradient = lagrangian_gradient(problem, theta, multipliers)
+
+    def toward(products: Array) -> tuple[_Iterate, Array]:
+        """The Newton step that makes P·s equal these products, and how far it can be taken."""
+        offsets = products / multipliers
+        move, change = system.solve(-gradient, state.violations + offsets)
+        change = xp.where(is_used, change, 0)
+        slack_change = xp.where(is_used, offsets - slacks * (1 + change / multipliers), 0)
+        fall = xp.maximum(-change / multipliers, -slack_change / slacks).max()
+        return _Iterate(move, change, slack_change), 1 / xp.maximum(fall / _TO_BOUNDARY, 1)
+
+    def moved(step: _Iterate, length: Array) -> _Iterate:
+        return _Iterate(*(now + length * by for now, by in zip(state.iterate, step, strict=True)))
+
+    def mean_product(iterate: _Iterate) -> Array:
+        total = dot(weights, ops.row_dots(iterate.multipliers, iterate.slacks))
+        return total / (weights.sum() * slacks.shape[1])
+
+    predictor, length = toward(xp.zeros_like(slacks))
+    now = mean_product(state.iterate)
+    centring = now * (mean_product(moved(predictor, length)) / now) ** 3
+    second_order = length * predictor.multipliers * predictor.slacks
+    result = moved(*toward(centring - second_order))
+    return result._replace(multipliers=result.multipliers / result.multipliers.sum(1)[:, None])
+
+
+def _dual_shortfall(problem: Problem, iterate: _Iterate, gradient: Array) -> Array:
+    """How far the Lagrangian at θ is above its minimum, given its gradient there.
+
+    A gradient that is mere rounding counts at the size of θ, since a weak ridge would magnify it.
+    """
+    fit, ridge = hinge_fit(problem.fit), problem.penalty.quadratic
+    pulls = xp.abs(fit.violation_slopes(fit.weights[:, None] * iterate.multipliers))
+    # By Cauchy and Schwarz, this bounds the sizes of the terms that each entry sums.
+    terms = xp.sqrt(fit.design.squares(pulls) * pulls.sum(0, keepdims=True)).ravel()
+    is_rounding = xp.abs(gradient) <= 4 * eps(gradient) * terms
+    at_theta = xp.where(is_rounding, xp.abs(gradient * iterate.theta), xp.inf)
+    if ridge.ndim == 1:
+        exact = xp.where(ridge > 0, ratio(gradient * gradient, 2 * ridge), xp.inf)
+        return xp.minimum(exact, at_theta).sum()
+    is_free = ops.diagonal(ridge) == 0
+    penalised = xp.where(is_free, 0, gradient)
+    exact = dot(penalised, Factor.of(ridge, is_free.astype(ridge.dtype)).solve(penalised)) / 2
+    return xp.minimum(exact + xp.where(is_free, at_theta, 0).sum(), at_theta.sum())
