@@ -37,9 +37,10 @@ def ratio(a: Array, b: Array) -> Array:
 def nan_unless(valid: Array, dtype: DTypeLike) -> Array:
     """0 where `valid`, and NaN elsewhere: added to a result, it marks bad input under `jit`.
 
-    A literal NaN would trip `jax.debug_nans` and `checkify` on good input too.
+    A literal NaN would trip `jax.debug_nans` and `checkify` on good input too. And the CPU compiler
+    folds 0/`valid` into such a literal, which it then drops from a product.
     """
-    return xp.zeros((), dtype) / xp.asarray(valid).astype(dtype)
+    return xp.sqrt(xp.asarray(valid).astype(dtype) - 1)
 
 
 def power(x: Array, exponent: float) -> Array:
