@@ -16,6 +16,7 @@ from radojax._problems._support import (
     HingeFit,
     MarginSystem,
     Support,
+    Ties,
     clear_of_margin,
     hinge_fit,
     lagrangian_gradient,

@@ -58,43 +58,56 @@ def clear_of_margin(problem: Problem, point: Point) -> tuple[Array, Array]:
     return xp.where(objectives[1] < objectives[0], factors[1], factors[0]), objectives.min()
 
 
-class MarginSystem(NamedTuple):
-    """Q·x + Σ w_i·λ_ik·∇v_ik = b, where λ_ik = D_ik·(g_ik + ∇v_ik·x − t_i) sums to 0 in each row.
-
-    Eliminating λ and the levels t leaves one symmetric matrix in x. As the stiffness D grows, the
-    second equation ties the violations of a row's classes together.
+class Ties(NamedTuple):
+    """How the Newton step's multipliers follow the values in each term of the form max_k v_ik.
 
     Attributes:
-        stiffness: (m, K), D.
+        stiffness: (m, K), D. The larger it is, the more a row's values are held equal.
         shares: each row of D over its sum.
-        stiffest: (m,), the class with the largest D. Measuring from it avoids cancellation.
+        stiffest: (m,), the k with the largest D. Measuring from it avoids cancellation.
     """
 
-    problem: Problem
     stiffness: Array
     shares: Array
     stiffest: Array
-    factor: FactoredHessian
 
     @classmethod
-    def of(cls, problem: Problem, stiffness: Array) -> "MarginSystem":
-        fit, totals = hinge_fit(problem.fit), stiffness.sum(1)
-        shares = ratio(stiffness, totals[:, None])
-        factor = factored_covariances(problem, shares, fit.weights * totals)
-        return cls(problem, stiffness, shares, stiffness.argmax(1).astype(xp.int32), factor)
-
-    @property
-    def fit(self) -> HingeFit:
-        return hinge_fit(self.problem.fit)
+    def of(cls, stiffness: Array) -> "Ties":
+        shares = ratio(stiffness, stiffness.sum(1, keepdims=True))
+        return cls(stiffness, shares, stiffness.argmax(1).astype(xp.int32))
 
     def centred(self, values: Array) -> Array:
         """(m, K) values less each row's mean under its shares."""
         values = values - ops.pick(values, self.stiffest)[:, None]
         return values - ops.row_dots(self.shares, values)[:, None]
 
+    def pulls(self, values: Array) -> Array:
+        """D_ik·(values_ik − t_i), for the levels t that make each row sum to 0."""
+        return self.stiffness * self.centred(values)
+
+
+class MarginSystem(NamedTuple):
+    """Q·x + Σ w_i·λ_ik·∇v_ik = b, where λ_ik = D_ik·(g_ik + ∇v_ik·x − t_i) sums to 0 in each row.
+
+    Eliminating λ and the levels t leaves one symmetric matrix in x.
+    """
+
+    problem: Problem
+    ties: Ties
+    factor: FactoredHessian
+
+    @classmethod
+    def of(cls, problem: Problem, stiffness: Array) -> "MarginSystem":
+        ties, weights = Ties.of(stiffness), hinge_fit(problem.fit).weights * stiffness.sum(1)
+        return cls(problem, ties, factored_covariances(problem, ties.shares, weights))
+
+    @property
+    def fit(self) -> HingeFit:
+        return hinge_fit(self.problem.fit)
+
     def solve(self, b: Array, offsets: Array) -> tuple[Array, Array]:
         """x and λ, for the offsets g."""
-        fit, pulls = self.fit, self.stiffness * self.centred(offsets)
+        fit, pulls = self.fit, self.ties.pulls(offsets)
         b = b - fit.transpose_times(fit.violation_slopes(fit.weights[:, None] * pulls))
         x = self.problem.without_shifts(self.factor.solve(self.problem.without_shifts(b)))
-        return x, pulls + self.stiffness * self.centred(fit.violation_changes(fit.margins(x)))
+        return x, pulls + self.ties.pulls(fit.violation_changes(fit.margins(x)))

@@ -94,5 +94,6 @@ def _is_optimum(outcome: Outcome) -> Array:
     # A run that stalls short of a tighter tolerance than the default is at the optimum too.
     stalled = outcome.status == int(Status.MAX_STEPS)
     close = stalled & (outcome.residual <= default_tol(outcome.residual.dtype))
-    has_exact_ties = ~getattr(outcome.state, "rests_on_gap", FALSE)
-    return ((outcome.status == int(Status.CONVERGED)) | close) & has_exact_ties
+    # A gap bounds the objective alone: θ may be far off where that is flat, or miss its ties.
+    is_resolved = ~getattr(outcome.state, "rests_on_gap", FALSE)
+    return ((outcome.status == int(Status.CONVERGED)) | close) & is_resolved

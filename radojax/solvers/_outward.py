@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from radojax._backend import eps, ops, ratio, xp
+from radojax._backend import ops, ratio, xp
 from radojax._problems import (
     Problem,
     RowFit,
@@ -53,14 +53,9 @@ def out_of_span(
     frozen, end, span = ops.stop_gradient((whole, theta, span))
     reached = frozen.fit.at(end)
     if fit.pair.smooth:
-        # Only the scores are compared. A ridge that is off by δ costs about δ² of the objective.
-        loss, true_objective = frozen.fit.loss(reached), frozen.objective(reached)
-        noise = (
-            4
-            * eps(loss)
-            * (frozen.scale(objective) + xp.sqrt((point.margins**2).sum() * xp.abs(loss)))
-        )
-        cost = loss - fit.loss(point) - noise
+        # At the optimum, an error in the scores costs nothing to first order.
+        true_objective = frozen.objective(reached)
+        cost = fit.curvature_along(point.margins, reached.margins - point.margins) / 2
     else:
         factor, true_objective = clear_of_margin(frozen, reached)
         theta, end, cost = factor * theta, factor * end, true_objective - objective

@@ -66,6 +66,7 @@ def test_each_input_on_every_scale_is_right_or_nan(m, d, free, dtype):
         inputs[0][:, -1] = 1 if free else inputs[0][:, -1]
         moves = [seed in (k, *range(5, 9)) for k in range(5)]  # Each alone, and then all at once.
         changes = [v * rng.normal(size=v.shape) * on for v, on in zip(inputs, moves, strict=True)]
+        changes[0][:, -1] *= not free  # Beside tiny columns, that would cross kinks within a step.
         found, _ = forward(y, *jax.tree.map(lambda v: v.astype(dtype), (inputs, changes)), free)
         finite.append(np.isfinite(found).all())
         expected, size = difference(y, inputs, changes, free), np.abs(theirs(y, *inputs, free))
@@ -90,16 +91,85 @@ def test_two_hundred_float32_tasks_converge_with_a_right_gradient():
         X, np.array(labels), *others
     )
     is_good = np.asarray(converged) & np.isfinite(gradients).all((1, 2))
-    assert is_good.mean() >= 0.95
+    assert is_good.mean() >= 0.99
     for k in np.flatnonzero(is_good):
         expected = difference(labels[k], inputs[k], [change, 0, 0, 0, 0]) @ probe
         assert (gradients[k] * change).sum() == pytest.approx(expected, rel=0.01, abs=0.01)
 
 
-def test_repeated_rows_have_a_derivative_in_omega_but_none_in_x(x64):
+def test_copies_on_the_margin_share_their_derivative_evenly(x64):
     y, (X, omega, gamma, margin, weights) = task(0, 8, 12)
-    y, X, weights = np.tile(y, 2), np.tile(X, (2, 1)), np.append(weights, 2 * weights) / 50
-    inputs = [X, omega, gamma, margin, weights]
-    in_omega = jax.jacrev(lambda omega: ours(y, X, omega, *inputs[2:])[0])(omega)
+    y, X, weights = np.tile(y, 2), np.tile(X, (2, 1)), np.tile(weights, 2)
+    inputs, change = [X, omega, gamma, margin, weights], np.tile(task(1, 8, 12)[1][0], (2, 1))
+    in_omega, in_x = jax.jit(
+        jax.jacrev(lambda omega, X: ours(y, X, omega, *inputs[2:])[0], (0, 1))
+    )(omega, X)
     assert is_near(in_omega, difference(y, inputs, [0, 1, 0, 0, 0]), 1e-3)
-    assert np.isnan(jax.grad(lambda X: ours(y, X, *inputs[1:])[0][0])(X)).all()
+    assert is_near(
+        (np.asarray(in_x) * change).sum((1, 2)), difference(y, inputs, [change, 0, 0, 0, 0]), 1e-3
+    )
+    np.testing.assert_allclose(in_x[:, :8], in_x[:, 8:], atol=1e-6)
+
+
+@jax.jit(static_argnums=4)
+def slopes(omega, X, y, probe, free=False):
+    """Those of probe·θ in log ω and in X."""
+
+    def probed(log_omega, X):
+        ridge = rj.Ridge(omega * jax.numpy.exp(log_omega))
+        fit = rj.fit_examples(
+            X, y, rj.HINGE_MAX, regularizer=rj.FreeIntercept(ridge) if free else ridge
+        )
+        return fit.theta @ probe
+
+    return jax.grad(probed)(0.0, X), jax.grad(probed, 1)(0.0, X)
+
+
+def slope_by_cvxpy(omega, X, y, probe, free=0):
+    inputs = [X.astype(float), omega, np.ones(X.shape[1]), 1.0, np.ones(len(y))]
+    return difference(y, inputs, [0, omega, 0, 0, 0], free)[:-1] @ probe
+
+
+@pytest.mark.parametrize("kind", ["plain", "binary", "uneven"])
+def test_tall_tables_have_a_derivative_in_omega(kind, dtype):
+    for seed in range(12):
+        rng, (y, (X, *_)) = np.random.default_rng(seed), task(seed, 100, 6)
+        X = {"plain": X, "binary": X > 0, "uneven": X * 10 ** rng.uniform(-2, 2, 6)}[kind].astype(
+            dtype
+        )
+        omega, probe = 10 ** rng.uniform(-2, 1.5), rng.normal(size=6).astype(dtype)
+        expected = slope_by_cvxpy(omega, X, y, probe)
+        assert slopes(omega, X, y, probe)[0] == pytest.approx(expected, rel=0.01, abs=2e-3)
+
+
+def test_rows_that_only_depend_on_each_other_have_no_derivative_in_x():
+    X, y = np.float32([[1, 0], [0, 1], [0.5, 0.5], [3, 3]]), np.ones(4)
+    in_omega, in_x = slopes(0.01, X, y, np.float32([1, 0]))
+    assert abs(in_omega) < 1e-4 and np.isnan(in_x).all()
+
+
+def test_with_d_rows_on_the_margin_theta_stands_still():
+    X, y, _ = rj.datasets.correlated_logistic(jax.random.key(0), 3000, 10)
+    X, y, probe = np.asarray(X[:2000]), np.asarray(y[:2000]), np.ones(10, np.float32)
+    for omega in (0.1, 1.0, 10.0, 100.0):
+        expected = slope_by_cvxpy(omega, X, y, probe)
+        assert slopes(omega, X, y, probe)[0] == pytest.approx(expected, rel=0.01, abs=1e-3)
+
+
+def test_large_offsets_give_no_false_derivative():
+    rng = np.random.default_rng(130)
+    X, omega = rng.normal(size=(100, 6)), 10 ** rng.uniform(-2, 1.5)
+    y = (X - X.mean(0)) @ rng.normal(size=6) + rng.logistic(size=100) > 0
+    y[:2] = [False, True]
+    X, probe = np.float32(np.c_[X[:, :5] + 100, np.ones(100)]), np.append(rng.normal(size=6)[:5], 0)
+    for free in (False, True):
+        expected = slope_by_cvxpy(omega, X, 2.0 * y - 1, probe, free)
+        assert not abs(slopes(omega, X, y, probe, free)[0] - expected) > 0.01 * (1 + abs(expected))
+
+
+def test_an_intercept_that_is_not_unique_leaves_the_weights_their_derivative():
+    X, y = np.float32(np.c_[task(0, 10, 3)[1][0], np.ones(10)]), np.tile([1.0, -1.0], 5)
+    weights, intercept = np.float32([1, 2, 3, 0]), np.float32([0, 0, 0, 1])
+    in_omega, in_x = slopes(5.0, X, y, weights, True)
+    assert in_omega == pytest.approx(slope_by_cvxpy(5.0, X, y, weights, 1), rel=1e-3)
+    assert np.isfinite(in_x).all() and np.isnan(slopes(5.0, X, y, intercept, True)[0])

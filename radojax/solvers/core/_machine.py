@@ -68,7 +68,7 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
 
     def conditions(moved: Problem) -> tuple[Array, Array]:
         fit = hinge_fit(moved.fit)
-        ties = weights * system.centred(fit.violations(fit.margins(known.theta)))
+        ties = weights * system.ties.centred(fit.violations(fit.margins(known.theta)))
         return lagrangian_gradient(moved, known.theta, known.multipliers), ties
 
     def lagrangian(moved: Problem) -> Array:
@@ -109,8 +109,8 @@ def _product(
 ) -> tuple[Array, Array]:
     """The symmetric matrix of the equations, times a change in θ and in the multipliers."""
     fit = hinge_fit(problem.fit)
-    slopes = fit.violation_slopes(weights * system.centred(multipliers))
-    ties = weights * system.centred(fit.violation_changes(fit.margins(x)))
+    slopes = fit.violation_slopes(weights * system.ties.centred(multipliers))
+    ties = weights * system.ties.centred(fit.violation_changes(fit.margins(x)))
     return problem.penalty.apply(x) + fit.transpose_times(slopes), ties
 
 
@@ -136,9 +136,10 @@ def _refined(
         x, multipliers = system.solve(remainder, offsets)
         # The step's size in the norm in which the method of multipliers contracts.
         error = (
-            jnp.abs(dot(x, remainder)) + (weights * ratio(multipliers**2, system.stiffness)).sum()
+            jnp.abs(dot(x, remainder))
+            + (weights * ratio(multipliers**2, system.ties.stiffness)).sum()
         )
-        error += (weights * system.stiffness * system.centred(offsets) ** 2).sum()
+        error += (weights * system.ties.stiffness * system.ties.centred(offsets) ** 2).sum()
         first, improved = (
             jnp.maximum(last.first_error, error),
             (error < last.error) | (last.steps < 2),
@@ -165,5 +166,5 @@ def _depend_only_as_copies(problem: Problem, system: MarginSystem, weights: Arra
     fit, width = system.fit, problem.scaling.width
     scores = fit.margins(jnp.asarray(np.cos(np.arange(width) ** 2), weights.dtype))
     changes = fit.violation_changes(jnp.cos(8 * ratio(scores, jnp.abs(scores).max())))
-    ties = weights * system.centred(changes)
+    ties = weights * system.ties.centred(changes)
     return _refined(problem, system, weights, jnp.zeros(width, ties.dtype), ties)[1]

@@ -9,6 +9,7 @@ from radojax._utils import checks
 from radojax.pairs import LOG_EXP, SQUARE_MEAN_VARIANCE, LossPair
 from radojax.regularizers import column_ridge, unpenalized_columns
 from radojax.solvers.core import Method
+from radojax.solvers.methods._class_program import ClassProgram, suits_class_program
 from radojax.solvers.methods._fista import Fista
 from radojax.solvers.methods._interior_point import InteriorPoint
 from radojax.solvers.methods._lbfgs import Lbfgs
@@ -63,6 +64,8 @@ def choose_method(
         softening = Softening(newton(solver == "newton" or needs_prox or d <= _LARGEST_MATRIX))
         if solver == "auto" and (p := example_norm(problem)):
             return WithFallback(NormProgram(InteriorPoint(p)), softening, 100)
+        if solver == "auto" and d <= _LARGEST_MATRIX and suits_class_program(problem):
+            return WithFallback(ClassProgram(), softening, 100)
         return softening
     if not isinstance(solver, str):
         return Optimizer(optimizer=solver, seeks_rays=seeks_rays)
@@ -81,6 +84,9 @@ def choose_method(
     if is_square and example_norm(problem) == 1:  # ℓ∞ lets no column have a step of its own.
         first = newton() if suits_newton(fit.pair, fit.design.shape[0], d) else matrix_free()
         return WithFallback(first, NormProgram(InteriorPoint(1.0)), 1000)
+    if is_square and d <= _LARGEST_MATRIX and suits_class_program(problem):
+        first = newton() if suits_newton(fit.pair, fit.design.shape[0], d) else matrix_free()
+        return WithFallback(first, ClassProgram(), 1000)
     if not suits_newton(fit.pair, fit.design.shape[0] * fit.layout.size, d):
         return matrix_free()
     if d > SMALL_MATRIX and (standardized or (fit.num_scores > 1 and not needs_prox)):

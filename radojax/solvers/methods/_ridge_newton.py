@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from radojax._backend import dot, xp
+from radojax._backend import FALSE, dot, xp
 from radojax._problems import FactoredHessian, MarginFit, Point, Problem, factored_hessian
 from radojax.solvers.core import Method
 from radojax.solvers.methods._line_search import FAR, line_search
@@ -22,6 +22,7 @@ class _State(NamedTuple):
     slope: Array
     noise: Array
     longest: Array
+    rests_on_gap: Array
 
     @property
     def theta(self) -> Array:
@@ -41,7 +42,7 @@ class RidgeNewton(Method):
     def init(self, problem: Problem, theta: Array) -> _State:
         point, zero = problem.fit.at(theta), xp.zeros((), theta.dtype)
         hessian = factored_hessian(problem, point) if problem.fit.pair.facts.quadratic else None
-        return _State(point, problem.objective(point), hessian, point, zero, zero, zero)
+        return _State(point, problem.objective(point), hessian, point, zero, zero, zero, FALSE)
 
     def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
         fit, (point, objective, hessian, *_) = problem.fit, state
@@ -52,12 +53,20 @@ class RidgeNewton(Method):
             hessian = factored_hessian(problem, point, least)
         step = problem.without_shifts(-hessian.solve(gradient))
         target, slope = fit.at(point.theta + step), dot(gradient, step)
-        check = check_gap(problem, point, target, -slope, objective, hessian, tol, self.seeks_rays)
+        check, rests_on_gap = check_gap(
+            problem, point, target, -slope, objective, hessian, tol, self.seeks_rays
+        )
         longest = xp.where(check.residual > FAR, 2, xp.ones_like(tol))
-        return check, state._replace(target=target, slope=slope, noise=check.noise, longest=longest)
+        return check, state._replace(
+            target=target,
+            slope=slope,
+            noise=check.noise,
+            longest=longest,
+            rests_on_gap=rests_on_gap,
+        )
 
     def step(self, problem: Problem, state: _State) -> _State:
-        point, objective, _, target, slope, noise, longest = state
+        point, objective, _, target, slope, noise, longest, _ = state
         if problem.fit.pair.facts.quadratic:
             return state._replace(point=target, objective=problem.objective(target))
         _, point, objective = line_search(problem, point, objective, target, slope, noise, longest)

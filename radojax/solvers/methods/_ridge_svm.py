@@ -1,9 +1,6 @@
-"""The ridge support vector machine, by Mehrotra's predictor-corrector interior-point method.
+"""The ridge support vector machine, by interior-point steps. `MarginSystem` states the problem.
 
-`MarginSystem` states the problem. Each violation has a slack s_ik below its row's max, and the
-steps take the products P_ik·s_ik to 0 together. The ratio P/s is capped, as in Friedlander and
-Orban's (2012) exact regularization, so that float32 can follow them all the way. The run then ends
-on the exact support, which the derivative needs.
+The run goes on past the tolerance until it has found the exact support, which the derivative needs.
 """
 
 import dataclasses
@@ -22,19 +19,10 @@ from radojax._problems import (
     lagrangian_gradient,
 )
 from radojax.solvers.core import Method
+from radojax.solvers.methods._mehrotra import Duals, Iterate, predicted_and_corrected
 from radojax.solvers.stopping import Optimality
 
-_TO_BOUNDARY = 0.99  # The share of the way to the nearest zero that a step may go.
-
 _DECISIVE = 3  # The log of P/s, in their natural sizes, past which one is 0 and the other is not.
-
-
-class _Iterate(NamedTuple):
-    """θ, with the (m, K) multipliers P and slacks s; or a change in all three."""
-
-    theta: Array
-    multipliers: Array
-    slacks: Array
 
 
 class _State(NamedTuple):
@@ -45,7 +33,7 @@ class _State(NamedTuple):
         unsettled: the largest min(P, s) or error in a slack, each against its natural size.
     """
 
-    iterate: _Iterate
+    iterate: Iterate
     violations: Array
     reach: Array
     unsettled: Array
@@ -64,8 +52,7 @@ class RidgeMachine(Method):
         fit, zero = hinge_fit(problem.fit), xp.zeros((), theta.dtype)
         point, margin, ridge = fit.at(theta), _margin(problem), problem.penalty.diagonal()
         violations = fit.violations(point.margins)
-        slacks = violations.max(1, keepdims=True) - violations + margin
-        iterate = _Iterate(theta, xp.full_like(slacks, 1 / slacks.shape[1]), slacks)
+        iterate = Iterate(theta, [Duals.centred(violations, margin)])
         # Under a strong ridge, a row's whole weight moves its own score by less than the margin.
         squares = fit.design.squares(fit.weights) / (fit.weights > 0).sum(dtype=theta.dtype)
         reach = ratio(squares, ridge[:: fit.num_scores]).sum()
@@ -85,7 +72,7 @@ class RidgeMachine(Method):
     def step(self, problem: Problem, state: _State) -> _State:
         fit = hinge_fit(problem.fit)
         iterate = _advanced(problem, state)
-        theta, multipliers, slacks = iterate
+        theta, ((multipliers, slacks),) = iterate
         scores = fit.margins(theta)
         violations = fit.violations(scores)
         gradient = lagrangian_gradient(problem, theta, multipliers)
@@ -109,7 +96,7 @@ class RidgeMachine(Method):
 
     def support(self, problem: Problem, state: _State) -> tuple[Support, Array]:
         """The dual solution, and whether the run has told its active classes from the others."""
-        _, multipliers, slacks = state.iterate
+        multipliers, slacks = state.iterate.duals[0]
         typical = _typical_multiplier(problem, state.objective)
         odds = multipliers * state.reach / (slacks * typical)
         # A row of weight 0 took no part, and goes with the class that violates its margin most.
@@ -143,45 +130,25 @@ def _resolution(like: Array) -> float:
     return eps(like) ** 0.5
 
 
-def _advanced(problem: Problem, state: _State) -> _Iterate:
-    """One predictor-corrector step."""
-    weights, (theta, multipliers, slacks) = hinge_fit(problem.fit).weights, state.iterate
-    is_used = weights[:, None] > 0
-    stiffness = multipliers / (slacks + multipliers / _largest_stiffness(problem, state))
-    system = MarginSystem.of(problem, stiffness)
-    gradient = lagrangian_gradient(problem, theta, multipliers)
+def _advanced(problem: Problem, state: _State) -> Iterate:
+    theta, (duals,) = state.iterate
+    system = MarginSystem.of(problem, duals.stiffness(_largest_stiffness(problem, state)))
+    gradient = lagrangian_gradient(problem, theta, duals.multipliers)
 
-    def toward(products: Array) -> tuple[_Iterate, Array]:
-        """The Newton step that makes P·s equal these products, and how far it can be taken."""
-        offsets = products / multipliers
-        move, change = system.solve(-gradient, state.violations + offsets)
-        change = xp.where(is_used, change, 0)
-        slack_change = xp.where(is_used, offsets - slacks * (1 + change / multipliers), 0)
-        fall = xp.maximum(-change / multipliers, -slack_change / slacks).max()
-        return _Iterate(move, change, slack_change), 1 / xp.maximum(fall / _TO_BOUNDARY, 1)
+    def solve(offsets: list[Array]) -> tuple[Array, list[Array]]:
+        move, change = system.solve(-gradient, state.violations + offsets[0])
+        return move, [change]
 
-    def moved(step: _Iterate, length: Array) -> _Iterate:
-        return _Iterate(*(now + length * by for now, by in zip(state.iterate, step, strict=True)))
-
-    def mean_product(iterate: _Iterate) -> Array:
-        total = dot(weights, ops.row_dots(iterate.multipliers, iterate.slacks))
-        return total / (weights.sum() * slacks.shape[1])
-
-    predictor, length = toward(xp.zeros_like(slacks))
-    now = mean_product(state.iterate)
-    centring = now * (mean_product(moved(predictor, length)) / now) ** 3
-    second_order = length * predictor.multipliers * predictor.slacks
-    result = moved(*toward(centring - second_order))
-    return result._replace(multipliers=result.multipliers / result.multipliers.sum(1)[:, None])
+    return predicted_and_corrected(state.iterate, [system.fit.weights], solve)
 
 
-def _dual_shortfall(problem: Problem, iterate: _Iterate, gradient: Array) -> Array:
+def _dual_shortfall(problem: Problem, iterate: Iterate, gradient: Array) -> Array:
     """How far the Lagrangian at θ is above its minimum, given its gradient there.
 
     A gradient that is mere rounding counts at the size of θ, since a weak ridge would magnify it.
     """
     fit, ridge = hinge_fit(problem.fit), problem.penalty.quadratic
-    pulls = xp.abs(fit.violation_slopes(fit.weights[:, None] * iterate.multipliers))
+    pulls = xp.abs(fit.violation_slopes(fit.weights[:, None] * iterate.duals[0].multipliers))
     # By Cauchy and Schwarz, this bounds the sizes of the terms that each entry sums.
     terms = xp.sqrt(fit.design.squares(pulls) * pulls.sum(0, keepdims=True)).ravel()
     is_rounding = xp.abs(gradient) <= 4 * eps(gradient) * terms

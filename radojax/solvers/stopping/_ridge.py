@@ -23,8 +23,11 @@ def check_gap(
     hessian: FactoredHessian,
     tol: Array,
     seeks_rays: bool,
-) -> Optimality:
-    """The verdict at the start of a Newton step. `seeks_rays` is as in `check_optimality`."""
+) -> tuple[Optimality, Array]:
+    """The verdict at the start of a Newton step, and whether it needed the ridge's bound.
+
+    `seeks_rays` is False if the problem is known to have a minimiser.
+    """
     fit, scale = problem.fit, problem.scale(objective)
     estimate = residual_of(gain, scale) + 0 * objective
     follows = TRUE
@@ -48,7 +51,7 @@ def check_gap(
     nothing = xp.zeros_like(gain), xp.zeros_like(start.theta) if seeks_rays else None
     hidden, ray = ops.only_if(suspect, investigate, target.theta, nothing)
     residual = xp.where(follows, residual_of(gain + xp.minimum(hidden, scale), scale), 1)
-    return Optimality(
+    check = Optimality(
         residual=residual,
         converged=follows & (residual <= tol),
         no_solution=FALSE if ray is None else (ray != 0).any(),
@@ -57,6 +60,7 @@ def check_gap(
         ray=ray,
         stalled=~follows & (estimate < eps(tol) ** 1.5),
     )
+    return check, hidden > 0
 
 
 def _hidden_gain(problem: Problem, point: Point, step: Array, hessian: FactoredHessian) -> Array:
@@ -71,7 +75,7 @@ def _hidden_gain(problem: Problem, point: Point, step: Array, hessian: FactoredH
     flat = problem.without_shifts(flat)
     change = fit.margins(flat)
     energy = fit.curvature_along(point.margins, change) + dot(ridge * flat, flat)
-    is_resolved = 4 * energy >= dot(damping * flat, flat)
+    is_resolved = energy >= 16 * dot(damping * flat, flat)
     # Columns that are collinear to within the rounding of their entries count as exactly so.
     moved = fit.layout.largest(xp.where(fit.weights > 0, xp.abs(change).T, 0).max())
     is_null = moved <= 4 * eps(flat) * xp.abs(flat).sum()
