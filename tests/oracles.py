@@ -206,3 +206,22 @@ def ridge_path(X, y, weights, omegas):
                 break
         path.append(theta)
     return np.array(path)
+
+
+def class_loss(name, scores, labels, margin, weights):
+    """A pair's weighted loss in K classes, of (m, K) scores that are a CVXPY expression."""
+    count = scores.shape[1]
+    own = np.eye(count)[labels]
+    u = scores + margin * (1 - own)
+    true, centred = cp.sum(cp.multiply(own, u), axis=1), u @ (np.eye(count) - 1 / count)
+    return (
+        weights
+        @ {
+            "log/exp": cp.log_sum_exp(u, axis=1) - true,
+            "square/mean-variance": count
+            / (count - 1)
+            * cp.sum(cp.square(centred - own + 1 / count), axis=1),
+            "hinge/max": cp.max(u, axis=1) - true,
+            "linear/mean": (cp.sum(u, axis=1) - true) / (count - 1) - true,
+        }[name]
+    )
