@@ -91,7 +91,8 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
     hinge with its kink smoothed.
     """
     fit = _fit_loss(model, source, columns, earlier)
-    if model.loss != "hinge" or not (is_constant := _are_constant(fit, source, columns)).any():
+    is_machine = model.loss == "hinge" and not model.is_multinomial
+    if not is_machine or not (is_constant := _are_constant(fit, source, columns)).any():
         return fit
     smooth = _fit_loss(model._replace(loss="logistic"), source.smoothed(), columns, None)
     thetas = np.where(is_constant[:, None], smooth.thetas, fit.thetas)
@@ -212,6 +213,8 @@ def _infer(
         return _PENALISED
     if model.loss == "hinge":
         return "A support vector machine has no likelihood, and so no standard errors."
+    if model.loss == "square" and model.is_multinomial:
+        return "Standard errors for the square loss need multi_class='ovr'."
     needs_all_rados = model.loss == "square" or model.cov_type == "sampling"
     if not source.has_exact_moments or (model.is_sampled and needs_all_rados):
         return "Standard errors for this fit need n_rados=None."
@@ -268,7 +271,8 @@ def _facts(
     facts: dict[str, Any] = {"num_rows": round(source.num_rows)}
     facts["num_dropped"] = round(source.num_dropped)
     weights_are_counts = not (model.has_class_weights or model.cov_type == "sampling")
-    if len(losses) == 1 and model.loss != "hinge" and weights_are_counts:
+    has_likelihood = model.loss == "logistic" or (is_square and not model.is_multinomial)
+    if len(losses) == 1 and has_likelihood and weights_are_counts:
         facts["log_likelihood"] = log_likelihood(losses[0], total, is_square)
     notes = list(dict.fromkeys(reasons))
     if not reasons:

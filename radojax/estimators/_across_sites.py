@@ -55,6 +55,7 @@ def fit(
     model._declare(declared, sites.names, sites.width)
     model.schema_, model._columns_ = sites.schema, sites.columns
     specification = model._model(declared, mean_weight)
+    _require_sums_for(model)
     if summary is not None:
         rows = _remote_rows(model, sites, summary, loss, backend)
         start = model._warm_start(earlier, declared)
@@ -67,6 +68,14 @@ def fit(
     model._adopt_declared(*result.scaling.to_user(model._keep(result)), sites.levels)
     if not result.runs:
         model.n_iter_ = np.array([PRIVATE_ROUNDS])
+
+
+def _require_sums_for(model: RadoClassifier) -> None:
+    if getattr(model, "_is_multinomial_", False) and model.loss != "logistic":
+        raise ValueError(
+            "Holders compute only the logistic loss over all classes at once, got "
+            f"loss={model.loss!r}. Use multi_class='ovr'."
+        )
 
 
 def _remote_rows(
@@ -96,6 +105,7 @@ def _require_private(model: RadoClassifier, budget: Budget | None) -> None:
 
 def score(model: RadoClassifier, holders: Iterable[Any], pair: LossPair) -> Scores:
     """The scores of a fitted model, whose loss is the pair's."""
+    _require_sums_for(model)
     names = getattr(model, "_names_", getattr(model, "feature_names_in_", None))
     sites = Sites(holders, names, getattr(model, "_columns_", None), model._terms_)
     summary, schema = pooled(sites.greet("describe", {})), getattr(model, "schema_", None)

@@ -261,8 +261,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 class RegularizedClassifier(LinearClassifier):
     """A classifier with the parameters of `RadoClassifier`'s regularizer."""
 
-    regularizer: str | None
-    omega: Any
+    regularizer: str | Regularizer | None
+    omega: float | str
     l1_ratio: float
     q: float | None
     random_state: Any
@@ -270,8 +270,21 @@ class RegularizedClassifier(LinearClassifier):
     @property
     def penalty(self) -> str | None:
         """Is "l1" if the regularizer makes exact zeros, which `SelectFromModel` looks for."""
+        if isinstance(self.regularizer, Regularizer):
+            return (
+                "l1"
+                if isinstance(self.regularizer._innermost(), Lasso | Slope | ElasticNet)
+                else None
+            )
         has_zeros = {"lasso": True, "slope": True, "elastic_net": self.l1_ratio, "lq": self.q == 1}
         return "l1" if has_zeros.get(str(self.regularizer)) else None
+
+    @property
+    def _omega(self) -> float | str:
+        """A `Regularizer` brings its own ω, unless that is to be chosen."""
+        if isinstance(self.regularizer, Regularizer) and self.omega != "auto":
+            return float(self.regularizer.omega)
+        return self.omega
 
     def _regularizer(self, omega: Any, free: Sequence[int] = ()) -> Regularizer | None:
         """ω·Ω on all the weights but some."""
@@ -286,8 +299,26 @@ class RegularizedClassifier(LinearClassifier):
             "elastic_net": lambda: ElasticNet(omega, self.l1_ratio),
             "lq": lambda: Lq(omega, 1.5 if q is None else q),
         }
-        made = makers[checks.choice("regularizer", self.regularizer, makers)]()
+        if isinstance(self.regularizer, Regularizer):
+            made = self._own_regularizer(self.regularizer, free).with_omega(
+                checks.non_negative("omega", omega)
+            )
+        else:
+            made = makers[checks.choice("regularizer", self.regularizer, makers)]()
         return Unpenalized(made, free) if free else made
+
+    def _own_regularizer(self, given: Regularizer, free: Sequence[int]) -> Regularizer:
+        """With what it has for each feature in the order of the penalised columns."""
+        if isinstance(given, Unpenalized):
+            raise ValueError(
+                f"The estimator leaves its own intercept free, so pass what {type(given).__name__} "
+                "wraps. To exempt columns, name them in unpenalized."
+            )
+        if not hasattr(self, "n_features_in_"):
+            return given
+        names = getattr(self, "feature_names_in_", None)
+        kept = [k for k in range(self.n_features_in_) if k not in free]
+        return given._in_order(None if names is None else tuple(names[kept]), len(kept))
 
     def _key(self) -> Array:
         words = check_random_state(self.random_state).randint(2**32, size=2, dtype=np.uint32)

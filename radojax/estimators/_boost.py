@@ -91,7 +91,7 @@ class RadoBoostClassifier(RegularizedClassifier):
         )
         sampler, classes = Sampler(table.merged(), self._key(), n, method), table.positives
         options = {name: getattr(self, name) for name in ("num_rounds", "max_edge", "rank_capped")}
-        options["regularizer"] = self._regularizer(self.omega)
+        options["regularizer"] = self._regularizer(self._omega)
         runs = [boost_class(sampler, k, self.fit_intercept, **options) for k in classes]
         features, moves, starts = map(np.array, zip(*runs, strict=True))
         self._rounds_ = Rounds(features, moves, starts, table.scaling)

@@ -28,6 +28,7 @@ from radojax.estimators._base import RegularizedClassifier
 from radojax.estimators._table import model_table
 from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE
 from radojax.rados import METHODS
+from radojax.regularizers import ElasticNet, Lasso, Regularizer, Ridge
 from radojax.solvers import LossPlan, backend_for
 
 if TYPE_CHECKING:
@@ -48,7 +49,8 @@ class RadoClassifier(RegularizedClassifier):
     Args:
         loss: "logistic", "square" or "hinge". Only the first has `predict_proba`. Where the
             hinge's optimum all but always names the common class, the logistic loss is fitted.
-        regularizer: "ridge", "lasso", "linf", "slope", "elastic_net", "lq" or None.
+        regularizer: "ridge", "lasso", "linf", "slope", "elastic_net", "lq" or None; or a
+            `Regularizer`, which brings its own ω unless `omega` is "auto".
         omega: the regularizer's strength ω, or "auto" to choose it by approximate leave-one-out
             where that applies, and else by five folds.
         l1_ratio: for "elastic_net".
@@ -56,8 +58,9 @@ class RadoClassifier(RegularizedClassifier):
         n_rados: None for all the rados. A number samples: so many in all for "square", and so many
             a round for the others. Take many more than there are features.
         method: the uniform sampler for "square": "iid" or "hadamard".
-        multi_class: "ovr" fits each class against the rest. "multinomial" fits the logistic loss
-            over all the classes at once, from all the rados.
+        multi_class: "ovr" fits each class against the rest. "multinomial" fits all the classes at
+            once, from all the rados; across holders, only with the logistic loss. "auto" is
+            "multinomial" for the logistic loss on all the rados, and else "ovr".
         class_weight: None, "balanced", or a dict from classes to factors on their rows' weights.
         fit_intercept: whether to fit an unpenalised intercept.
         standardize: whether to scale features inside, by their weighted standard deviations. Ω then
@@ -98,13 +101,13 @@ class RadoClassifier(RegularizedClassifier):
         self,
         *,
         loss: str = "logistic",
-        regularizer: str | None = "ridge",
+        regularizer: str | Regularizer | None = "ridge",
         omega: float | str = 0.5,
         l1_ratio: float = 0.5,
         q: float | None = None,
         n_rados: int | None = None,
         method: str = "iid",
-        multi_class: str = "ovr",
+        multi_class: str = "auto",
         class_weight: Any = None,
         fit_intercept: bool = True,
         standardize: bool = True,
@@ -144,9 +147,9 @@ class RadoClassifier(RegularizedClassifier):
         if isinstance(self.omega, str) and self.omega != "auto":
             raise ValueError(f"omega must be a number or 'auto', got {self.omega!r}.")
         n = None if self.n_rados is None else checks.count("n_rados", self.n_rados)
-        multi_class = checks.choice("multi_class", self.multi_class, ("ovr", "multinomial"))
-        if multi_class == "multinomial" and (self.loss != "logistic" or n is not None):
-            raise ValueError("multi_class='multinomial' needs loss='logistic' and n_rados=None.")
+        checks.choice("multi_class", self.multi_class, ("auto", "ovr", "multinomial"))
+        if self.multi_class == "multinomial" and n is not None:
+            raise ValueError("multi_class='multinomial' needs n_rados=None.")
         return LossPlan(pair, pair.facts.margin, n, key)
 
     def _backend_for(self, X: Data, *others: Any) -> Backend:
@@ -157,7 +160,10 @@ class RadoClassifier(RegularizedClassifier):
         return backend_for(self.backend, X, *others, pair=loss.pair, regularizer=regularizer)
 
     def _model(self, classes: np.ndarray, mean_weight: float | None) -> Specification:
-        self._is_multinomial_ = self.multi_class == "multinomial" and len(classes) > 2
+        is_default = self.multi_class == "auto" and self.loss == "logistic" and self.n_rados is None
+        self._is_multinomial_ = (is_default or self.multi_class == "multinomial") and len(
+            classes
+        ) > 2
         exempt = self._features().positions("unpenalized", self.unpenalized)
         free = exempt + [-1] * self.fit_intercept
         # A class weight is no count of copies, so the model's own covariance would be too small.
@@ -167,8 +173,8 @@ class RadoClassifier(RegularizedClassifier):
             features=self._features(),
             classes=classes,
             regularizer=lambda omega: None if self._is_null else self._regularizer(omega, free),
-            omega=self.omega,
-            is_separable=self.regularizer in ("ridge", "lasso", "elastic_net"),
+            omega=self._omega,
+            is_separable=type(self._regularizer(1.0)) in (Ridge, Lasso, ElasticNet),
             is_multinomial=self._is_multinomial_,
             is_sampled=self.n_rados is not None,
             has_class_weights=self.class_weight is not None,
@@ -195,7 +201,7 @@ class RadoClassifier(RegularizedClassifier):
     def _keep(self, fit: Fit) -> np.ndarray:
         """Sets the fitted attributes but the coefficients, and returns the scaled weights."""
         self._weights_of(fit.runs)
-        self._summary_, self.omega_ = fit.summary, 0.0 if self.regularizer is None else self.omega
+        self._summary_, self.omega_ = fit.summary, 0.0 if self.regularizer is None else self._omega
         if fit.path is not None:
             self.omega_, self.omegas_, self.omega_losses_ = fit.path.best, *fit.path[:2]
         return fit.thetas
