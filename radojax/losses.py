@@ -102,7 +102,7 @@ def multiclass_loss(
     return losses
 
 
-@compiled(0)
+@compiled(0, sharded_like=0)
 def _class_terms(pair: LossPair, scores: Array, labels: Array, margin: Array | None) -> Array:
     forms, count = class_forms(pair), scores.shape[-1]
     if labels.ndim < scores.ndim:
@@ -144,7 +144,7 @@ def check_binary_labels(labels: np.ndarray) -> None:
         check_labels(labels)
 
 
-@compiled(0)
+@compiled(0, sharded_like=0)
 def binary_terms(pair: LossPair, scores: Array, labels: Array, margin: Array) -> Array:
     """`binary_loss`, for arguments that are already checked."""
     shares = positive_shares(labels, scores.dtype)

@@ -1,5 +1,7 @@
 """The host compiles nothing, and agrees with JAX."""
 
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 import scipy.sparse
 
 import radojax as rj
+from radojax._utils import choose_backend
 from radojax.estimators import LqMarginClassifier, RadoClassifier
 from tests import oracles, tables
 from tests.helpers import (
@@ -177,3 +180,25 @@ def test_jax_arrays_stay_on_jax():
         jax.clear_caches()
         assert rj.fit_examples(rows, Y[:77], rj.SQUARE_MEAN_VARIANCE).converged
     assert seen
+
+
+def test_a_table_too_large_for_the_accelerator_stays_on_the_host(monkeypatch):
+    device = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": 16e9})
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "devices", lambda: [device])
+    tables = (np.broadcast_to(np.float32(0), (rows, 100)) for rows in (10**7, 10**8))
+    assert [choose_backend("auto", X).name for X in tables] == ["jax", "numpy"]
+
+
+def test_the_estimator_sends_a_large_table_to_the_device_once(monkeypatch):
+    seen, solve = [], rj.solvers.solve_examples
+
+    def spy(task, examples, *others):
+        seen.append(examples.X)
+        return solve(task, examples, *others)
+
+    monkeypatch.setattr("radojax._inference._rows.SMALL_TABLE", 0)
+    monkeypatch.setattr("radojax._inference._rows.solve_examples", spy)
+    X = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
+    RadoClassifier(multi_class="ovr", backend="jax").fit(X, X.argmax(1))
+    assert len(seen) == 3 and isinstance(seen[0], jax.Array) and all(X is seen[0] for X in seen)

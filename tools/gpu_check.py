@@ -74,6 +74,21 @@ def svm_heads(X, y):
     return jax.grad(lambda X: jax.vmap(head)(X).sum())(X)
 
 
+def masked(function):
+    return lambda X, y, mask: function(X, y, mask=mask)
+
+
+def ridge(regularizer):
+    return functools.partial(rj.fit_examples, pair=rj.LOG_EXP, regularizer=regularizer)
+
+
+def heads(pair):
+    def head(X, labels):
+        return rj.fit_multinomial(X, labels, 5, pair=pair, regularizer=rj.Ridge(0.5)).theta
+
+    return jax.grad(lambda X, labels: jax.vmap(head, (0, None))(X, labels).std())
+
+
 CASES = [
     Case("iid rados", iid, (KEY, *SAMPLED), 1, 1),
     Case("gradient of iid rados", iid_gradient, (KEY, (10**6, 64), (10**6,)), 1, 0),
@@ -83,6 +98,23 @@ CASES = [
     Case("tilted rados", rj.sample_tilted_rados, (KEY, (100,), *TALL), 2, 0),
     Case("ridge logistic", logistic(rj.Ridge(1.0)), TALL, 2, 10),
     Case("gradient of that fit", fit_gradient, (*TALL, ()), 2, 14),
+    Case("iid rados, tall", functools.partial(iid, n=256), (KEY, *TALL), 2, 1),
+    Case(
+        "iid rados, wide",
+        functools.partial(iid, n=1024),
+        (KEY, (60_000, 20_000), (60_000,)),
+        1.2,
+        1,
+    ),
+    Case("moments with a mask", masked(rj.rado_moments), (*TALL, TALL[1]), 2, 1),
+    Case("fit with a mask", masked(ridge(rj.Ridge(1.0))), (*TALL, TALL[1]), 2, 10),
+    Case("fit with an intercept", ridge(rj.FreeIntercept(rj.Ridge(1.0))), TALL, 2, 12),
+    Case("fit with no regularizer", ridge(None), TALL, 2, 12),
+    Case("soft margin", functools.partial(rj.margins.soft_margin, p=2), TALL, 8, 10),
+    *(
+        Case(f"32 heads, {pair.name}", heads(pair), ((32, 25, 256), (25,)), 0.2, 14)
+        for pair in rj.PAIRS[:3]
+    ),
     Case("100 classes", probe, EMBEDDINGS, 3, 14),
     Case("gradient of 100 classes", jax.grad(probe, 2), EMBEDDINGS, 3, 16),
     Case("gradient of 32 SVM heads", svm_heads, ((32, 25, 256), (25,)), 0.2, 14),

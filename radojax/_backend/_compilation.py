@@ -12,7 +12,9 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from radojax._backend._meshes import in_callers_mesh
 from radojax._backend._operations import ops
+from radojax._backend._sharding import Layout
 from radojax._backend._tracing import is_concrete
 
 R = TypeVar("R")
@@ -39,7 +41,7 @@ _ALIGNMENT = 64
 
 
 def compiled(
-    *static: int, work: Callable[..., int] | None = None
+    *static: int, work: Callable[..., int] | None = None, sharded_like: int | None = None
 ) -> Callable[[Callable[..., R]], Callable[..., R]]:
     """`jax.jit`, with the arguments at the positions `static` static; on the host, a plain call.
 
@@ -50,10 +52,25 @@ def compiled(
     Args:
         static: positions of hashable arguments.
         work: how many numbers a call handles, from its arguments; by default, all that they hold.
+        sharded_like: on explicit mesh axes, the result is split as the argument is that has this
+            position among the dynamic ones. By default it is replicated.
     """
 
-    def decorate(function: Any) -> Any:
-        shared = jax.jit(function, static_argnums=static)
+    def decorate(function: Callable[..., R]) -> Callable[..., R]:
+        @functools.wraps(function)
+        def placed(*arguments: object) -> R:
+            def of_dynamic(*values: object) -> R:
+                given = iter(values)
+                return function(
+                    *(own if i in static else next(given) for i, own in enumerate(arguments))
+                )
+
+            if any(isinstance(own, Layout) and own.axes for own in arguments):
+                return function(*arguments)  # It spreads its work over the devices itself.
+            dynamic = [value for i, value in enumerate(arguments) if i not in static]
+            return in_callers_mesh(of_dynamic, dynamic, sharded_like)
+
+        shared = jax.jit(placed, static_argnums=static)
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
@@ -67,9 +84,9 @@ def compiled(
             quick = size <= _SMALL_WORK
             types = tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
             signature = (structure, types, *(arguments[i] for i in static))
-            placed = iter(jax.tree.unflatten(structure, map(_aligned, leaves)))
-            ready = (value if i in static else next(placed) for i, value in enumerate(arguments))
-            return _program(function, static, quick, signature)(*ready)
+            aligned = iter(jax.tree.unflatten(structure, map(_aligned, leaves)))
+            ready = (value if i in static else next(aligned) for i, value in enumerate(arguments))
+            return _program(placed, static, quick, signature)(*ready)
 
         return call
 

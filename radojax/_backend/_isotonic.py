@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from radojax._backend._linalg import eps
+from radojax._backend._meshes import fori_loop, while_loop
 from radojax._backend._transforms import by_platform
 
 
@@ -54,13 +55,11 @@ def decreasing_fit(y: Array) -> Array:
         # A GPU waits for the host at each test of the loop, so it makes many passes between tests.
         def turn(blocks: _Blocks) -> _Blocks:
             return (
-                cut(blocks)
-                if on_cpu
-                else jax.lax.fori_loop(0, d.bit_length(), lambda _, b: cut(b), blocks)
+                cut(blocks) if on_cpu else fori_loop(0, d.bit_length(), lambda _, b: cut(b), blocks)
             )
 
         whole = _Blocks(0 * index, jnp.full_like(index, d - 1), jnp.zeros_like(y), jnp.array(True))
-        return jax.lax.while_loop(lambda blocks: blocks.changed, turn, whole)
+        return while_loop(lambda blocks: blocks.changed, turn, whole)
 
     fixed = jax.lax.stop_gradient(y)
     first, last, means, _ = by_platform(settled)

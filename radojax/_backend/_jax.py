@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from radojax._backend._isotonic import decreasing_fit
+from radojax._backend._meshes import fori_loop, scan, while_loop
 from radojax._backend._operations import Backend, T, set_default
 from radojax._backend._tracing import is_tracing
 
@@ -20,8 +21,9 @@ class Jax(Backend):
     compiles = True
 
     def while_loop(self, condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
-        loop = jax.lax.while_loop if is_tracing() else super().while_loop
-        return loop(condition, body, state)
+        if not is_tracing():
+            return super().while_loop(condition, body, state)
+        return while_loop(condition, body, state)
 
     def only_if(self, condition: Any, compute: Callable[[Any], T], operand: Any, otherwise: T) -> T:
         if not is_tracing():
@@ -34,13 +36,13 @@ class Jax(Backend):
             pending, tied = jax.lax.optimization_barrier((state[0], operand))
             return ~pending, compute(tied)
 
-        return jax.lax.while_loop(lambda state: state[0], turn, (condition, otherwise))[1]
+        return while_loop(lambda state: state[0], turn, (condition, otherwise))[1]
 
     def fori_loop(self, start: int, stop: int, body: Callable[[Any, T], T], state: T) -> T:
-        return jax.lax.fori_loop(start, stop, body, state)
+        return fori_loop(start, stop, body, state)
 
     def scan(self, body: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tuple[T, Any]:
-        return jax.lax.scan(body, state, items)
+        return scan(body, state, items)
 
     def vectorized_map(self, function: Callable[[Any], T], items: Any) -> T:
         if len(jax.tree.leaves(items)[0]) > 1:

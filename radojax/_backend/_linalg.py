@@ -19,7 +19,7 @@ def dot(a: Array, b: Array) -> Array:
     return ops.dot(a, b)
 
 
-def eps(x: Array) -> float:
+def eps(x: Array | np.ndarray) -> float:
     """The rounding unit of `x`'s dtype."""
     return float(np.finfo(x.dtype).eps)
 

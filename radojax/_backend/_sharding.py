@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from radojax._backend._meshes import is_placed_by_xla
 from radojax._backend._tracing import is_traced
 
 
@@ -43,7 +44,7 @@ class Layout(NamedTuple):
 
 def layout_of(X: Any) -> Layout:
     """How the rows of X are spread over devices."""
-    if not isinstance(X, Array):
+    if not isinstance(X, Array) or is_placed_by_xla():
         return Layout()
     traced = is_traced(X)
     sharding = jax.typeof(X).sharding if traced else X.sharding
@@ -54,8 +55,8 @@ def layout_of(X: Any) -> Layout:
         return Layout()
     named = sharding.spec[0] if sharding.spec else None
     axes = (named,) if isinstance(named, str) else tuple(named or ())
-    if traced and not axes:
-        # A tracer shows its mesh but hides how automatic axes are used; rows take them all.
+    if traced and not axes and X.shape[0] > X.shape[1]:
+        # A tracer shows its mesh but hides how automatic axes are used. A tall X's rows take them.
         axes = tuple(mesh.auto_axes)
     return Layout(mesh, axes) if axes else Layout()
 

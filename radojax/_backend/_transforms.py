@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from radojax._backend._meshes import varying
+
 T = TypeVar("T")
 
 
@@ -36,14 +38,18 @@ def a_few_at_a_time(compute: Callable[..., T], most: int, *arguments: Any) -> T:
     return call(*leaves)
 
 
-def in_one_piece(compute: Callable[[], T], like: T, *inputs: jax.Array) -> T:
+def in_one_piece(compute: Callable[[], T], like: T, *inputs: object) -> T:
     """`compute()`, which has a custom derivative, the type of `like`, and varies with `inputs`.
 
     When JAX differentiates a scan, it splits the body to hoist the constants, and drops the custom
     rules that it meets, which spoils any further derivative. It cannot split a branch whose
     condition varies.
     """
-    return jax.lax.cond(_true_given(jax.lax.stop_gradient(inputs)), compute, lambda: like)
+    return jax.lax.cond(
+        _true_given(jax.lax.stop_gradient(inputs)),
+        lambda: varying((compute(), inputs))[0],
+        lambda: varying((like, inputs))[0],
+    )
 
 
 @jax.custom_batching.custom_vmap

@@ -16,6 +16,7 @@ from radojax._data._design import DenseDesign, Design
 from radojax._data._examples import (
     Examples,
     check_labels,
+    dense_design,
     design_of,
     padded_length,
     read_examples,

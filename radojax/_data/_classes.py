@@ -1,6 +1,6 @@
 """Labels of K classes, as integers or as rows of probabilities, and folds that balance them."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from jax import Array
@@ -14,9 +14,9 @@ NUM_FOLDS = 5
 _SUM_TOLERANCE = 1e-2  # Wide enough for probabilities that were computed in bfloat16.
 
 
-def are_probabilities(labels: Array) -> Array:
+def are_probabilities(labels: Array | np.ndarray) -> Array:
     """Whether each row, along the last axis, is non-negative and sums to 1."""
-    return (labels >= 0).all(-1) & (abs(labels.sum(-1) - 1) <= _SUM_TOLERANCE)
+    return cast(Array, (labels >= 0).all(-1) & (abs(labels.sum(-1) - 1) <= _SUM_TOLERANCE))
 
 
 def class_labels(labels: Array, count: int, counted: Array) -> Array:

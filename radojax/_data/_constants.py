@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import Layout
+from radojax._backend import Layout, while_loop
 from radojax._data._design import Design
 
 _SAMPLED_ROWS = 16
@@ -18,6 +18,7 @@ def constant_columns(design: Design, counted: Array, layout: Layout) -> Array:
     `over_rows`.
     """
     design, (m, d) = jax.lax.stop_gradient(design), design.shape
+    counted = jax.lax.optimization_barrier(counted)  # XLA would take minutes to fold a constant.
     spaced = np.linspace(0, m - 1, _SAMPLED_ROWS).astype(np.int32)
     rows = jnp.append(counted.argmax().astype(jnp.int32), spaced)
     sample = design.take_rows(rows)
@@ -32,7 +33,7 @@ def constant_columns(design: Design, counted: Array, layout: Layout) -> Array:
         return pending & ~is_this, confirmed | (is_this & holds)
 
     start = candidates, candidates & False
-    confirmed = jax.lax.while_loop(lambda state: state[0].any(), check_one, start)[1]
+    confirmed = while_loop(lambda state: state[0].any(), check_one, start)[1]
     values = jnp.where(confirmed, first, 0)
     # A device with no counted row has no say.
     high, low = (layout.largest(jnp.where(counted.any(), v, -jnp.inf)) for v in (values, -values))

@@ -1,5 +1,6 @@
 """A dense design matrix on JAX."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._backend import a_few_at_a_time, by_platform, dot, ratio
-from radojax._data._design import DenseDesign, scattered_order
+from radojax._backend import STATIC, a_few_at_a_time, by_platform, dot, fori_loop, ratio, replace
+from radojax._data._design import DenseDesign, RowMap, scattered_order
 
 T = TypeVar("T")
 
@@ -19,12 +20,44 @@ _CPU_BLOCK, _GPU_BLOCK = 2**17, 2**24
 # Under this many rows, a block's product with itself spends its time writing the d×d result.
 _LEAST_GRAM_ROWS = 1024
 
+_LARGEST_COPY = 2**23  # Up to this many entries, a masked or centred X is simply copied.
+
 # XLA's CPU product with a few columns is up to twice as fast if they fill its vector registers.
 _LANES, _FEW_COLUMNS = 8, range(9, 32)
 
 
 class Dense(DenseDesign):
     """It works on blocks of rows, whose size suits the platform that it is compiled for."""
+
+    def keep_rows(self, kept: Array) -> DenseDesign:
+        return self.with_rows_mapped(_kept, kept)
+
+    def less_multiples(self, column: Array, multiples: Array) -> DenseDesign:
+        if self.rows.size <= _LARGEST_COPY:
+            return super().less_multiples(column, multiples)
+        return replace(self._view(), centring=(column, multiples))
+
+    def with_rows_mapped(self, function: RowMap, per_row: Array) -> DenseDesign:
+        if self.rows.size <= _LARGEST_COPY:
+            return super().with_rows_mapped(function, per_row)
+        return replace(self._view(), function=function, per_row=per_row)
+
+    def _view(self) -> "DenseView":
+        return DenseView(self.rows, factors=self.factors)
+
+    def block(self, take: Callable[[Array], Array]) -> Array:
+        """The rows that `take` picks along an array's first axis, without the factors."""
+        return take(self.rows)
+
+    def transformed_gram(self, weights: Array, matrix: Array) -> Array:
+        def add(total: Array, rows: Array, weights: Array, _: Array) -> Array:
+            rows = dot(rows, self._factored(matrix))
+            return total + dot(rows.T * weights[None], rows)
+
+        zeros = jnp.zeros((matrix.shape[1],) * 2, self.dtype)
+        return self._by_platform(
+            lambda cpu: self._fold(add, zeros, weights, self._block_rows(cpu, _LEAST_GRAM_ROWS))
+        )
 
     def gram(self, weights: Array) -> Array:
         return _gram(self, weights)
@@ -64,13 +97,18 @@ class Dense(DenseDesign):
             size = period * max((_CPU_BLOCK if on_cpu else _GPU_BLOCK) // (period * d), 1)
 
             def add(index: Array, total: Array) -> Array:
-                take = functools.partial(jax.lax.dynamic_slice_in_dim, slice_size=size)
-                return total + sums(take(self.rows, index * size), take(weights, index * size))
+                take = functools.partial(
+                    jax.lax.dynamic_slice_in_dim, start_index=index * size, slice_size=size
+                )
+                return total + sums(self.block(take), take(weights))
+
+            def rest(whole: Array) -> Array:
+                return whole[m - m % size :]
 
             ends = (
-                jnp.pad(v[m - m % size :], ((0, -m % period), (0, 0))) for v in (self.rows, weights)
+                jnp.pad(v, ((0, -m % period), (0, 0))) for v in (self.block(rest), rest(weights))
             )
-            return jax.lax.fori_loop(0, m // size, add, sums(*ends)) if m >= size else sums(*ends)
+            return fori_loop(0, m // size, add, sums(*ends)) if m >= size else sums(*ends)
 
         total = by_platform(with_blocks)
         return total if self.factors is None else total * self.factors[None, None]
@@ -91,14 +129,29 @@ class Dense(DenseDesign):
         return dot(u.T, self.rows).T
 
     def _magnitudes_times(self, v: Array) -> Array:
-        def fill(result: Array, rows: Array, _: Array, start: Array) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(result, dot(jnp.abs(rows), v), start, 0)
+        return self._by_rows(lambda rows: dot(jnp.abs(rows), v), v.shape[1:])
 
-        start, ones = jnp.zeros_like(self._times(v)), jnp.ones(len(self.rows), v.dtype)
+    def _by_rows(self, function: Callable[[Array], Array], shape: tuple[int, ...]) -> Array:
+        """`function(rows)` a block at a time, where each row gives a result of this shape."""
+
+        def fill(result: Array, rows: Array, _: Array, start: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(result, function(rows), start, 0)
+
+        start, ones = (
+            jnp.zeros((len(self.rows), *shape), self.dtype),
+            jnp.ones(len(self.rows), self.dtype),
+        )
         return self._by_platform(lambda cpu: self._fold(fill, start, ones, self._block_rows(cpu)))
 
     def _sizes(self) -> Array:
-        return jnp.abs(self.rows).max(0)
+        if self.rows.size <= _LARGEST_COPY:
+            return jnp.abs(self.rows).max(0)
+
+        def raise_to(largest: Array, rows: Array, *_: Array) -> Array:
+            return jnp.maximum(largest, jnp.abs(rows).max(0))
+
+        zeros, ones = jnp.zeros(self.shape[1], self.dtype), jnp.ones(len(self.rows), self.dtype)
+        return by_platform(lambda cpu: self._fold(raise_to, zeros, ones, self._block_rows(cpu)))
 
     def _grouped_sums(self, weights: Array, groups: Array, num_groups: int) -> Array:
         return jax.ops.segment_sum(self.rows * weights[:, None], groups, num_groups)
@@ -122,7 +175,7 @@ class Dense(DenseDesign):
         """Folds `update(total, rows, their weights, first row)` over a share of the row blocks."""
         m = len(self.rows)
         if size == m:
-            return update(total, self.rows, weights, jnp.int32(0))
+            return update(total, self.block(lambda whole: whole), weights, jnp.int32(0))
         count = -(-m // size)
         firsts = jnp.asarray(size * scattered_order(count), jnp.int32)
 
@@ -134,10 +187,88 @@ class Dense(DenseDesign):
             take = functools.partial(
                 jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=size
             )
-            return update(total, take(self.rows), jnp.where(new, take(weights), 0), start)
+            return update(total, self.block(take), jnp.where(new, take(weights), 0), start)
 
         used = count if share is None else jnp.ceil(share * count).astype(jnp.int32)
-        return jax.lax.fori_loop(0, used, visit, total)
+        return fori_loop(0, used, visit, total)
+
+
+def _kept(rows: Array, kept: Array) -> Array:
+    return jnp.where(kept[:, None], rows, 0)
+
+
+class DenseView(Dense):
+    """A large X whose rows are masked, scaled or centred as each block is read, so never copied.
+
+    Attributes:
+        function: with `per_row`, as in `with_rows_mapped`.
+        centring: the arguments of `less_multiples`, which comes second.
+    """
+
+    function: RowMap | None = dataclasses.field(default=None, metadata=STATIC)
+    per_row: Array | None = None
+    centring: tuple[Array, Array] | None = None
+
+    def _view(self) -> "DenseView":
+        assert self.centring is None
+        return self
+
+    def block(self, take: Callable[[Array], Array]) -> Array:
+        rows = take(self.rows)
+        if self.function is not None and self.per_row is not None:
+            rows = self.function(rows, take(self.per_row))
+        if self.centring is not None:
+            rows = rows - rows[:, self.centring[0]][:, None] * self.centring[1][None]
+        return rows
+
+    def _copy(self, take: Callable[[Array], Array] = lambda whole: whole) -> Dense:
+        return Dense(self.block(take), factors=self.factors)
+
+    def dense(self) -> Array:
+        return self._copy().dense()
+
+    def take_rows(self, rows: Array) -> Array:
+        return self._copy(lambda whole: jnp.asarray(whole)[rows]).dense()
+
+    def sample(self) -> Array:
+        return self.block(lambda whole: whole[:: -(-len(whole) // 256)])
+
+    def take_column(self, column: Array) -> Array:
+        return self._by_rows(lambda rows: Dense(rows, factors=self.factors).take_column(column), ())
+
+    def columns(self, indices: Array) -> DenseDesign:
+        taken = self._by_rows(lambda rows: Dense(rows).columns(indices).rows, indices.shape)
+        return Dense(taken, factors=None if self.factors is None else self.factors[indices])
+
+    def _times(self, v: Array) -> Array:
+        return _view_product(False, self, v)
+
+    def _transpose_times(self, u: Array) -> Array:
+        return _view_product(True, self, u)
+
+    def _grouped_sums(self, weights: Array, groups: Array, num_groups: int) -> Array:
+        return self._copy()._grouped_sums(weights, groups, num_groups)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _view_product(transposes: bool, view: DenseView, v: Array) -> Array:
+    if not transposes:
+        return view._by_rows(lambda rows: Dense(rows)._times(v), v.shape[1:])
+
+    def add(total: Array, rows: Array, weights: Array, _: Array) -> Array:
+        return total + dot(weights.T, rows).T
+
+    zeros = jnp.zeros((view.shape[1], *v.shape[1:]), view.dtype)
+    return by_platform(lambda cpu: view._fold(add, zeros, v, view._block_rows(cpu)))
+
+
+@_view_product.defjvp
+def _view_product_jvp(transposes: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # As for `_gram`, the loop over blocks has no cheap transpose.
+    def at_once(view: DenseView, v: Array) -> Array:
+        return view._copy()._transpose_times(v) if transposes else view._copy()._times(v)
+
+    return _view_product(transposes, *primals), jax.jvp(at_once, primals, tangents)[1]
 
 
 def _gram_in_blocks(
@@ -165,7 +296,7 @@ def _gram(design: Dense, weights: Array) -> Array:
 def _gram_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # The transpose of the loop over blocks would build an m×d array in every turn.
     def at_once(design: Dense, weights: Array) -> Array:
-        rows = design._factored(design.rows.T)
+        rows = design.dense().T
         return dot(rows * weights[None], rows.T)
 
     return _gram(*primals), jax.jvp(at_once, primals, tangents)[1]

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,9 @@ from radojax._backend import Node, ops, replace, xp
 
 # Multiples of the golden ratio, modulo 1, spread evenly however few of them are taken.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+RowMap = Callable[[Array, Array], Array]
 
 
 def scattered_order(count: int) -> np.ndarray:
@@ -108,8 +112,8 @@ class Design(Node, abc.ABC):
         """(d,): the diagonal of `gram`; (d, k) for (m, k) weights."""
 
     @abc.abstractmethod
-    def keep_rows(self, kept: Array) -> Self:
-        """X with the other rows set to zero, whatever they held."""
+    def keep_rows(self, kept: Array) -> "Design":
+        """X with the other rows set to zero, whatever they held. It may copy."""
 
     @abc.abstractmethod
     def sample(self) -> Array | None:
@@ -144,7 +148,7 @@ class DenseDesign(Design):
     def dtype(self) -> np.dtype:
         return self.rows.dtype
 
-    def columns(self, indices: Array) -> Self:
+    def columns(self, indices: Array) -> "DenseDesign":
         """A copy of some columns."""
         taken = xp.take(self.rows, indices, axis=1, mode="clip")
         return type(self)(taken, factors=None if self.factors is None else self.factors[indices])
@@ -159,13 +163,21 @@ class DenseDesign(Design):
     def dense(self) -> Array:
         return self.rows if self.factors is None else self.rows * self.factors[None]
 
-    def less_multiples(self, column: Array, multiples: Array) -> Self:
-        """A copy in which column k has lost `multiples[k]` times the column at one index."""
+    def less_multiples(self, column: Array, multiples: Array) -> "DenseDesign":
+        """Column k loses `multiples[k]` times the column at one index. It may copy."""
         rows = self.rows - self.rows[:, column][:, None] * multiples[None]
         return type(self)(rows, factors=self.factors)
 
-    def keep_rows(self, kept: Array) -> Self:
+    def keep_rows(self, kept: Array) -> "DenseDesign":
         return type(self)(xp.where(kept[:, None], self.rows, 0), factors=self.factors)
+
+    def with_rows_mapped(self, function: RowMap, per_row: Array) -> "DenseDesign":
+        """The rows `function(rows, per_row)`, which treats each row alone. It may copy."""
+        return type(self)(function(self.rows, per_row), factors=self.factors)
+
+    def transformed_gram(self, weights: Array, matrix: Array) -> Array:
+        """`gram` of the rows X·matrix. It may copy."""
+        return type(self)(self.times(matrix)).gram(weights)
 
     def sample(self) -> Array:
         return self.rows[:: -(-len(self.rows) // 256)]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from jax import Array
 
-from radojax._backend import Layout, aligned_empty, layout_of, ops, replace, xp
+from radojax._backend import Layout, aligned_empty, layout_of, nan_unless, ops, replace, xp
 from radojax._data._dense import Dense
 from radojax._data._design import DenseDesign, Design
 from radojax._data._host import HostDense, HostSparse
@@ -53,7 +53,7 @@ class Examples(NamedTuple):
         if self.mask is not None:
             y = xp.where(self.mask.astype(bool), y, 1)
         valid = (xp.abs(y) == 1).all() | ((y == 0) | (y == 1)).all()
-        return xp.where(valid, 2 * (y > 0).astype(y.dtype) - 1, xp.nan)
+        return 2 * (y > 0).astype(y.dtype) - 1 + nan_unless(valid, y.dtype)
 
     def weights(self) -> Array:
         """How many times each row counts, or all NaN if the weights or the mask are not valid."""
@@ -63,13 +63,13 @@ class Examples(NamedTuple):
         weights: Any = 1 if self.sample_weight is None else self.sample_weight.astype(dtype)
         if self.mask is not None:
             mask = self.mask.astype(dtype)
-            weights = xp.where(mask == 1, weights, xp.where(mask == 0, mask, xp.nan))
+            weights = xp.where(mask == 1, weights, xp.where(mask == 0, mask, -1))
         valid = ((weights >= 0) & (weights < xp.inf)).all() & (weights > 0).any()
-        return weights + xp.where(valid, 0, xp.nan)
+        return weights + nan_unless(valid, dtype)
 
     def edges(self) -> Array:
         """The (m, d) edges y·x, and zeros where the mask leaves a row out."""
-        return self.rows().rows * self.signs()[:, None]
+        return self.rows().dense() * self.signs()[:, None]
 
     def size(self) -> Array:
         """How many rows count."""
@@ -140,6 +140,12 @@ def design_of(X: Any, dtype: Any = None) -> Design:
     """An array, or a SciPy sparse matrix in some dtype, as the active back end's design matrix."""
     dense, sparse = _DESIGNS[ops.name]
     return sparse.of(X, dtype or X.dtype) if is_sparse(X) else dense(X)
+
+
+def dense_design(rows: Array) -> DenseDesign:
+    """`design_of` an array."""
+    design: DenseDesign = _DESIGNS[ops.name][0](rows)
+    return design
 
 
 def padded_length(m: int) -> int:

@@ -12,6 +12,7 @@ from radojax._problems import DataFit, Sampler, Scaling, Table, warn_of_rare_cla
 from radojax.pairs import LOG_EXP, read_margin
 from radojax.rados import TiltedPlan
 from radojax.solvers import (
+    SMALL_TABLE,
     LossPlan,
     Multinomial,
     SampledRounds,
@@ -85,7 +86,9 @@ class LocalRows:
             X, self._labels, self._weights = self._table.padded()
         self._host_design = design_of(X)
         with self.backend.activated():
-            self._design = design_of(X)
+            # A large table crosses to the device once, for all the classes and values of ω.
+            is_large = isinstance(X, np.ndarray) and X.size > SMALL_TABLE
+            self._design = design_of(self.backend.place(X) if is_large else X)
         self._offsets: dict[Fold | None, np.ndarray] = {}
 
     def _fold_weights(self, fold: Fold | None) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Which back end an entry point runs on. It follows the arguments, never the order of calls."""
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -9,10 +9,14 @@ import numpy as np
 from radojax._backend import JAX, NUMPY, Backend
 from radojax._utils import checks
 
+T = TypeVar("T")
+
 BACKENDS = ("auto", "numpy", "jax")
 
 # On the host, a fit of this many entries takes about as long as a compilation does.
 _WORTH_AN_ACCELERATOR = 10**8
+
+_MOST_OF_MEMORY = 0.75
 
 
 def choose_backend(name: str, X: Any, *others: Any, needs_jax: str | None = None) -> Backend:
@@ -36,17 +40,23 @@ def choose_backend(name: str, X: Any, *others: Any, needs_jax: str | None = None
     if needs_jax or arrays or checks.is_tracing():
         return JAX
     size = getattr(X, "nnz", None) or math.prod(getattr(X, "shape", ()))
-    return JAX if size >= _WORTH_AN_ACCELERATOR and jax.default_backend() != "cpu" else NUMPY
+    if size < _WORTH_AN_ACCELERATOR or jax.default_backend() == "cpu":
+        return NUMPY
+    # A sparse entry comes with two indices, and a fit needs some room beside X.
+    needed = size * (np.dtype(getattr(X, "dtype", float)).itemsize + 8 * hasattr(X, "nnz"))
+    room = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
+    return JAX if needed <= _MOST_OF_MEMORY * room else NUMPY
 
 
-def as_jax_arrays(tree: Any) -> Any:
+def as_jax_arrays(tree: T, backend: str) -> T:
     """A result with JAX arrays for leaves, whichever back end computed it.
 
-    A float64 result stays in NumPy while x64 is off, since JAX would round it.
+    A float64 result stays in NumPy while x64 is off, since JAX would round it. So does one for
+    `backend="numpy"`, since a first JAX array starts the device and takes most of a GPU's memory.
     """
     leaves = jax.tree.leaves(tree)
     rounds = jax.dtypes.canonicalize_dtype(np.float64) != np.float64
-    if rounds and any(leaf.dtype == np.float64 for leaf in leaves):
+    if backend == "numpy" or (rounds and any(leaf.dtype == np.float64 for leaf in leaves)):
         return jax.tree.map(np.asarray, tree)
     return jax.tree.map(
         lambda leaf: leaf if isinstance(leaf, jax.Array) else JAX.place(np.asarray(leaf)), tree

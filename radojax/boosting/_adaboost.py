@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, dot, pytree, ratio, replace
+from radojax._backend import compiled, dot, pytree, ratio, replace, scan
 from radojax._utils import Data, Scalar, checks, frames
 from radojax.boosting._intercept import Boosted, Intercept
 from radojax.rados import Rados
@@ -77,7 +77,7 @@ def _path(features: Array, steps: Array, d: int) -> Array:
 
     # Adding in the booster's own order ends on its θ exactly, which a parallel cumsum would not.
     moves = (jnp.moveaxis(features, -1, 0), jnp.moveaxis(steps, -1, 0))
-    path = jax.lax.scan(add, jnp.zeros((*steps.shape[:-1], d), steps.dtype), moves)[1]
+    path = scan(add, jnp.zeros((*steps.shape[:-1], d), steps.dtype), moves)[1]
     return jnp.moveaxis(path, 0, -2)
 
 
@@ -175,7 +175,7 @@ def _boost(
     log_weights = jnp.full(n, -math.log(n), offsets.dtype)
     sums = dot(table, jnp.exp(log_weights))
     start: tuple[Array, ...] = (jnp.zeros_like(center), log_weights, sums)
-    (theta, *_), (features, edges, steps, log_z) = jax.lax.scan(one_round, start, length=num_rounds)
+    (theta, *_), (features, edges, steps, log_z) = scan(one_round, start, length=num_rounds)
     log_risk = jnp.cumsum(log_z)
     valid = jnp.where(jnp.isfinite(table.sum() + middle.sum() + log_risk[-1]), 1, jnp.nan)
     return BoostResult(valid * theta, features, valid * edges, valid * steps, valid * log_risk, cap)

@@ -3,11 +3,10 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._backend import compiled, eps, ops, pytree, ratio, replace
+from radojax._backend import compiled, eps, ops, pytree, ratio, replace, scan
 from radojax._problems import Penalty, Problem, RadoFit, Scaling
 from radojax._utils import Data, Scalar, checks
 from radojax.boosting._intercept import Boosted
@@ -154,7 +153,7 @@ def _boost(center: Array, offsets: Array, shrinkage: Array, num_rounds: int) -> 
     )
     start = _Round(newton, _Allowed(1.0, 0 * one, jnp.zeros((2, d), bool)), 0 * one)
     start = start._replace(allowed=replace(start.allowed, omega=one))
-    _, (features, edges, budgets, log_risk, residuals, path) = jax.lax.scan(
+    _, (features, edges, budgets, log_risk, residuals, path) = scan(
         one_round, start, length=num_rounds
     )
     path = path + 0 * budgets[-1]  # A NaN anywhere has reached the budget.

@@ -1,13 +1,13 @@
 """The hard-margin and soft-margin programs, with certificates."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
 from radojax._backend import compiled, pytree, xp
-from radojax._data import Examples, read_examples
+from radojax._data import Examples, dense_design, read_examples
 from radojax._utils import Data, Scalar, as_jax_arrays, checks, choose_backend
 from radojax.margins._norms import unit_rows
 from radojax.solvers import (
@@ -82,7 +82,9 @@ def soft_margin(
     cost = checks.positive("C", C)
     data = (X, y, mask, sample_weight)
     with choose_backend(backend, *data, C, tol).activated():
-        return as_jax_arrays(_run(data, p, cost, free_intercept, tol, max_steps, keep_path))
+        return as_jax_arrays(
+            _run(data, p, cost, free_intercept, tol, max_steps, keep_path), backend
+        )
 
 
 def hard_margin(
@@ -109,7 +111,9 @@ def hard_margin(
         INFEASIBLE
     """
     with choose_backend(backend, X, y, tol).activated():
-        return as_jax_arrays(_run((X, y), p, None, free_intercept, tol, max_steps, keep_path))
+        return as_jax_arrays(
+            _run((X, y), p, None, free_intercept, tol, max_steps, keep_path), backend
+        )
 
 
 def _run(
@@ -142,6 +146,15 @@ def _run(
     return trimmed(solution, max_steps)
 
 
+class _UnitEdges(NamedTuple):
+    """Gives each row a p-norm of 1 and its label's sign. A sign of 0 makes it zero."""
+
+    p: float
+
+    def __call__(self, rows: Array, signs: Array) -> Array:
+        return unit_rows(rows, self.p) * signs[:, None]
+
+
 @compiled(4, 5, 6)
 def _solve(
     examples: Examples,
@@ -153,11 +166,12 @@ def _solve(
     room: LogSize,
 ) -> MarginSolution:
     weights = examples.weights()
-    a = unit_rows(examples.edges(), method.p) * xp.sign(weights)[:, None]
-    d = a.shape[1] - free_intercept
-    program = Program(a[:, :d], a[:, d:], None if cost is None else cost * weights)
+    edges = dense_design(examples.X).with_rows_mapped(
+        _UnitEdges(method.p), examples.signs() * xp.sign(weights)
+    )
+    program = Program.of(edges, free_intercept, None if cost is None else cost * weights)
     program = without_derivatives("A margin program", program)
-    zero = xp.zeros_like(a[0])
+    zero = xp.zeros(edges.shape[1], edges.dtype)
     log = Log.empty(zero, max_steps, room)
     outcome = drive(method, program, method.init(program, zero), tol, log)
     best = outcome.state

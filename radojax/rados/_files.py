@@ -1,6 +1,7 @@
 """The files of rados and of moments: versioned .npz archives that NumPy alone can read."""
 
 import os
+from collections.abc import Callable
 
 import numpy as np
 
@@ -81,6 +82,7 @@ def load_rados(path: str | os.PathLike[str], *, max_bytes: int = 2**31) -> Rados
     """
     with _RADO_FILE.load(path, checks.count("max_bytes", max_bytes), also=_MOMENT_FILE) as arrays:
         del arrays["version"]
-        rados = Moments(**arrays) if "covariance" in arrays else Rados(**arrays)
+        make: Callable[..., Rados | Moments] = Moments if "covariance" in arrays else Rados
+        rados = make(**arrays)
         rados.explain(np.nan)
     return rados

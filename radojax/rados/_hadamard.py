@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import by_platform, dot
+from radojax._backend import by_platform, dot, fori_loop
 from radojax._data import Dense, Design
 from radojax.rados import _bits
 
@@ -42,7 +42,7 @@ def slot_sums(
     signs = _bits.signs(jax.random.fold_in(key, 0), first, m, design.dtype)
     if isinstance(design, Dense) and not gaps:
         # Row i goes to slot i, so the sums need no scatter.
-        rows = design.rows, labels, labels * signs
+        rows = design, labels, labels * signs
         plain, signed = by_platform(lambda cpu: (_fold_in_cache if cpu else _fold)(width, *rows))
     else:
         counted = jnp.cumsum(labels != 0, dtype=jnp.int32) if gaps else jnp.arange(1, m + 1)
@@ -52,28 +52,30 @@ def slot_sums(
     return plain, jnp.roll(signed.reshape(-1, slots, d).sum(0), first % slots, axis=0)
 
 
-def _fold(width: int, X: Array, labels: Array, signs: Array) -> tuple[Array, Array]:
+def _fold(width: int, X: Dense, labels: Array, signs: Array) -> tuple[Array, Array]:
     """The column sums of labels·X, and the sums of signs·X over rows equal modulo `width`."""
-    signed = jnp.pad(X * signs[:, None], ((0, -len(X) % width), (0, 0)))
-    return (X * labels[:, None]).sum(0), signed.reshape(-1, width, X.shape[1]).sum(0)
+    rows = X.dense()
+    signed = jnp.pad(rows * signs[:, None], ((0, -len(rows) % width), (0, 0)))
+    return (rows * labels[:, None]).sum(0), signed.reshape(-1, width, X.shape[1]).sum(0)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _fold_in_cache(width: int, X: Array, labels: Array, signs: Array) -> tuple[Array, Array]:
+def _fold_in_cache(width: int, X: Dense, labels: Array, signs: Array) -> tuple[Array, Array]:
     """`_fold` as a loop that reads X once and copies nothing."""
-    folds, left = divmod(len(X), width)
+    folds, left = divmod(len(labels), width)
 
     def terms(start: Array | int, size: int) -> tuple[Array, Array]:
-        rows, a, b = (jax.lax.dynamic_slice_in_dim(v, start, size) for v in (X, labels, signs))
-        return rows * a[:, None], rows * b[:, None]
+        take = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
+        rows = X.block(take)
+        return rows * take(labels)[:, None], rows * take(signs)[:, None]
 
-    def add(fold: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+    def add(fold: Array, totals: tuple[Array, ...]) -> tuple[Array, ...]:
         return jax.tree.map(jnp.add, totals, terms(fold * width, width))
 
     totals = tuple(
-        jnp.pad(term, ((0, width - left), (0, 0))) for term in terms(len(X) - left, left)
+        jnp.pad(term, ((0, width - left), (0, 0))) for term in terms(len(labels) - left, left)
     )
-    plain, signed = jax.lax.fori_loop(0, folds, add, totals) if folds else totals
+    plain, signed = fori_loop(0, folds, add, totals) if folds else totals
     return plain.sum(0), signed
 
 

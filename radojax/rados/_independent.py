@@ -1,6 +1,7 @@
 """Sums of the edges under independent fair signs, without ever holding the n×m signs."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import a_few_at_a_time, by_platform, dot, in_one_piece
+from radojax._backend import a_few_at_a_time, by_platform, dot, in_one_piece, scan, varying
 from radojax._data import Dense, Design
 from radojax.rados import _bits
 from radojax.rados._bits import RUN
 
 _MOST_SIGNS = 2**28  # In bytes: the room that a block's signs may take.
+_MOST_ENTRIES = 2**24  # And the numbers in its rows.
 
 
 class Blocking(NamedTuple):
@@ -41,8 +43,7 @@ def edge_sums(
 ) -> tuple[Array, Array]:
     """The sum of the edges (d,), and their n signed sums (n, d)."""
     if isinstance(design, Dense):
-        edges = design.rows * labels[:, None]
-        return edges.sum(0), signed_sums(key, edges, n, first=first)
+        return design.transpose_times(labels), signed_sums(key, design, labels, n, first=first)
     # Without rows to cut into blocks, the same signs are drawn for a few rados at a time.
     m = len(labels)
     words = _bits.words(key, 0, -(-m // RUN), n)
@@ -57,65 +58,95 @@ def edge_sums(
 
 
 def signed_sums(
-    key: Array, edges: Array, n: int, *, first: Array | int = 0, blocking: Blocking | None = None
+    key: Array,
+    design: Dense,
+    labels: Array,
+    n: int,
+    *,
+    first: Array | int = 0,
+    blocking: Blocking | None = None,
 ) -> Array:
-    """(n, d): Σ_i τ_ji·edges_i, where `edges` holds the examples numbered from `first`."""
-    m, d = edges.shape
+    """(n, d): Σ_i τ_ji·labels_i·x_i, where `design` holds the examples numbered from `first`."""
+    m, d = design.shape
     if blocking is None:
         return by_platform(
             lambda cpu: signed_sums(
-                key, edges, n, first=first, blocking=choose_blocking(n, d, edges.dtype, cpu)
+                key,
+                design,
+                labels,
+                n,
+                first=first,
+                blocking=choose_blocking(n, d, design.dtype, cpu),
             )
         )
     # Rows sit at their place within a run of signs, with zeros around them.
     span = m + (first % RUN if isinstance(first, int) else RUN)
-    num_blocks = -(-span // blocking.block)
+    num_blocks = -(-span // min(blocking.block, max(_MOST_ENTRIES // d, RUN)))
     unit = 4 * RUN if blocking.kernel == "limbs" else RUN
-    block = -(-span // (num_blocks * unit)) * unit
-    padded = jnp.zeros((num_blocks * block, d), edges.dtype)
-    padded = jax.lax.dynamic_update_slice_in_dim(padded, edges, first % RUN, 0)
-    blocks = padded.reshape(num_blocks, block, d)
-    return _linear_sums(blocking.kernel, n, key, jnp.asarray(first // RUN, jnp.int32), blocks)
+    cut = _Cut(blocking.kernel, n, num_blocks, -(-span // (num_blocks * unit)) * unit)
+    return _linear_sums(cut, key, jnp.asarray(first, jnp.int32), design, labels)
 
 
-def _sums(kernel: str, n: int, key: Array, first_run: Array, blocks: Array) -> Array:
-    num_blocks, block, d = blocks.shape
-    runs = block // RUN
+class _Cut(NamedTuple):
+    """The kernel, the number of rados, and the blocks that the rows are cut into."""
+
+    kernel: str
+    n: int
+    num_blocks: int
+    block: int
+
+
+def _sums(
+    cut: _Cut, key: Array, first: Array, read: Callable[[Array], Array], items: Array
+) -> Array:
+    """`read` gives a block's edges from its item."""
+    runs = cut.block // RUN
 
     # The checkpoint makes reverse mode draw each block's signs again, not store them all.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def add(total: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
-        run, rows = item
-        return total + _KERNELS[kernel](_bits.words(key, run, runs, n), rows), None
+        words = _bits.words(key, item[0], runs, cut.n)
+        return total + _KERNELS[cut.kernel](words, read(item[1])), None
 
-    starts = first_run + runs * jnp.arange(num_blocks, dtype=jnp.int32)
-    return jax.lax.scan(add, jnp.zeros((d, n), blocks.dtype), (starts, blocks))[0].T
+    starts = first // RUN + runs * jnp.arange(cut.num_blocks, dtype=jnp.int32)
+    like = jax.eval_shape(read, items[0])
+    return scan(add, jnp.zeros((like.shape[1], cut.n), like.dtype), (starts, items))[0].T
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _linear_sums(kernel: str, n: int, key: Array, first_run: Array, blocks: Array) -> Array:
-    most = _MOST_SIGNS // (n * blocks.shape[1] * (1 if kernel == "limbs" else 8))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _linear_sums(cut: _Cut, key: Array, first: Array, design: Dense, labels: Array) -> Array:
+    def sums(words: Array, first: Array, design: Dense, labels: Array) -> Array:
+        def read(start: Array) -> Array:
+            rows = start + jnp.arange(cut.block, dtype=jnp.int32)
+            take = functools.partial(jnp.take, indices=rows, axis=0, mode="clip")
+            is_there = (rows >= 0) & (rows < len(labels))
+            return design.block(take) * jnp.where(is_there, take(labels), 0)[:, None]
 
-    def sums(words: Array, first_run: Array, blocks: Array) -> Array:
-        key = jax.random.wrap_key_data(words, impl="threefry2x32")
-        return _sums(kernel, n, key, first_run, blocks)
+        starts = cut.block * jnp.arange(cut.num_blocks, dtype=jnp.int32) - first % RUN
+        return _sums(cut, jax.random.wrap_key_data(words, impl="threefry2x32"), first, read, starts)
 
-    return a_few_at_a_time(sums, most, jax.random.key_data(key), first_run, blocks)
+    most = _MOST_SIGNS // (cut.n * cut.block * (1 if cut.kernel == "limbs" else 8))
+    return a_few_at_a_time(sums, most, jax.random.key_data(key), first, design, labels)
 
 
 @_linear_sums.defjvp
-def _linear_sums_jvp(kernel: str, n: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    (key, first_run, _), blocks = primals, tangents[2]
-    if kernel == "limbs":  # As floats, the signs of a block take four times the room.
-        blocks = blocks.reshape(4 * len(blocks), -1, blocks.shape[2])
-    # The sums are linear in the edges, but rounding to limbs has no derivative.
+def _linear_sums_jvp(cut: _Cut, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    key, first, design, labels = primals
+    d = design.shape[1]
     sums = in_one_piece(
-        lambda: _linear_sums(kernel, n, *primals),
-        jnp.zeros((n, blocks.shape[2]), blocks.dtype),
+        lambda: _linear_sums(cut, *primals),
+        jnp.zeros((cut.n, d), design.dtype),
         jax.random.key_data(key),
         *primals[1:],
     )
-    return sums, _sums("dense", n, key, first_run, blocks)
+    # The sums are linear in the edges, but rounding to limbs has no derivative. As floats, the
+    # signs of a block take four times the room.
+    parts = 4 if cut.kernel == "limbs" else 1
+    cut = _Cut("dense", cut.n, cut.num_blocks * parts, cut.block // parts)
+    change = jax.jvp(lambda X, y: X.dense() * y[:, None], (design, labels), tangents[2:])[1]
+    padded = varying((jnp.zeros((cut.num_blocks * cut.block, d), design.dtype), change))[0]
+    padded = jax.lax.dynamic_update_slice_in_dim(padded, change, first % RUN, 0)
+    return sums, _sums(cut, key, first, lambda block: block, padded.reshape(-1, cut.block, d))
 
 
 def _dense(words: Array, rows: Array) -> Array:
@@ -143,7 +174,7 @@ def _tables(words: Array, rows: Array) -> Array:
         return total, None
 
     start = jnp.zeros((words.shape[1], d), rows.dtype)
-    return jax.lax.scan(add, start, (tables.reshape(len(words), 8 * 16, d), words))[0].T[:width]
+    return scan(add, start, (tables.reshape(len(words), 8 * 16, d), words))[0].T[:width]
 
 
 def _limbs(words: Array, rows: Array) -> Array:

@@ -103,7 +103,7 @@ def stream_rados(
 
     def sums(X: np.ndarray, signs: np.ndarray, weights: np.ndarray, first: int) -> Any:
         require_room_for_rados(n, X.shape[1], X.dtype)
-        _check_count(first + np.count_nonzero(weights))
+        _check_count(first + int(np.count_nonzero(weights)))
         # Offsets scaled by √w have the covariance of w copies of the example.
         factors = signs * np.sqrt(weights) if stream.has_weights else signs * weights
         center, total = _chunk_sums(jax.random.clone(key), X, factors, np.int32(first), n, method)

@@ -10,7 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import STATIC, assign, conjugate, eps, magnitude, norm, power, ratio, replace
+from radojax._backend import (
+    STATIC,
+    assign,
+    conjugate,
+    eps,
+    fori_loop,
+    magnitude,
+    norm,
+    power,
+    ratio,
+    replace,
+    while_loop,
+)
 from radojax._utils import checks, frames
 from radojax.regularizers._regularizer import Regularizer
 from radojax.regularizers._sorted import clip_top, top_face
@@ -160,7 +172,7 @@ def _kept_share(v: Array, weight: Array, q: float) -> Array:
     def direction(t: Array) -> Array:
         # The equation is convex in log y and this start lies above its root, so Newton descends.
         start = jnp.minimum(fixed[0] - jnp.log(t), (fixed[0] - fixed[1]) / (q - 1))
-        return jax.lax.fori_loop(0, 12, lambda _, log_y: refine(log_y, t, fixed)[0], start)
+        return fori_loop(0, 12, lambda _, log_y: refine(log_y, t, fixed)[0], start)
 
     def newton_on_t(log_y: Array, t: Array, data: tuple[Array, Array]) -> Array:
         """The step towards 1/‖y‖_q = 1, an equation that is linear in t at q = 2."""
@@ -179,7 +191,7 @@ def _kept_share(v: Array, weight: Array, q: float) -> Array:
 
     high = jax.lax.stop_gradient(norm(v, q))
     start: tuple[Array, ...] = (high, jnp.zeros_like(high), high, high, jnp.array(0))
-    t = jax.lax.while_loop(lambda s: (s[3] > 4 * eps(v) * high) & (s[4] < 100), search, start)[0]
+    t = while_loop(lambda s: (s[3] > 4 * eps(v) * high) & (s[4] < 100), search, start)[0]
 
     # Newton steps from the root carry the implicit derivatives: each doubles how many are right.
     def polish(_: Array, root: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -188,6 +200,6 @@ def _kept_share(v: Array, weight: Array, q: float) -> Array:
         t = t + (step - jax.lax.stop_gradient(step))
         return refine(refine(log_y, t, problem)[0], t, problem)[0], t
 
-    log_y, t = jax.lax.fori_loop(0, 2, polish, (direction(t), t))
+    log_y, t = fori_loop(0, 2, polish, (direction(t), t))
     share = refine(log_y, t, problem)[1]
     return jnp.where(unmoved, barely_moved, jnp.where(vanishes, 0, share))

@@ -9,7 +9,7 @@ from radojax.solvers._api import (
     fit_path,
     fit_tilted,
 )
-from radojax.solvers._examples import Task, solve_examples
+from radojax.solvers._examples import SMALL_TABLE, Task, solve_examples
 from radojax.solvers._minimise import minimise
 from radojax.solvers._multinomial import by_class, fit_multinomial
 from radojax.solvers._options import Options, backend_for, default_tol, read_options

@@ -59,8 +59,9 @@ def fit_examples(
             1e-7 in float64; for the support vector machine, 1e-4.
         max_steps: static; by default 200 for Newton and 10,000 for the others.
         keep_path: whether to keep each iterate, for `Solution.path`.
-        backend: "numpy" compiles nothing. "jax" differentiates, batches and uses accelerators.
-            "auto" takes JAX for JAX arrays and for whatever needs it, and else NumPy.
+        backend: "numpy" compiles nothing, starts no device, and returns NumPy arrays. "jax"
+            differentiates, batches and uses accelerators. "auto" takes JAX for JAX arrays and for
+            whatever needs it, and else NumPy.
 
     Example:
         >>> def weight(omega):
@@ -146,7 +147,7 @@ def _fit(
             _require_room_for_path(len(omegas), options, plan)
             weakest = options.regularizer.with_omega(omegas.min())
             plan = plan._replace(has_minimiser=grows_everywhere(weakest), is_cautious=False)
-        return as_jax_arrays(solve_examples(task, examples, options, plan, data[0]))
+        return as_jax_arrays(solve_examples(task, examples, options, plan, data[0]), backend)
 
 
 def _require_room_for_path(count: int, options: Options, plan: Plan) -> None:

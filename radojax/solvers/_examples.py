@@ -20,7 +20,7 @@ from radojax.solvers._solution import Solution, Status
 from radojax.solvers.core import trimmed
 
 # Up to this many entries a whole fit takes far less time than a compilation, so columns are padded.
-_SMALL_TABLE = 2**20
+SMALL_TABLE = 2**20
 
 
 class Task(Node, abc.ABC):
@@ -61,7 +61,7 @@ def solve_examples(
     if free and not plan.standardized:
         centring = _find_centring(padded, free, layout)
         if not checks.is_traced(centring.center) and not checks.on_host(centring.center).any():
-            centring = None  # This spares the copy of X.
+            centring = None  # This spares each product some work.
     solution = _solve(task, padded, options, centring, plan, layout)
     examples.explain(solution.objective, source, task.check_labels)
     if _has_stalled_on_a_shortcut(solution, options, plan):
@@ -87,7 +87,7 @@ def _spare_columns(task: Task, design: Design, options: Options) -> tuple[int, O
     """How many zero columns bring X to one of a few widths, and the options for that width."""
     d, regularizer = design.shape[1], options.regularizer
     extra = ops.padded_size(d, unit=8, steps=4) - d
-    if not extra or not isinstance(design, DenseDesign) or math.prod(design.shape) > _SMALL_TABLE:
+    if not extra or not isinstance(design, DenseDesign) or math.prod(design.shape) > SMALL_TABLE:
         return 0, options
     coordinates = extra * task.num_scores()
     if regularizer is not None:

@@ -87,7 +87,7 @@ def fit_multinomial(
             **given,
         )
         solution = solve_examples(Multinomial(count, pair, kappa), examples, options, plan, X)
-        return as_jax_arrays(by_class(solution, options.regularizer, count))
+        return as_jax_arrays(by_class(solution, options.regularizer, count), backend)
 
 
 @compiled(2)

@@ -70,8 +70,8 @@ def fit_rados(
     is_direct = is_given or (not has_margin and _gives_the_whole_loss(rados, check_pair(pair)))
     if not is_direct and isinstance(rados, Rados) and rados.is_complete:
         edges = _edges(rados)
-        options = {"mu": mu, "margin": kappa, "backend": backend, **given}
-        return fit_examples(edges, np.ones(len(edges)), pair, **options)
+        given |= {"mu": mu, "margin": kappa, "backend": backend}
+        return fit_examples(edges, np.ones(len(edges)), pair, **given)
     arrays = (rados, mu, kappa, init, tol)
     chosen = backend_for(backend, None, arrays, pair=pair, regularizer=regularizer, solver=solver)
     # Taking the expectation smooths a kink, so every solver applies.
@@ -91,7 +91,7 @@ def fit_rados(
         _require_digits(rados, solution)
     is_exact = is_direct or (isinstance(rados, Moments) and pair.facts.quadratic)
     solution = replace(solution, is_estimate=not is_exact)
-    return as_jax_arrays(trimmed(solution, int(options.max_steps)))
+    return as_jax_arrays(trimmed(solution, int(options.max_steps)), backend)
 
 
 def _gives_the_whole_loss(rados: Rados | Moments, pair: LossPair) -> bool:

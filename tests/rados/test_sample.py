@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 
 import radojax as rj
-from radojax.rados import _bits, _hadamard
+from radojax._data import Dense
+from radojax.rados import _bits, _hadamard, _independent
 from radojax.rados._bits import RUN
-from radojax.rados._independent import Blocking, choose_blocking, signed_sums
+from radojax.rados._independent import Blocking, choose_blocking
 from tests.helpers import KEY, each_method, examples, tolerance
+
+
+def signed_sums(key, edges, n, **options):
+    return _independent.signed_sums(key, Dense(edges), jnp.ones_like(edges[:, 0]), n, **options)
 
 
 def members(m, n, method, **options):

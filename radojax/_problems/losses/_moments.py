@@ -69,8 +69,8 @@ class MomentFit(AggregateFit):
         rate, zero = self._per_variance(), xp.zeros_like(z[:1])
         return lambda change: xp.concatenate([zero, rate * dot(self.covariance, change[1:])])
 
-    def hessian(self, z: Array, sample_share: Array) -> tuple[Array, Array]:
-        return self._per_variance() * self.covariance, xp.ones_like(sample_share)
+    def hessian(self, z: Array, sample_share: Array | None) -> tuple[Array, Array]:
+        return self._per_variance() * self.covariance, xp.ones_like(self.mu)
 
     def diagonal(self, z: Array) -> Array:
         return self._per_variance() * xp.diagonal(self.covariance)

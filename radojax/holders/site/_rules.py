@@ -72,7 +72,9 @@ def require_no_row_alone(policy: Policy, rows: Rows, counted: np.ndarray) -> Non
     # Σ y·x gives each class's sum of a column, which is one row's value if the others hold 0.
     members = counted & (rows.labels == np.arange(rows.num_classes)[:, None])
     blocks = row_blocks(rows.X, rows.X.shape[0] if is_sparse(rows.X) else 1024)
-    non_zeros = sum(members[:, block].astype(np.float32) @ (rows.X[block] != 0) for block in blocks)
+    non_zeros = np.sum(
+        [members[:, block].astype(np.float32) @ (rows.X[block] != 0) for block in blocks], 0
+    )
     is_rare = ((non_zeros > 0) & (non_zeros < policy.min_cell)).any(0)
     if len(np.setdiff1d(np.flatnonzero(is_rare), _two_valued(rows, counted))):
         raise PolicyError("min_cell", "a column is 0 in all but too few rows of one class")
@@ -102,7 +104,7 @@ def _largest_leverage(rows: Rows, counted: np.ndarray) -> float:
     if all(spectrum(half.T @ half)[0][0] > _SPANNED for half in halves):
         return 0.0
     blocks = np.array_split(counted, -(-len(counted) // 4096))
-    values, vectors = spectrum(sum(block.T @ block for block in map(design, blocks)))
+    values, vectors = spectrum(np.asarray(sum(block.T @ block for block in map(design, blocks))))
     is_spanned = values > _FLAT * values[-1]
     root = vectors[:, is_spanned] / np.sqrt(values[is_spanned])
     # Whitening twice regains the digits that the Gram matrix lost.
@@ -127,7 +129,7 @@ def _two_valued(rows: Rows, counted: np.ndarray) -> list[int]:
         return ((block == block.min(0)) | (block == block.max(0))).all(0)
 
     candidates = np.flatnonzero(has_two(_dense(rows, np.flatnonzero(counted)[:_SAMPLED_ROWS])))
-    return [index for index in candidates if has_two(_column(rows, index)[counted])]
+    return [index for index in candidates.tolist() if has_two(_column(rows, index)[counted])]
 
 
 def _partitions(rows: Rows, counted: np.ndarray) -> Iterator[tuple[str, np.ndarray, bool]]:

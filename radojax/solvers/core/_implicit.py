@@ -25,6 +25,7 @@ from radojax._backend import (
     nan_unless,
     ops,
     ratio,
+    varying,
 )
 from radojax._problems import (
     MarginFit,
@@ -67,8 +68,8 @@ def _optimum(
 
 @functools.partial(_optimum.defjvp, symbolic_zeros=True)
 def _optimum_jvp(is_small: bool, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    problem, _, _, valid = primals
-    theta, objective = known = optimum(*primals, is_small)
+    problem, theta, objective, valid = primals
+    theta, objective = known = optimum(problem, theta, objective, valid, is_small)
 
     def changes_along(tangent: Problem) -> tuple[Array, Array]:
         rule = _ridge_change if is_small else _smooth_change
@@ -149,7 +150,7 @@ def _on_face(
     _, norm_curved = jax.linearize(jax.grad(problem.penalty.rest_value), at)
     if hessian is None:  # Alternating signs cancel most of what lies off the norm's diagonal.
         signs = jnp.where(jnp.arange(len(theta)) % 2 == 0, 1, -1).astype(theta.dtype)
-        curvature += jax.lax.stop_gradient(jnp.abs(norm_curved(signs)))
+        curvature += jax.lax.stop_gradient(jnp.abs(norm_curved(varying((signs, theta))[0])))
     else:
         hessian += jax.lax.stop_gradient(jax.vmap(norm_curved)(_identity(theta)))
         curvature = jnp.maximum(curvature, jnp.diagonal(hessian))
@@ -258,4 +259,4 @@ def _preconditioner(hessian: Array | None, metric: Array, follow: Linear | None)
 
 
 def _identity(like: Array) -> Array:
-    return jnp.eye(len(like), dtype=like.dtype)
+    return varying((jnp.eye(len(like), dtype=like.dtype), like))[0]

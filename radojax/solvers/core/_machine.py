@@ -64,7 +64,7 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
     (problem, _, valid, support), known = primals, _attached(*primals)
     frozen, is_active = jax.lax.stop_gradient(problem), support.stiffness > 0
     system = MarginSystem.of(frozen, jax.lax.stop_gradient(support.stiffness))
-    weights = system.fit.weights[:, None] * is_active
+    weights = jnp.where(is_active, system.fit.weights[:, None], 0)
 
     def conditions(moved: Problem) -> tuple[Array, Array]:
         fit = hinge_fit(moved.fit)
@@ -88,7 +88,11 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
             return ravel_pytree(solution)[0] + nan_unless(is_solved, b.dtype)
 
         theta, multipliers = parts(jax.lax.custom_linear_solve(product, -b, solve, symmetric=True))
-        return theta, derivative_along(lagrangian, problem, tangent), multipliers * is_active
+        return (
+            theta,
+            derivative_along(lagrangian, problem, tangent),
+            jnp.where(is_active, multipliers, 0),
+        )
 
     # Without a row on the margin, a free intercept lies anywhere in a range. That range collapses
     # as soon as the weights of the classes no longer balance.

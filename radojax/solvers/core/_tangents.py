@@ -77,9 +77,9 @@ def without_derivatives(what: str, inputs: T) -> T:
     def refuse(primals: object, tangents: object) -> NoReturn:
         raise NotImplementedError(
             f"{what} is not smooth, so radojax gives it no derivative. Differentiate a fit of a "
-            "smooth pair such as LOG_EXP, or a support vector machine with Ridge on one device; or "
-            "pass its inputs through jax.lax.stop_gradient. The machine's rows or its columns, "
-            "times the classes if there are more than two, must number at most 2,048."
+            "smooth pair such as LOG_EXP, or a support vector machine with Ridge; or pass its "
+            "inputs through jax.lax.stop_gradient. The machine takes up to 2,048 rows or weights, "
+            "on one device: on a mesh, give each device its own tasks with jax.shard_map."
         )
 
     return ops.with_derivative_rule(identity, inputs)

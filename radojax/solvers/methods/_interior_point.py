@@ -80,7 +80,7 @@ class InteriorPoint(Method):
     def _primal(self, program: Program, point: PrimalDual) -> tuple[Array, Array]:
         """The objective of a feasible w made from an iterate, and that w."""
         intercept = point.free[: program.bias.shape[1]]
-        margins = dot(program.rows, point.w) + dot(program.bias, intercept)
+        margins = program.times(point.w) + dot(program.bias, intercept)
         theta, size = xp.concatenate([point.w, intercept]), norm(point.w, conjugate(self.p))
         if program.costs is not None:
             losses = xp.square(1 - margins) if program.is_square else xp.maximum(0, 1 - margins)
@@ -101,7 +101,7 @@ class InteriorPoint(Method):
             up, down = ((alpha * xp.maximum(side * bias, 0)).sum() for side in (1, -1))
             side = xp.where(bias > 0, up, down)
             alpha = alpha * xp.where(bias == 0, 1, ratio(xp.minimum(up, down), side))
-        size = norm((alpha[:, None] * program.rows).sum(0), self.p) + dual_rounding(alpha)
+        size = norm(program.transpose_times(alpha), self.p) + dual_rounding(alpha)
         alpha = ratio(alpha, size if program.costs is None else xp.maximum(size, 1))
         if program.is_square and program.costs is not None:
             return (alpha - ratio(alpha * alpha, 4 * program.costs)).sum(), alpha

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from radojax._backend import FALSE, TRUE, dot, eps, norm, ops, ratio, xp
+from radojax._backend import FALSE, TRUE, eps, norm, ops, ratio, xp
+from radojax._data import dense_design
 from radojax._problems import ExampleFit, Problem
 from radojax.regularizers import Lasso, LInf, is_built_in
 from radojax.solvers.core import Method
@@ -65,26 +66,30 @@ class NormProgram(Method):
         size, edges = margin * regularizer.omega / length, edges * units[None]
         # The widest floats at hand, since the steps square the condition of uneven columns.
         edges, costs = (xp.asarray(v, float) for v in (edges, fit.weights * margin / size))
-        program = Program(edges[:, held], edges[:, free], costs, is_square)
+        program = Program.of(
+            dense_design(edges[:, np.append(held, free)]), bool(len(free)), costs, is_square
+        )
         inner = self.interior.init(program, 0 * edges[0])
         objective = problem.objective(fit.at(theta))
         return _State(theta, objective, program, margin * units, size, inner, FALSE)
 
     def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
-        inner, rows = state.inner, state.program.rows
+        inner = state.inner
 
         def gap(state: _State) -> Array:
             lower = (state.size * inner.lower_bound).astype(tol.dtype)
             return ratio(xp.abs(state.objective - lower), state.objective)
 
         # An iterate has no exact zeros. By complementarity, a weight is one if its dual has slack.
-        slack = xp.pad(1 - xp.abs(dot(inner.dual, rows)), (0, state.program.bias.shape[1]))
+        slack = xp.pad(
+            1 - xp.abs(state.program.transpose_times(inner.dual)), (0, state.program.bias.shape[1])
+        )
         is_zero = xp.abs(inner.theta) < 0.1 * slack * xp.abs(inner.theta).max()
         if self.interior.p > 1:
             sparse = _moved(problem, state, xp.where(is_zero, 0, inner.theta))
             state = ops.select(gap(sparse) <= tol, sparse, state)
         # Steps are cheap, and those zeros and a smooth loss both need a far smaller gap than tol.
-        goal = xp.maximum(xp.asarray(tol**2, rows.dtype), 100 * eps(rows))
+        goal = xp.maximum(xp.asarray(tol**2, inner.dual.dtype), 100 * eps(inner.dual))
         check, _ = self.interior.check(state.program, inner, goal)
         estimate, noise = (v.astype(tol.dtype) for v in (check.estimate, check.noise))
         verdict = {"residual": gap(state), "converged": gap(state) <= tol}

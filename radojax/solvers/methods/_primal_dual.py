@@ -21,12 +21,15 @@ there are no slacks.
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 
 from radojax._backend import STATIC, Node, cholesky, dot, eps, norm, ops, xp
+from radojax._data import DenseDesign, dense_design
 
 _TO_BOUNDARY = 0.97  # The share of the way to the nearest bound that a step may go.
 
@@ -35,12 +38,50 @@ _WEAK_PIVOT = 1e4
 
 
 class Program(Node):
-    """The rows of A, the intercept's column (m, 0 or 1), and C (m,) or, if hard, None."""
+    """A, the intercept's column (m, 0 or 1), and C (m,) or, if hard, None.
 
-    rows: Array
+    Attributes:
+        design: A, followed by that column, if there is one.
+    """
+
+    design: DenseDesign
     bias: Array
     costs: Array | None
     is_square: bool = dataclasses.field(default=False, metadata=STATIC)
+
+    @classmethod
+    def of(
+        cls, design: DenseDesign, has_intercept: bool, costs: Array | None, is_square: bool = False
+    ) -> "Program":
+        m, d = design.shape
+        bias = (
+            design.take_column(xp.int32(d - 1))[:, None]
+            if has_intercept
+            else xp.zeros((m, 0), design.dtype)
+        )
+        return cls(design, bias, costs, is_square)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of A."""
+        return len(self.bias), self.design.shape[1] - self.bias.shape[1]
+
+    def _padded(self, v: Array) -> Array:
+        extra = xp.zeros((self.bias.shape[1], *v.shape[1:]), v.dtype)
+        return xp.concatenate([v, extra])
+
+    def times(self, v: Array) -> Array:
+        """A·v."""
+        return self.design.times(self._padded(v))
+
+    def transpose_times(self, u: Array) -> Array:
+        return self.design.transpose_times(u)[: self.shape[1]]
+
+    def gram(self, weights: Array, whitening: Array | None) -> Array:
+        """Aᵀ·diag(weights)·A, between the whitening and its transpose if there is one."""
+        if whitening is None:
+            return self.design.gram(weights)[: self.shape[1], : self.shape[1]]
+        return self.design.transformed_gram(weights, self._padded(whitening.T))
 
     def border(self) -> Array:
         """The columns of the variables that the norm leaves free: the intercept, then γ."""
@@ -66,7 +107,7 @@ class PrimalDual(NamedTuple):
 
 def starting_point(program: Program, p: float) -> PrimalDual:
     """A point whose products are all equal, with w = 0."""
-    (m, d), dtype = program.rows.shape, program.rows.dtype
+    (m, d), dtype = program.shape, program.design.dtype
     one, share = xp.ones((), dtype), d ** (-1 / p) / 2
     free = xp.zeros(program.border().shape[1], dtype)
     if program.costs is None:
@@ -121,26 +162,24 @@ def _longest(point: PrimalDual, direction: PrimalDual) -> Array:
     return 1 / xp.maximum(xp.stack(rates).max(), 1e-3)
 
 
-def _gram_factor(wide: Array, diagonal: Array) -> Array:
-    """The Cholesky factor of `wide @ wide.T + diag(diagonal)`.
+def _gram_factor(gram: Callable[[Array | None], Array], diagonal: Array) -> Array:
+    """The Cholesky factor of `gram(None) + diag(diagonal)`, for a function like `Program.gram`.
 
     Forming that product squares the condition number, which float32 cannot afford near the optimum.
-    So when a pivot shows that digits were lost, the first factor whitens `wide` and the product is
-    factored again (Cholesky QR, twice).
+    So when a pivot shows that digits were lost, the first factor whitens the rows and the product
+    is factored again (Cholesky QR, twice).
     """
 
-    def factor_of(wide: Array, rest: Array) -> tuple[Array, Array]:
-        matrix = dot(wide, wide.T) + rest
-        factor = cholesky(matrix, eps(wide) * xp.diagonal(matrix))[0]
+    def factor_of(matrix: Array) -> tuple[Array, Array]:
+        factor = cholesky(matrix, eps(matrix) * xp.diagonal(matrix))[0]
         return factor, (xp.diagonal(factor) ** 2 / xp.diagonal(matrix)).min()
 
     def again(factor: Array) -> Array:
         inverse = ops.invert_triangular(factor)
-        rest = dot(inverse * diagonal[None], inverse.T)
-        return dot(factor, factor_of(dot(inverse, wide), rest)[0])
+        return dot(factor, factor_of(gram(inverse) + dot(inverse * diagonal[None], inverse.T))[0])
 
-    factor, least_pivot = factor_of(wide, xp.diag(diagonal))
-    return ops.only_if(least_pivot < _WEAK_PIVOT * eps(wide), again, factor, factor)
+    factor, least_pivot = factor_of(gram(None) + xp.diag(diagonal))
+    return ops.only_if(least_pivot < _WEAK_PIVOT * eps(factor), again, factor, factor)
 
 
 class _System:
@@ -161,7 +200,7 @@ class _System:
 
     def __init__(self, program: Program, p: float, point: PrimalDual) -> None:
         self.program, self.point = program, point
-        rows, (m, d) = program.rows, program.rows.shape
+        m, d = program.shape
         self.hard, self.border = program.costs is None, program.border()
         self.inv_p, self.inv_q = 1 / p, 1 - 1 / p
         self.u, self.lam = point.gaps.mean(0), point.lambdas.sum(0)
@@ -186,13 +225,12 @@ class _System:
 
         self.tall = d <= m
         if self.tall:
-            self.factor = _gram_factor(
-                rows.T * xp.sqrt(self.row_curvatures)[None], self.w_curvatures
-            )
+            gram = functools.partial(program.gram, self.row_curvatures)
+            self.factor = _gram_factor(gram, self.w_curvatures)
         else:
-            self.factor = _gram_factor(
-                rows * (self.w_curvatures**-0.5)[None], 1 / self.row_curvatures
-            )
+            transposed = Program.of(dense_design(program.design.dense()[:, :d].T), False, None)
+            gram = functools.partial(transposed.gram, 1 / self.w_curvatures)
+            self.factor = _gram_factor(gram, 1 / self.row_curvatures)
 
         du = (-self.inv_q if self.hard else self.inv_p) * self.lam / self.u_pivot
         self.u_responses = xp.pad(du[:, None], ((0, 0), (0, self.border.shape[1])))
@@ -204,20 +242,20 @@ class _System:
 
         AΔw + Δα/row_curvatures = row_targets, and w_curvatures·Δw − AᵀΔα = w_targets.
         """
-        rows = self.program.rows
+        program = self.program
         row_curvatures, w_curvatures = self.row_curvatures[:, None], self.w_curvatures[:, None]
 
         def correct(_: Array, guess: tuple[Array, Array]) -> tuple[Array, Array]:
             dw, dalpha = guess
             if self.tall:
                 change = ops.cho_solve(
-                    self.factor, w_targets + dot(dalpha.T, rows).T - w_curvatures * dw
+                    self.factor, w_targets + program.transpose_times(dalpha) - w_curvatures * dw
                 )
-                return dw + change, dalpha - row_curvatures * dot(rows, change)
+                return dw + change, dalpha - row_curvatures * program.times(change)
             change = ops.cho_solve(
-                self.factor, row_targets - dot(rows, dw) - dalpha / row_curvatures
+                self.factor, row_targets - program.times(dw) - dalpha / row_curvatures
             )
-            return dw + dot(change.T, rows).T / w_curvatures, dalpha + change
+            return dw + program.transpose_times(change) / w_curvatures, dalpha + change
 
         # Each guess satisfies one of the two equations. The second turn refines the first, which
         # float32 needs once the curvatures span many orders of magnitude.
@@ -229,10 +267,10 @@ class _System:
 
     def direction(self, slack_targets: Array, gap_targets: Array) -> PrimalDual:
         """The Newton step that changes the products by these targets and removes the residuals."""
-        point, rows, lam, u = self.point, self.program.rows, self.lam, self.u
-        signs = xp.array([[1], [-1]], rows.dtype)
+        point, program, lam, u = self.point, self.program, self.lam, self.u
+        signs = xp.array([[1], [-1]], u.dtype)
         sides = signs[: len(point.prices)]
-        shortfall = int(not self.hard) - dot(rows, point.w) - dot(self.border, point.free)
+        shortfall = int(not self.hard) - program.times(point.w) - dot(self.border, point.free)
         row_targets = shortfall + (sides * (point.slacks + slack_targets / point.prices)).sum(0)
         if self.program.is_square:
             row_targets -= point.prices[0] / self.row_curvatures
@@ -241,7 +279,9 @@ class _System:
         drift = signs * (point.w - (point.gaps[1] - point.gaps[0]) / 2)[None]
         lambda_changes = gap_targets / point.gaps + self.bound_curvatures * drift
         du = (lam * self.link + self.inv_q * lambda_changes.sum(0)) / self.u_pivot
-        imbalance = dot(point.prices[0], rows) - (signs * (point.lambdas + lambda_changes)).sum(0)
+        imbalance = program.transpose_times(point.prices[0]) - (
+            signs * (point.lambdas + lambda_changes)
+        ).sum(0)
         dw, dalpha = self._solve(row_targets[:, None], (imbalance + self.coupling * du)[:, None])
 
         # Columns: the step with the scalars at 0, then the response to each scalar.
