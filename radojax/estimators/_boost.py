@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from radojax._backend import Backend
+from radojax._backend import JAX, Backend
 from radojax._problems import Sampler, Table
 from radojax._stored import booster_state
-from radojax._utils import Data, checks, choose_backend
+from radojax._utils import Data, checks
 from radojax.boosting import Rounds, boost_class, training_errors
 from radojax.estimators._base import RegularizedClassifier
 from radojax.rados import METHODS
+from radojax.regularizers import Regularizer
 
 
 class RadoBoostClassifier(RegularizedClassifier):
@@ -31,8 +32,6 @@ class RadoBoostClassifier(RegularizedClassifier):
         keep_best: keep the last iterate with the lowest training error, not the final one. This
             choice looks at the examples.
         n_rados: the number of rados.
-        backend: "auto" or "jax"; the sampler and the booster run on JAX.
-
     Attributes:
         best_round_: for each separator, the number of rounds behind `coef_`.
 
@@ -46,7 +45,7 @@ class RadoBoostClassifier(RegularizedClassifier):
     def __init__(
         self,
         *,
-        regularizer: str | None = "ridge",
+        regularizer: str | Regularizer | None = "ridge",
         omega: float = 0.01,
         l1_ratio: float = 0.5,
         q: float | None = None,
@@ -60,7 +59,6 @@ class RadoBoostClassifier(RegularizedClassifier):
         fit_intercept: bool = True,
         standardize: bool = True,
         random_state: Any = None,
-        backend: str = "auto",
     ) -> None:
         self.regularizer = regularizer
         self.omega = omega
@@ -76,13 +74,12 @@ class RadoBoostClassifier(RegularizedClassifier):
         self.fit_intercept = fit_intercept
         self.standardize = standardize
         self.random_state = random_state
-        self.backend = backend
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(booster_state(state))
 
     def _backend_for(self, X: Data, *others: Any) -> Backend:
-        return choose_backend(self.backend, None, needs_jax="the booster, which is a compiled loop")
+        return JAX
 
     def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
         n, method = (

@@ -37,8 +37,6 @@ class LqMarginClassifier(LinearClassifier):
         p: the examples' norm, in [1, ∞].
         C: the price of a unit of slack.
         tol: the relative duality gap that counts as converged; by default `soft_margin`'s.
-        random_state: accepted so that the classifiers can be swapped; the fit draws nothing.
-
     Example:
         >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1]
         >>> print(LqMarginClassifier(p=1).fit(X, y).predict(X))
@@ -57,7 +55,6 @@ class LqMarginClassifier(LinearClassifier):
         standardize: bool = True,
         tol: float | None = None,
         max_steps: int = 500,
-        random_state: Any = None,
         backend: str = "auto",
     ) -> None:
         self.p = p
@@ -67,7 +64,6 @@ class LqMarginClassifier(LinearClassifier):
         self.standardize = standardize
         self.tol = tol
         self.max_steps = max_steps
-        self.random_state = random_state
         self.backend = backend
 
     def _scaling(self, columns: Any, sparse: bool) -> Scaling:
