@@ -1,7 +1,7 @@
 """The hard-margin and soft-margin programs, with certificates."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -146,7 +146,8 @@ def _run(
     return trimmed(solution, max_steps)
 
 
-class _UnitEdges(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _UnitEdges:
     """Gives each row a p-norm of 1 and its label's sign. A sign of 0 makes it zero."""
 
     p: float
