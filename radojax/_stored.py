@@ -59,7 +59,7 @@ class _Holder:
 
 
 class _Ledger:
-    """A ledger of 0.3, likewise. Its file, if that is still there, is more up to date than it."""
+    """A ledger of 0.3, which turns into today's as it loads. Its file, if it exists, is newer."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         from radojax.holders import Ledger
@@ -119,7 +119,7 @@ def _look_up(home: str, name: str) -> object:
 
 
 class _FormerModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Python asks this only for modules that it has found nowhere else."""
+    """An import hook for the former modules. Python asks it only after every other finder."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None

@@ -174,7 +174,7 @@ def _with_limits(losses: Callable[[Array], Array], scores: Array, axis: int | No
     infinite = jnp.where(is_infinite, scores, 0)
     if axis is not None:
         infinite = jnp.abs(infinite).max(axis)
-    # Going through the scores makes the gradient NaN along with the value.
+    # The NaN is applied to the scores, so that the gradient is NaN as well as the value.
     diverges = (infinite != 0) & ~(jnp.abs(values) < largest**0.5)
     return values + jnp.where(diverges, infinite, 0) * nan_unless(~diverges, scores.dtype)
 

@@ -175,8 +175,9 @@ def _sampled_loss(
     count, weights = scores.shape[-1], weights.ravel()[:, None]
     scores, shares = (v.reshape(-1, count) for v in (scores, positive_shares(labels, scores.dtype)))
     size, one, means = weights.sum(), jnp.ones((), scores.dtype), 2 * shares - 1
-    # The margins are the edges of a model whose weights are 1, with a column for each class. The
-    # offsets' law does not depend on the labels, so a soft one moves only the center.
+    # Treat the scores as features with weights of 1, one column for each class, so that the margins
+    # are the edges. The offsets' distribution does not depend on the labels, so a soft label moves
+    # only the center.
     edges = power(weights, 0.5) * (jnp.where(means < 0, -scores, scores) - margin)
     mask = None if batch.mask is None else batch.kept.ravel() | (size == 0)
     ones = jnp.ones_like(scores[:, 0])

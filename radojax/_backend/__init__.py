@@ -1,4 +1,9 @@
-"""The NumPy and JAX back ends, and the linear algebra, compilation and sharding on them."""
+"""The NumPy and JAX back ends, and the linear algebra, compilation and sharding on them.
+
+The solvers are written once, against `xp` (an array namespace) and `ops` (loops, scatters and
+factorisations). Start with `_operations.py`, which defines both; `_numpy.py` and `_jax.py`
+implement them. `_compilation.py` has `compiled`, the package's own `jit`.
+"""
 
 from radojax._backend._closures import Closure
 from radojax._backend._compilation import aligned_empty, compiled, enable_compilation_cache

@@ -15,7 +15,7 @@ from radojax._backend._tracing import is_traced, is_tracing
 
 
 class _Originals:
-    """Tracers as the function knows them, compared by identity."""
+    """The tracers that the function closed over, held as static data and compared by identity."""
 
     def __init__(self, tracers: Iterable[Any]) -> None:
         self.by_id = {id(tracer): tracer for tracer in tracers}

@@ -40,7 +40,8 @@ def decreasing_fit(y: Array) -> Array:
 
     def cut(blocks: _Blocks) -> _Blocks:
         first, last = blocks.first, blocks.last
-        # Deviations from the means keep the running sum small; a second look mends its rounding.
+        # Summing deviations from the block means keeps the running sum small. A second pass
+        # corrects the rounding in the means.
         means = blocks.means + excess(fixed - blocks.means, first, last)[0]
         drift, sums = excess(fixed - means, first, last)
         heights = sums - drift * (index - first).astype(y.dtype)

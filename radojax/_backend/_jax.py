@@ -155,8 +155,9 @@ def _in_columns(matrix: Array, columns: Array) -> Array:
 
 @jax.custom_jvp
 def _softplus(x: Array) -> Array:
-    # Where JAX drops the rule, as in a scan, max(x, 0) and |x| must break the tie at 0 alike, so
-    # both come from `abs`. Time any other form: with `where`, tall fits take 1.6 times as long.
+    # Inside a scan JAX may differentiate this body and ignore the custom rule. The slopes of max(x,
+    # 0) and |x| must then agree at 0, so both are written with `abs`. Benchmark any other form:
+    # with `where`, tall fits take 1.6 times as long.
     x = jnp.maximum(x, jnp.finfo(x.dtype).min)  # −inf would give NaN.
     size = jnp.abs(x)
     return x / 2 + size / 2 + jnp.log1p(jnp.exp(-size))

@@ -110,7 +110,11 @@ def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
 
 
 class Factor(NamedTuple):
-    """A factored matrix plus a diagonal. It is scaled to a unit diagonal, so nothing underflows."""
+    """The Cholesky factor of a matrix plus a diagonal, after scaling to a unit diagonal.
+
+    `root` holds the square roots of the diagonal that was scaled away. `damping` is the diagonal
+    that was added, including any that the factorisation needed to succeed.
+    """
 
     lower: Array
     root: Array
@@ -127,11 +131,11 @@ class Factor(NamedTuple):
         return ops.cho_solve(self.lower, b / self.root) / self.root
 
     def whitening(self) -> Array:
-        """The W for which WᵀW is the inverse."""
+        """The inverse factor W, for which WᵀW is the inverse of the factored matrix."""
         return ops.invert_triangular(self.lower) / self.root[None]
 
     def pivots(self) -> Array:
-        """Near 0 where a column all but repeats the earlier ones, and at most 1."""
+        """The squared pivots, in (0, 1]; near 0 for a column that depends on earlier ones."""
         return xp.square(ops.diagonal(self.lower))
 
 

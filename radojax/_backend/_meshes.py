@@ -49,7 +49,7 @@ def varying(tree: T) -> T:
 
 
 def while_loop(condition: Callable[[T], jax.Array], body: Callable[[T], T], state: T) -> T:
-    """As in `jax.lax`, and so are the next two."""
+    """As in `jax.lax`, with a carry that keeps one type inside a `shard_map`."""
     return jax.lax.while_loop(condition, lambda state: varying(body(state)), varying(state))
 
 

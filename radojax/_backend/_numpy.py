@@ -25,7 +25,7 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
 
 
 def _flat_indices(columns: np.ndarray) -> np.ndarray:
-    """Of one entry in each row of a matrix that is stored by columns, as the scores are."""
+    """The flat index of one entry in each row, for a matrix in column-major order."""
     return np.arange(len(columns)) + len(columns) * columns.astype(np.intp)
 
 
@@ -97,8 +97,8 @@ class NumPy(Backend):
         result.reshape(-1)[:: len(matrix) + 1] += diagonal
         return result
 
-    # NumPy and SciPy each bring a BLAS, whose idle threads spin against the other's. So all that
-    # is large enough to use threads goes to NumPy's.
+    # NumPy and SciPy each ship a BLAS, and the idle threads of one slow the other. So every call
+    # that is large enough to use threads goes to NumPy's.
     def cholesky(self, matrix: Any) -> np.ndarray:
         try:
             return np.linalg.cholesky(matrix)

@@ -29,7 +29,10 @@ class Backend(abc.ABC):
     """Whether each new shape costs a compilation."""
 
     def padded_size(self, size: int, *, unit: int, steps: int) -> int:
-        """If shapes compile, the next multiple of `unit` among `steps` sizes in each doubling."""
+        """The size to pad an axis to, so that nearby sizes share a compilation.
+
+        It is a multiple of `unit`, and one of `steps` sizes in each doubling. NumPy pads nothing.
+        """
         unit = max(unit, 2 ** (size.bit_length() - 1) // steps)
         return -(-size // unit) * unit if self.compiles else size
 
@@ -44,7 +47,7 @@ class Backend(abc.ABC):
             _active.reset(token)
 
     def while_loop(self, condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
-        """As in `jax.lax`. Unless it is being traced, its body may talk to holders."""
+        """As in `jax.lax`. Outside a trace it is a Python loop, which may have side effects."""
         while condition(state):
             state = body(state)
         return state
@@ -86,11 +89,11 @@ class Backend(abc.ABC):
         return tree
 
     def with_derivative_rule(self, attach: Callable[[T], T], value: T) -> T:
-        """`attach(value)`, which is `value` with a derivative; if there are none, `value`."""
+        """`attach(value)`, which adds a custom derivative; just `value` if none can be taken."""
         return value
 
     def remembering(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
-        """A function of one array, which need not be computed again for the array last given."""
+        """Caches a function's result for the array that it was last given, on the host only."""
         return function
 
     @abc.abstractmethod

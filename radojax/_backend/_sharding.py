@@ -56,7 +56,8 @@ def layout_of(X: Any) -> Layout:
     named = sharding.spec[0] if sharding.spec else None
     axes = (named,) if isinstance(named, str) else tuple(named or ())
     if traced and not axes and X.shape[0] > X.shape[1]:
-        # A tracer shows its mesh but hides how automatic axes are used. A tall X's rows take them.
+        # A tracer shows its mesh but not how automatic axes are used. Assume that they split the
+        # rows of a tall X.
         axes = tuple(mesh.auto_axes)
     return Layout(mesh, axes) if axes else Layout()
 

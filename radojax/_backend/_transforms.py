@@ -54,7 +54,10 @@ def in_one_piece(compute: Callable[[], T], like: T, *inputs: object) -> T:
 
 @jax.custom_batching.custom_vmap
 def _true_given(inputs: Any) -> jax.Array:
-    """True. JAX takes it to vary with the inputs, except under `vmap`; XLA sees through it."""
+    """The constant True, which JAX treats as dependent on the inputs, except under `vmap`.
+
+    XLA still folds it, so the branch that it guards costs nothing at run time.
+    """
     return jnp.array(True)
 
 

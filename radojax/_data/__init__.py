@@ -1,4 +1,9 @@
-"""The design matrix, dense or sparse, and labelled examples."""
+"""The design matrix, dense or sparse, and labelled examples.
+
+Start with `_examples.py`, which reads a user's X, y, mask and weights. `_design.py` lists the
+products that the rest of the package may take with X. `_dense.py` and `_sparse.py` implement them
+on JAX, and `_host.py` on NumPy and SciPy.
+"""
 
 from radojax._data._classes import (
     NUM_FOLDS,

@@ -20,7 +20,10 @@ def are_probabilities(labels: Array | np.ndarray) -> Array:
 
 
 def class_labels(labels: Array, count: int, counted: Array) -> Array:
-    """Float labels, (m,) or (m, K); all NaN if a row that is `counted` is bad. Others are reset."""
+    """Checks float labels of shape (m,) or (m, K) under `jit`.
+
+    The result is all NaN if any `counted` row is invalid. Rows that do not count get a valid label.
+    """
     if labels.ndim == 1:
         labels = xp.where(counted, labels, 0)
         valid = ((labels >= 0) & (labels < count) & (labels == xp.round(labels))).all()
@@ -57,7 +60,7 @@ def require_room_for_classes(count: int, length: int, dtype: DTypeLike) -> None:
 
 
 def fold_numbers(labels: np.ndarray) -> np.ndarray:
-    """A fixed fold for each row, with every class spread evenly. A class's only row is in none."""
+    """A fixed, stratified fold number for each row; −1 for the only row of a class."""
     shuffled = np.random.default_rng(0).permutation(len(labels))
     folds = np.empty(len(labels), int)
     folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = (

@@ -20,7 +20,8 @@ class ColumnSummary(NamedTuple):
     def merged(cls, parts: Sequence["ColumnSummary"]) -> "ColumnSummary":
         """The summary of all the parts' rows (Chan, Golub and LeVeque)."""
         weights = np.array([part.total_weight for part in parts])
-        # Measured from the first part, a column that is constant everywhere stays exactly so.
+        # Means are taken relative to the first part's, so that a constant column keeps a scatter of
+        # exactly 0.
         gaps = np.array([part.mean - parts[0].mean for part in parts])
         move = weights @ gaps / weights.sum()
         scatter = sum(part.scatter for part in parts) + weights @ (gaps - move) ** 2
@@ -61,7 +62,8 @@ def _summarize_sparse(X: Any, weights: np.ndarray) -> ColumnSummary:
 
     mean, stored = weights @ X / total, by_column(entry_weights)
     deviations = X.data - mean[X.indices]
-    # The zeros that are not stored lie `mean` away. In a full column their weight is rounding.
+    # Each implicit zero deviates from the mean by −mean. In a fully stored column their total
+    # weight would be a rounding error, so it is set to 0.
     missing = np.where(stored < total * (1 - 1e-12), total - stored, 0)
     drift = (by_column(entry_weights * deviations) - missing * mean) / total
     scatter = by_column(entry_weights * deviations**2) + missing * mean**2 - total * drift**2

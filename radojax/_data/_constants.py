@@ -35,7 +35,7 @@ def constant_columns(design: Design, counted: Array, layout: Layout) -> Array:
     start = candidates, candidates & False
     confirmed = while_loop(lambda state: state[0].any(), check_one, start)[1]
     values = jnp.where(confirmed, first, 0)
-    # A device with no counted row has no say.
+    # The devices must agree on the value. Those with no counted row are ignored.
     high, low = (layout.largest(jnp.where(counted.any(), v, -jnp.inf)) for v in (values, -values))
     return jnp.where(high == -low, high, 0)
 

@@ -27,7 +27,7 @@ _LANES, _FEW_COLUMNS = 8, range(9, 32)
 
 
 class Dense(DenseDesign):
-    """It works on blocks of rows, whose size suits the platform that it is compiled for."""
+    """A dense X, read in blocks of rows whose size suits the platform that it is compiled for."""
 
     def keep_rows(self, kept: Array) -> DenseDesign:
         return self.with_rows_mapped(_kept, kept)
@@ -68,7 +68,8 @@ class Dense(DenseDesign):
             in_blocks = functools.partial(_gram_in_blocks, size)
             if on_cpu:
                 return in_blocks(self, weights, share)
-            # Each run of a batch weighs its own copy of a block.
+            # Under `vmap` each run makes its own weighted copy of a block, so only a few run at
+            # once.
             most = _GPU_BLOCK // (size * self.shape[1])
             return a_few_at_a_time(in_blocks, most, self, weights, share)
 
@@ -157,7 +158,7 @@ class Dense(DenseDesign):
         return jax.ops.segment_sum(self.rows * weights[:, None], groups, num_groups)
 
     def _by_platform(self, compute: Callable[[bool], T]) -> T:
-        """A matrix that is one block on any platform is traced once."""
+        """`by_platform`, except that a matrix small enough to be one block is traced only once."""
         return compute(True) if self.rows.size <= _CPU_BLOCK else by_platform(compute)
 
     def _block_rows(self, on_cpu: bool, least: int = 16) -> int:

@@ -52,7 +52,7 @@ class Design(Node, abc.ABC):
         return self._factored(self._transpose_times(u))
 
     def term_sizes(self, v: Array) -> Array:
-        """|X|·|v|: what the rounding of X·v is relative to."""
+        """|X|·|v|, which bounds the rounding error of X·v when multiplied by eps."""
         return self._magnitudes_times(xp.abs(self._factored(v)))
 
     def sizes(self) -> Array:
@@ -164,7 +164,7 @@ class DenseDesign(Design):
         return self.rows if self.factors is None else self.rows * self.factors[None]
 
     def less_multiples(self, column: Array, multiples: Array) -> "DenseDesign":
-        """Column k loses `multiples[k]` times the column at one index. It may copy."""
+        """Subtracts `multiples[k]` times one column from each column k. It may copy."""
         rows = self.rows - self.rows[:, column][:, None] * multiples[None]
         return type(self)(rows, factors=self.factors)
 

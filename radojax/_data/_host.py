@@ -40,7 +40,7 @@ def row_blocks(X: Any, least: int = 64) -> list[slice]:
 
 
 def over_blocks(function: Callable[[slice], T], X: Any) -> list[T]:
-    """A function of each block of rows. NumPy's elementwise loops use one core, and this a few."""
+    """Maps a function over blocks of rows on a few threads, since NumPy's own loops use one."""
     blocks, cores = row_blocks(X), min(os.cpu_count() or 1, _MOST_THREADS)
     if len(blocks) < 8 * cores:
         return list(map(function, blocks))
@@ -53,7 +53,10 @@ def over_blocks(function: Callable[[slice], T], X: Any) -> list[T]:
 
 
 def _late(factors: Any) -> Any:
-    """The factors, if they can be applied to the sums, which spares a pass over the rows."""
+    """The column factors, if they are moderate enough to apply after summing; else None.
+
+    Applying them to the sums saves a pass over the rows.
+    """
     if factors is not None and factors.min() > 1 / _MODERATE and factors.max() < _MODERATE:
         return factors
     return None
@@ -196,7 +199,7 @@ class HostSparse(Design):
 
     @functools.cached_property
     def _bands(self) -> list[tuple[slice, Any]]:
-        """A view of some rows for each core, since SciPy's products use one."""
+        """Views of one band of rows for each core, since SciPy's products use one core."""
         matrix, (m, d) = self.matrix, self.shape
         count = max(min(os.cpu_count() or 1, _MOST_THREADS, matrix.nnz // _LEAST_BAND), 1)
         bands = []

@@ -11,7 +11,7 @@ from radojax._data._design import Design
 
 
 class Repeated(Design):
-    """Row i of `inner` is rows i·count to i·count + count − 1. It keeps the factors itself."""
+    """Repeats each row of `inner` `count` times in a row. Column factors are kept in `inner`."""
 
     inner: Design
     count: int = dataclasses.field(metadata=STATIC)

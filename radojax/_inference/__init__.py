@@ -1,4 +1,8 @@
-"""Fitting an estimator's model, and what can be said of it: its errors, its ω and its summary."""
+"""Fitting `RadoClassifier`'s model, with its standard errors, its choice of ω and its summary.
+
+Start with `fit_model` in `_model.py`. It works on a `Source` of rows (`_rows.py`), which is a local
+table or a set of sites, so both kinds of fit share the rest.
+"""
 
 from radojax._inference._advice import Features, advice
 from radojax._inference._errors import MOST_PARAMETERS, Inference, infer, log_likelihood

@@ -24,7 +24,7 @@ class Features(NamedTuple):
         return f"column {index}" + ("" if self.names is None else f" ({self.names[index]!r})")
 
     def positions(self, argument: str, terms: Any) -> list[int]:
-        """Those of some columns. A term's name stands for all the columns that it makes."""
+        """The positions of named columns. A term's name stands for all of its columns."""
         found: list[int] = []
         whole = [re.sub(r"\[.*?\]|\([^()]*\]|'", "", name) for name in self.names or ()]
         for term in () if terms is None else [terms] if isinstance(terms, str) else terms:

@@ -11,22 +11,23 @@ from radojax._backend import eps, xp
 from radojax._inference._rows import Source
 from radojax.regularizers import Ridge
 
-MOST_PARAMETERS = 2048  # Beyond this, their matrix would cost more than the fit.
+MOST_PARAMETERS = 2048  # Past this, the covariance matrix would cost more than the fit.
 
-# A faint ridge stops a separated direction where the loss curves by the ridge times the separated
-# rows' margin, which is a few tens. A direction that the data determine curves far more.
+# Under a tiny ridge, a separated direction stops where the loss's curvature is the ridge times the
+# separated rows' margin, which is a few tens. A direction with less curvature than this many ridges
+# therefore counts as separated.
 _FLAT_RIDGES = 500
-_FAINT = (2e-10, 1e-11)  # The curvatures of such ridges, for each row.
+_FAINT = (2e-10, 1e-11)  # The two tiny ridges, as curvatures for each row.
 
 
 class Uncertainty(NamedTuple):
     """What the data say of some coefficients, when they may not determine them all.
 
     Attributes:
-        covariance: a generalised one, which is right for the combinations that are determined.
-        flat: its columns are the directions in which the likelihood is flat, or rises for ever.
-        leeway: the part that each coefficient may have in those through rounding; NaN if it has
-            no estimate at all.
+        covariance: a generalised inverse, which is right for the estimable combinations.
+        flat: its columns are the directions in which the likelihood is flat, or has no maximum.
+        leeway: each coefficient's largest component in those directions that rounding could
+            explain; NaN if it has no estimate at all.
     """
 
     covariance: np.ndarray
@@ -49,7 +50,7 @@ class Uncertainty(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Uncertainty"]) -> "Uncertainty":
-        """That of separate fits, whose covariance with each other is unknown."""
+        """Joins those of separate fits. The covariance between the fits is unknown."""
         covariances, flats, leeways = zip(*parts, strict=True)
         is_own = block_diag(*map(np.ones_like, covariances)) > 0
         covariance = np.where(is_own, block_diag(*covariances), np.nan)
@@ -60,7 +61,8 @@ class Inference(NamedTuple):
     """What is known at one optimum.
 
     Attributes:
-        theta: the scaled weights after one more Newton step, which the Hessian gives for nothing.
+        theta: the scaled weights after one more Newton step, which is free once the Hessian is
+            known.
         loss: the loss there, in float64.
         uncertainty: in the user's units; in a multinomial fit, for each class less the first.
         rank: the number of parameters that the data determine.
@@ -80,7 +82,11 @@ def infer(
     cov_type: str,
     ridge: np.ndarray | None = None,
 ) -> Inference:
-    """`ridge` is the curvature of the faint one that gave a separated fit an optimum."""
+    """Standard errors at θ.
+
+    If the classes are separated, `ridge` is the Hessian of the small penalty that made the optimum
+    finite.
+    """
     fit = source.data_fit(positive, needs_rows=cov_type != "nonrobust")
     point, count = fit.at(theta), fit.num_scores
     loss, gradient, hessian, *_ = fit.derivatives(point, xp.ones((), theta.dtype), xp.int32(0))
@@ -116,9 +122,10 @@ def infer(
 def infer_separated(
     source: Source, positive: int | None, theta: Any, cov_type: str, sizes: np.ndarray
 ) -> Inference | None:
-    """Far along its ray a fit's separated rows drop out, and the other weights have an optimum.
+    """Standard errors of the coefficients that stay finite when some rows are separated.
 
-    It is sought under two faint ridges, and an error counts only if they agree on it.
+    Far along the separating direction those rows drop out of the loss, and the other weights have
+    an optimum. It is found under two tiny ridges, and an error is reported only if they agree.
     """
     if source.dtype != np.float64:
         return None

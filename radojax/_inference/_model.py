@@ -28,8 +28,8 @@ from radojax.solvers import Solution, Status
 
 _PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
 
-# A machine is all but constant if it saves under this share of the constant's loss, and the mean
-# row lies about on the common class's margin, or beyond.
+# A support vector machine counts as constant if its loss is within the first share of the constant
+# classifier's, and the mean row's margin for the common class is at least the second.
 _LEAST_GAIN, _ON_THE_MARGIN = 0.15, 0.8
 _PENALISED = (
     "A penalty biases the coefficients towards 0, so Wald's intervals and p-values would be wrong. "
@@ -110,7 +110,7 @@ def fit_model(model: Specification, source: Source, columns: ColumnSummary, earl
 
 
 def _are_constant(fit: Fit, source: Source, columns: ColumnSummary) -> np.ndarray:
-    """Which support vector machines gain next to nothing on always naming the common class."""
+    """Which support vector machines barely improve on always predicting the common class."""
     totals = source.class_totals
     own = totals[1:] if len(totals) == 2 else totals
     others = totals.sum() - own
@@ -150,7 +150,8 @@ def _fit_loss(model: Specification, source: Source, columns: ColumnSummary, earl
             )
         tol, first = max(model.tol, _PATH_TOLERANCE), dict(zip(positives, starts, strict=True))
         is_exact = not (model.is_sampled or model.loss == "hinge" or model.is_multinomial)
-        # Leaving one out holds the chosen columns fixed, which flatters a choice among many.
+        # Approximate leave-one-out holds the active set fixed, so it is too optimistic when that
+        # set was chosen from many columns.
         selects_widely = span.is_sparse and 2 * width > source.num_rows
         leaves_one_out = is_exact and model.is_separable and width <= MOST_PARAMETERS
         leaves_one_out &= not selects_widely
@@ -184,7 +185,7 @@ def _fit_loss(model: Specification, source: Source, columns: ColumnSummary, earl
 
 
 def _null_gradients(model: Specification, source: Source, positives: Any) -> list[np.ndarray]:
-    """The loss's gradient at each empty model, or for the hinge a bound on it."""
+    """The loss's gradient at each intercept-only model; for the hinge, a bound on it."""
     starts = _starts(model._replace(loss="logistic"), source, None)
     factor = {"logistic": 1, "hinge": 2, "square": 4}[model.loss]
     with NUMPY.activated():
@@ -265,7 +266,7 @@ def _facts(
     inferences: list[Any],
     losses: list[float],
 ) -> dict[str, Any]:
-    """What a summary says beside the coefficients."""
+    """The summary's other fields: counts, likelihoods and notes."""
     reasons = [inference for inference in inferences if isinstance(inference, str)]
     total, is_square = float(source.class_totals.sum()), model.loss == "square"
     facts: dict[str, Any] = {"num_rows": round(source.num_rows)}
@@ -302,7 +303,7 @@ def _facts(
 
 
 def summary_of(model: Specification, scaling: Scaling, thetas: np.ndarray, **facts: Any) -> Summary:
-    """The table of some scaled weights."""
+    """The `Summary` of scaled weights, in the user's units."""
     coef = np.column_stack(scaling.to_user(thetas))[:, : scaling.width]
     coef, labels = coef[1:] - coef[0] if model.is_multinomial else coef, model.classes.tolist()
     has_reference = model.is_multinomial or len(labels) == 2

@@ -42,9 +42,10 @@ class Range(NamedTuple):
     """Where the path runs, for a regularizer that `is_sparse` or for a ridge.
 
     Attributes:
-        top: its start, where the model is empty or all but so.
-        released: from here down no column is held back by its scale alone, so a rise may end it.
-        least: from here down, so may a plateau.
+        top: its largest ω, at which every weight is 0 or nearly so.
+        released: below this ω, no column is kept at 0 by its scale alone, so a rise in the held-out
+            loss may end the path.
+        least: below this ω, a plateau may end it too.
     """
 
     top: float
@@ -68,7 +69,8 @@ class Range(NamedTuple):
         unit = regularizer(1.0).bind(width, np.float64)
         rest = unit.split(np.ones(width))[1]  # type: ignore[arg-type]
         if rest is not None and (top := max(_emptying(rest, g) for g in null_gradients())):
-            # It ends well under the gradient that noise gives the smallest column.
+            # The path reaches well below the gradient that pure noise would give the smallest
+            # column.
             return cls(top, top * low / high, mean_weight * num_rows**0.5 * low / 16, True)
         # The best ridge does not grow with the rows. This range holds scikit-learn's default.
         top = mean_weight * min(num_rows / 16, 16)
@@ -76,7 +78,7 @@ class Range(NamedTuple):
 
 
 def _emptying(norm: Regularizer, gradient: np.ndarray) -> float:
-    """The least multiple of a norm whose prox takes a gradient to 0: its dual norm. 0 if none."""
+    """A gradient's dual norm, found as the least ω whose prox takes it to 0; 0 if there is none."""
     held = np.ones(len(gradient), bool)
     held[norm.unpenalized_indices(len(gradient))] = False
     size = np.abs(gradient[held]).max()

@@ -1,4 +1,4 @@
-"""Where a classifier's rows are: at hand, or with holders. The rest of a fit cannot tell."""
+"""The source of a classifier's rows: a local table, or sites. The rest of a fit is the same."""
 
 import copy
 from typing import Any, Protocol
@@ -55,7 +55,7 @@ class Source(Protocol):
         """The loss, for use on the host."""
 
     def logistic_gradient(self, positive: int | None, theta: np.ndarray) -> Any:
-        """That of the logistic loss, whichever loss is being fitted."""
+        """The gradient of the logistic loss, whichever loss is being fitted."""
 
     def smoothed(self) -> "Source":
         """The same rows under the logistic loss."""

@@ -13,7 +13,7 @@ from radojax._utils import as_html, as_text, checks
 
 
 class LikelihoodRatio(NamedTuple):
-    """Twice the gain in log-likelihood, the parameters that bought it, and its χ² p-value."""
+    """Twice the gain in log-likelihood, its degrees of freedom, and its χ² p-value."""
 
     statistic: float
     df: int
@@ -46,7 +46,7 @@ class Estimate:
 
     @property
     def p_value(self) -> np.ndarray:
-        """Two-sided."""
+        """The two-sided p-value of each `z`."""
         df = self.residual_df
         return 2 * (special.ndtr(-abs(self.z)) if df is None else special.stdtr(df, -abs(self.z)))
 
@@ -126,7 +126,7 @@ class Summary(Estimate):
 
     @property
     def covariance(self) -> np.ndarray:
-        """That of `coef.ravel()`, with NaN wherever it is unknown."""
+        """The covariance matrix of `coef.ravel()`, with NaN wherever it is unknown."""
         if self.uncertainty is None:
             return np.full((self.coef.size,) * 2, np.nan)
         known = 0 * self.stderr.ravel()

@@ -1,4 +1,8 @@
-"""Reading and writing archives and messages. What is read may be hostile."""
+"""Reading and writing archives and messages. What is read may be hostile.
+
+Start with `_arrays.py`, which reads an .npz archive safely. `_archive.py` adds a format's name and
+version for files, `_wire.py` frames messages, and `_exchange.py` sends one to a site.
+"""
 
 from radojax._io._archive import Archive
 from radojax._io._arrays import Field

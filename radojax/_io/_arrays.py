@@ -39,7 +39,8 @@ def read_arrays(file: BinaryIO, max_bytes: int) -> dict[str, np.ndarray]:
         members = archive.infolist()
         if len(members) > _MOST_MEMBERS:
             raise ValueError(f"it lists {len(members)} members")
-        # The directory has no checksum. Opening a member compares its name with a second copy.
+        # A zip's directory has no checksum. Opening a member checks its name against the copy in
+        # the member's own header.
         for member in members:
             archive.open(member).close()
         _require_all_listed(file, archive)
@@ -64,7 +65,7 @@ def read_arrays(file: BinaryIO, max_bytes: int) -> dict[str, np.ndarray]:
 
 
 def _require_all_listed(file: BinaryIO, archive: zipfile.ZipFile) -> None:
-    """A damaged length in the directory hides the members after it, but not the closing count."""
+    """Compares the members found with the archive's own count, since damage can hide some."""
     file.seek(-_END_RECORD - len(archive.comment), os.SEEK_END)
     if int.from_bytes(file.read(_END_RECORD)[10:12], "little") != len(archive.infolist()):
         raise EOFError("its directory lists too few members")

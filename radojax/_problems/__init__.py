@@ -1,4 +1,10 @@
-"""What the solvers minimise: a data fit plus a penalty, in well-scaled coordinates."""
+"""What the solvers minimise: a loss plus a penalty, in well-scaled coordinates.
+
+Start with `_problem.py`. A `Problem` joins a data fit (`losses/`), a `Penalty` and a `Scaling`. The
+other files hold the linear algebra of its Newton systems: exact factors (`_hessian.py`),
+preconditioners, the support vector machine's system (`_support.py`), and the reduction of a wide
+problem to the span of its rows (`_span.py`).
+"""
 
 from radojax._problems._hessian import FactoredHessian, factored_hessian, splits_by_class
 from radojax._problems._penalty import Penalty

@@ -1,4 +1,4 @@
-"""A whole Hessian with its ridge, factored in the cheapest form that its structure allows."""
+"""The Hessian of a loss plus its ridge, factored in the cheapest form that it allows."""
 
 import abc
 
@@ -12,11 +12,11 @@ from radojax.regularizers import column_ridge, unpenalized_columns
 
 
 class FactoredHessian(Node, abc.ABC):
-    """Each array has an entry for each weight.
+    """A factorisation, with diagnostics that have one entry for each weight.
 
     Attributes:
         diagonal: that of the matrix that was factored.
-        excess: how much of it is damping, without which the matrix might not factor.
+        excess: the damping that was added to that diagonal so that the factorisation succeeds.
         pivots: as in `Factor`.
     """
 
@@ -29,7 +29,7 @@ class FactoredHessian(Node, abc.ABC):
 
 
 def factored_hessian(problem: Problem, point: Point, least: Array | None = None) -> FactoredHessian:
-    """That of a smooth loss. `least` is a floor for the diagonal, where curvature vanishes."""
+    """Factors a smooth problem's Hessian. `least` is a floor for its diagonal."""
     fit = problem.fit
     assert isinstance(fit, MarginFit)
     if isinstance(fit, QuadraticClassFit):
@@ -44,7 +44,10 @@ def factored_hessian(problem: Problem, point: Point, least: Array | None = None)
 def factored_covariances(
     problem: Problem, shares: Array, weights: Array, least: Array | None = None
 ) -> FactoredHessian:
-    """The ridge plus the fit's `violation_hessian`, which the softmax and the hinge both have."""
+    """Factors the ridge plus Σ_i weights_i·(diag(p_i) − p_i·p_iᵀ) ⊗ x_i·x_iᵀ, for p = `shares`.
+
+    Both the softmax's Hessian and the interior-point matrix of the hinge have this form.
+    """
     fit, penalty = problem.fit, problem.penalty
     assert isinstance(fit, ExampleFit | MultinomialFit)
     if splits_by_class(problem):
@@ -78,7 +81,7 @@ def _factor(matrix: Array, ridge: Array, least: Array | None) -> Factor:
 
 
 class _Whole(FactoredHessian):
-    """One factor. It may be of one class's block, if the classes share it and do not interact."""
+    """One Cholesky factor: of the whole Hessian, or of the block that all its classes share."""
 
     factor: Factor
 
@@ -100,8 +103,8 @@ class _Whole(FactoredHessian):
 class _ByClass(FactoredHessian):
     """K factors of d×d and one of m×m, in place of one of dK×dK.
 
-    A row's covariance is the least of Σ_k D_ik·(z_ik − t_i)² over a level t_i. Given the levels,
-    the classes do not interact, so they are eliminated first, and leave a system in t.
+    Row i's quadratic form is the minimum over a scalar t_i, its level, of Σ_k D_ik·(z_ik − t_i)².
+    For fixed levels the classes decouple. Eliminating them leaves an m×m Schur complement in t.
 
     Attributes:
         whitenings: (K, d, d), the `Factor.whitening` of each class's Q + Xᵀ·D_k·X.
@@ -115,8 +118,8 @@ class _ByClass(FactoredHessian):
 
     @classmethod
     def of(cls, rows: Array, stiffness: Array, ridge: Array, least: Array | None) -> "_ByClass":
-        # One class that is far stiffer than the rest only fixes t, and would cancel away their
-        # digits.
+        # A D_ik that dwarfs the rest of its row only pins t_i, and would cause cancellation in the
+        # Schur complement. So it is capped.
         rest = ops.put(1 * stiffness, stiffness.argmax(1).astype(xp.int32), 0).sum(1, keepdims=True)
         stiffness = xp.minimum(stiffness, rest / eps(rest) ** 0.5)
         count = stiffness.shape[1]

@@ -9,7 +9,7 @@ from radojax.regularizers import Regularizer
 
 
 class Penalty(NamedTuple):
-    """ω·Ω in a scaling's units: ½θᵀQθ, which goes with the loss, and a rest with a prox."""
+    """ω·Ω in scaled coordinates, split into ½θᵀQθ and a non-smooth rest that has a prox."""
 
     whole: Regularizer | None
     quadratic: Array
@@ -56,7 +56,7 @@ class Penalty(NamedTuple):
         if self.rest is None:
             return theta
         if self.rest.is_norm:
-            # The units move into the metric unsquared, where they cannot overflow.
+            # A norm is homogeneous, so the units enter the metric unsquared and cannot overflow.
             return self.rest.scaled_prox(theta, metric * self.units)
         return self.units * self.rest.scaled_prox(theta / self.units, metric * self.units**2)
 

@@ -17,10 +17,11 @@ _LEEWAY = 8
 # The Kronecker factors are used if making them costs no more than this many gradient steps.
 _AFFORDABLE_STEPS = 12
 
-# The factor of the features comes from this many rows for each, and few rows cost nothing.
+# The features' Kronecker factor is estimated from this many rows for each feature, and never from
+# fewer rows than the second number.
 _ROWS_PER_FEATURE, _LEAST_SAMPLE = 40, 2**13
 
-# A column counts as having a ridge of this share of its curvature at least, which keeps the
+# The ridge is raised to at least this share of each column's curvature, which keeps the generalised
 # eigenvalues within what float32 resolves.
 _LEAST_RIDGE = 1e-4
 
@@ -55,12 +56,14 @@ class Kronecker(NamedTuple):
 class Centred(NamedTuple):
     """A preconditioner for (d, K) weights in which each score sees the columns less its own means.
 
-    A class curves the loss mostly near its own rows, so its intercept all but cancels against its
-    weights along their mean. A sparse X, which is never centred, has the same flat direction.
+    A class's curvature comes mostly from rows near it, so its intercept is nearly collinear with
+    its weights along the mean of those rows. Centring removes that flat direction. A sparse X,
+    which is never centred, has one too.
 
     Attributes:
         intercept: (d,), 1 at the intercept's column, and 0 elsewhere.
-        means: (d, K), by the curvature of each score, in multiples of that column.
+        means: (d, K), the columns' means, weighted by each score's curvature, in multiples of the
+            intercept's column.
     """
 
     inner: Diagonal | Kronecker
@@ -74,7 +77,9 @@ class Centred(NamedTuple):
 
 
 class ShiftsApart(NamedTuple):
-    """The multinomial loss ignores a shift of all of a column's weights, so that is solved apart.
+    """Treats apart the direction that adds one number to all of a column's K weights.
+
+    The loss is constant along it, so only the ridge gives it curvature.
 
     Attributes:
         shifts: (d, 1), the curvature against such a shift.
@@ -94,7 +99,7 @@ Preconditioner = Diagonal | Centred | ShiftsApart
 
 
 def preconditioner(problem: Problem, point: Point, curvature: Array) -> Preconditioner:
-    """The best one that is worth its cost, given the Hessian's positive diagonal at the point."""
+    """The best preconditioner that is worth its cost, given the Hessian's diagonal at the point."""
     fit: Any = problem.fit
     ridge, count = problem.penalty.diagonal(), fit.num_scores
     free = np.flatnonzero(unpenalized_columns(problem.penalty.whole, len(ridge), count))
@@ -124,8 +129,9 @@ def _class_mean(matrix: Array) -> Array:
 
 
 def _diagonal(curvature: Array, ridge: Array) -> Diagonal:
-    # Directions that few rows curve all have the ridge for their eigenvalue, and one step settles
-    # such a cluster. The Hessian's own diagonal would spread it, so this follows the ridge instead.
+    # Directions in which the loss is nearly flat all have the ridge as their eigenvalue, and a
+    # Krylov method resolves such a cluster in one step. Jacobi scaling would spread the cluster, so
+    # the diagonal is pulled towards a multiple of the ridge.
     has_ridge = ridge > 0
     logs = xp.where(has_ridge, xp.log(curvature) - xp.log(xp.where(has_ridge, ridge, 1)), 0)
     typical = logs.sum() / xp.maximum(has_ridge.sum(dtype=logs.dtype), 1)
@@ -153,7 +159,7 @@ def _sample_share(fit: ClassFit) -> float:
 def _kronecker(
     fit: ClassFit, point: Point, curvature: Array, units: Array, intercept: Array
 ) -> Kronecker:
-    """From each column's curvature over all classes, and the root of its ridge."""
+    """Builds it from each column's total curvature and the square root of its ridge (`units`)."""
     share = xp.full((), _sample_share(fit), curvature.dtype)
     features, classes = fit.kronecker_factors(point.margins, share)
     # A sample can miss a rare column, whose exact curvature then fills in.
@@ -163,6 +169,7 @@ def _kronecker(
     features -= column[:, None] * ratio(column, own)[None]  # This centres the other columns.
     features = ops.plus_diagonal(features, own * intercept)
     g, features = ops.eigh(features / units[:, None] / units[None])
-    c, classes = ops.eigh(classes + 1 / len(classes) ** 2)  # The sum lifts the shift off 0.
+    # Adding a constant removes the null vector of ones.
+    c, classes = ops.eigh(classes + 1 / len(classes) ** 2)
     eigenvalues = xp.maximum(g, 0)[:, None] * xp.maximum(c, 0)[None] + 1
     return Kronecker(features / units[:, None], classes, eigenvalues)

@@ -16,8 +16,8 @@ class Problem(NamedTuple):
     """Minimise the fit's loss plus the penalty, in the scaling's coordinates.
 
     Attributes:
-        entry_rounding: that of each column's entries, in units of eps times their size. It is
-            over 1 where an offset was taken off after they had been rounded.
+        entry_rounding: the relative rounding error of each column's entries, in units of eps. It
+            exceeds 1 where an offset was subtracted from entries that were already rounded.
     """
 
     fit: DataFit
@@ -43,7 +43,7 @@ class Problem(NamedTuple):
         return self.fit.loss(point) + self.penalty(point.theta)
 
     def scale(self, objective: Array) -> Array:
-        """What a decrease is measured against: the objective, unless that is all but 0."""
+        """The size that decreases are relative to: the objective's, with a floor for one near 0."""
         return self._size(objective) + eps(objective) ** 0.5 * xp.abs(self.loss_at_zero)
 
     def noise(self, theta: Array, objective: Array, curvature: Array) -> Array:
@@ -70,12 +70,12 @@ class Problem(NamedTuple):
         return (matrix - shares * matrix.sum(1, keepdims=True)).ravel()
 
     def shift_curvatures(self, diagonal: Array) -> Array:
-        """For each such column, a curvature against a shift, which the Hessian all but lacks."""
+        """A curvature for each such column's shift, along which the Hessian is nearly singular."""
         means = diagonal.reshape(-1, self.fit.num_scores).mean(1)
         return xp.where(self._unshifted_columns(), means, 0)
 
     def pinned(self, hessian: Array) -> Array:
-        """The Hessian with the `shift_curvatures` in it."""
+        """The Hessian made definite by the `shift_curvatures`, which do not move the optimum."""
         if (count := self.fit.num_scores) == 1:
             return hessian
         sizes = xp.diag(self.shift_curvatures(ops.diagonal(hessian)) / count)

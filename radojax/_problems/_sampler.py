@@ -47,7 +47,7 @@ class Sampler:
 
 
 def warn_of_rare_classes(table: Table, n: int) -> None:
-    """The intercept of a rare class is large, and it multiplies the noise in the covariance."""
+    """Warns if n is too small: a rare class's large intercept amplifies the sampling noise."""
     share = np.bincount(table.labels, table.weights).min() / table.weights.sum()
     # A coefficient has noise (1 − 2·share)/√n, against a signal of about 2·share·(1 − share).
     needed = (

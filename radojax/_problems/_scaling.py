@@ -25,18 +25,19 @@ from radojax._data import ColumnSummary, canonical, is_sparse, over_blocks
 from radojax._utils import checks
 from radojax.regularizers import Regularizer
 
-# An offset of this many ranges costs four of float32's seven digits in the Hessian. Smaller ones
-# are not worth a copy of X.
+# A column whose offset is this many times its range loses four of float32's seven digits in the
+# Hessian. Smaller offsets are not worth centring.
 _LARGE_OFFSET = 16
 
 FULL_COLUMN = 4
-"""A column whose mean is this many spreads is 94% full, so centring leaves a matrix sparse."""
+"""A column with a mean of this many standard deviations is 94% non-zero, so it may be centred."""
 
-_NUDGES = 1024  # Trying so many values each way leaves about a 2,000th of the rounding.
+# Searching this many neighbours each way cuts the intercept's rounding error about 2,000-fold.
+_NUDGES = 1024
 
 
 class Scaling(Node):
-    """Column k loses `center[k]` times the constant column `anchor`, and is multiplied by a factor.
+    """Subtracts `center[k]` times the constant column `anchor` from column k, then scales it.
 
     The anchor's weight takes up the centring, so the scores do not change. A θ may have several
     scores for each column, as a (columns, scores) matrix that is flattened.
@@ -69,15 +70,19 @@ class Scaling(Node):
         spread = columns.spread
         factors = 1 / np.where((spread > 0) & standardize, spread, 1)
         factors[(spread == 0) & intercept] = 0  # Beside an intercept, a constant says nothing.
-        # A mean that is small beside the spread may be an outlier's, and taking it off would round
-        # the other rows away. Under 1/√d spreads, all such means together do little harm.
+        # A mean that is small beside the spread may come from one outlier, and subtracting it would
+        # round away the other rows' values. Means under 1/√d standard deviations barely affect the
+        # conditioning, so those columns are not centred.
         least = FULL_COLUMN if sparse else min(len(spread) ** -0.5, 0.5)
         is_centred = (np.abs(columns.mean) > least * spread) & intercept
         return cls.of(columns.mean * is_centred, factors, intercept)
 
     @classmethod
     def centring(cls, sample: Array, unpenalized: np.ndarray, layout: Layout = Layout()) -> Self:  # noqa: B008 (immutable)
-        """Takes a sample's large offsets off the rows, exactly, if a column can anchor that."""
+        """An exact centring of the columns with large offsets, found from a sample of rows.
+
+        It needs an unpenalised constant column to absorb the offsets.
+        """
         sample = ops.stop_gradient(sample)
         used = (sample != 0).any(1, keepdims=True)
         high = layout.largest(xp.where(used, sample, -xp.inf).max(0))
@@ -85,7 +90,8 @@ class Scaling(Node):
         # Multiples of the anchor are exact if it holds a power of two, as a column of ones does.
         constant = ((high == low) & (high != 0) & (_power_of_two(high) == high))[unpenalized]
         anchor = xp.asarray(unpenalized)[constant.argmax()]
-        # Taking off the value nearest to 0 never rounds a small entry away, as a mean could.
+        # The offset is the column's value nearest to 0. Subtracting the mean instead could round
+        # small entries away.
         offsets = xp.clip(xp.zeros_like(low), low, high)
         wanted = constant.any() & (high >= low) & (xp.abs(offsets) > _LARGE_OFFSET * (high - low))
         center = xp.where(wanted, ratio(offsets, high[anchor]), 0)
@@ -95,10 +101,11 @@ class Scaling(Node):
     def equilibrated(
         self, sizes: Array, mu: Array, regularizer: Regularizer | None, num_scores: int
     ) -> Self:
-        """With factors, all powers of two, that bring the columns, or their ridge, to size 1."""
+        """Sets power-of-two factors that bring each column, or its ridge if larger, to size 1."""
         sizes, mu, regularizer = ops.stop_gradient((sizes, mu, regularizer))
-        sizes = xp.where(xp.isfinite(sizes), sizes, 1)  # Such a column spoils the loss itself.
-        # An all-zero column borrows a size. The clip keeps reciprocals from being flushed to zero.
+        sizes = xp.where(xp.isfinite(sizes), sizes, 1)  # The loss of such a column is NaN anyway.
+        # An all-zero column takes the typical size of the others. The clip keeps reciprocals from
+        # being flushed to zero.
         limit = float(np.finfo(sizes.dtype).max) ** 0.8
         sizes = xp.where(sizes == 0, typical(sizes), xp.clip(sizes, 1 / limit, limit))
         units = xp.clip(sizes / mu, 1 / limit**1.2, limit**1.2)
@@ -113,7 +120,7 @@ class Scaling(Node):
 
     @property
     def units(self) -> Array:
-        """What the scaled weights are multiples of the user's by."""
+        """The reciprocal factors: a scaled weight is the user's weight times its unit."""
         return 1 / self.factors
 
     @property
@@ -140,7 +147,8 @@ class Scaling(Node):
         if is_sparse(X):
             return _scaled_sparse(canonical(X), exact, factors, self.intercept, num_rows)
         rows = aligned_empty((num_rows, self.width), X.dtype)
-        # The center is the one thing that float32 cannot hold: what it rounds off is put back.
+        # Rounding the center to float32 would shift whole columns, so its rounding error is
+        # subtracted separately.
         center = exact.astype(X.dtype)
         factors, rest = (v.astype(X.dtype) for v in (factors, (exact - center) * factors))
 
@@ -179,7 +187,7 @@ class Scaling(Node):
 
     @compiled()
     def representable(self, inner: Array) -> tuple[Array, Array]:
-        """A θ in floating point that is all but `outward(inner)`, and its exact scaled weights."""
+        """A representable θ near `outward(inner)`, and the scaled weights that it stands for."""
         by_score = tuple(v.reshape(len(self.center), -1).T for v in (inner, self.units))
         outer, moved = ops.vectorized_map(
             lambda own: _nudged(own[0] / own[1], own[1], self.center, self.anchor), by_score
@@ -211,12 +219,14 @@ def _scaled_sparse(
 def _nudged(theta: Array, units: Array, center: Array, anchor: Array) -> tuple[Array, Array]:
     """`representable` for one score, from its weights on the centred columns.
 
-    After centring, the intercept can be so large that rounding it would undo the fit. Nudging the
-    weight of the largest offset by a few rounding units finds one that barely rounds.
+    Undoing a centring can make the intercept so large that its rounding error ruins the fit. This
+    moves the weight of the largest offset by a few units in the last place, until the exact
+    intercept is almost representable.
     """
     effects = xp.abs(center * theta)
     spacing = _spacing(effects.sum() + xp.abs(theta[anchor]))
-    # Products of halves are exact, and so are their whole and fractional parts in this spacing.
+    # With Dekker's splitting the products are exact. So are their integer and fractional parts, in
+    # units of `spacing`.
     parts = [-a * b for a in _halves(center) for b in _halves(theta)]
     terms = xp.concatenate([*parts, theta[anchor][None]]) / spacing
     whole, fraction = xp.round(terms).sum(), (terms - xp.round(terms)).sum()

@@ -24,8 +24,9 @@ from radojax.regularizers import (
     unpenalized_columns,
 )
 
-# Finding B costs m² for each column. Past these counts of rows, an iteration on X itself is faster:
-# for the logistic loss, and for the others, whose small problem is solved directly.
+# Finding B costs m²·d. Past these numbers of rows it is faster to iterate on X itself. The first
+# limit is the logistic loss's, and the second that of the losses whose small problem is solved by a
+# few factorisations.
 _MOST_ROWS, _MOST_ROWS_SOLVED_DIRECTLY = 512, 2048
 
 _LARGEST_COPY = 2**27  # B has as many entries as X.
@@ -146,7 +147,8 @@ def _factored(rows: Array) -> _Factors:
 
 
 def _by_reflections(rows: Array) -> tuple[Array, Array]:
-    # With the largest columns first, each keeps its own digits (Cox and Higham, 1998).
+    # Householder QR is row-wise stable if its rows, here X's columns, are sorted by size (Cox and
+    # Higham, 1998).
     order = xp.argsort(-xp.abs(rows).max(0))
     vectors, upper = xp.linalg.qr(rows[:, order].T)
     pivots, sizes = xp.abs(ops.diagonal(upper)), xp.abs(upper).max(0)
@@ -157,9 +159,9 @@ def _by_reflections(rows: Array) -> tuple[Array, Array]:
     return basis, xp.where(kept, ops.invert_triangular(lower), 0)
 
 
-# The derivatives. B need not turn within the span, since θ does not depend on that. So it changes
-# by Z⁻¹·dX, less the part in the span. A first derivative of θ uses only that change's effect on
-# Bᵀc, which costs a product with a vector for each class.
+# Derivatives in X. θ does not depend on rotations of B within the span, so dB is taken to be the
+# part of Z⁻¹·dX that is orthogonal to the span. The first derivative of θ needs only dBᵀ·c, which
+# costs one matrix-vector product for each class.
 def _following(rows: Array, factors: _Factors) -> _Factors:
     return in_one_piece(lambda: _factors_of(rows, factors), factors, factors)
 
@@ -191,8 +193,8 @@ def _combination(
 @_combination.defjvp
 def _combination_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     _, weights, alpha, _, (table, basis, inverse) = primals
-    # Under a weak ridge, slopes over ω are mostly rounding. They are needed only to share α among
-    # rows that depend on each other, and Zᵀα = c gives the rest.
+    # Under a weak ridge, α = −slopes/(2ω) is dominated by rounding. So α is corrected to satisfy
+    # Zᵀα = c, and the slopes only decide how dependent rows share it.
     alpha = alpha + dot(inverse.T, weights - dot(table.T, alpha))
     is_dependent = (ops.diagonal(inverse) == 0) & (table != 0).any(1)
     turn = dot(_once_differentiable(alpha, is_dependent.any()).T, tangents[3])
@@ -202,7 +204,10 @@ def _combination_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def _once_differentiable(alpha: Array, is_dependent: Array) -> Array:
-    """α. When dependent rows part, the span gains a dimension, which a second derivative misses."""
+    """α, with a NaN derivative if some rows are linearly dependent.
+
+    Perturbing such rows adds a dimension to the span, which a second derivative of θ would miss.
+    """
     return alpha
 
 

@@ -24,7 +24,8 @@ class Support(NamedTuple):
         multipliers: (m, K), the probabilities P.
         stiffness: (m, K), large for the classes that attain a row's max, and 0 for the others. A
             row with two such classes is on the margin.
-        is_strict: whether no class attains a max with a probability of 0.
+        is_strict: whether strict complementarity holds: no class attains a max with a probability
+            of 0.
     """
 
     multipliers: Array
@@ -45,10 +46,11 @@ def lagrangian_gradient(problem: Problem, theta: Array, multipliers: Array) -> A
 
 
 def clear_of_margin(problem: Problem, point: Point) -> tuple[Array, Array]:
-    """A factor just over 1 for θ, and the objective there.
+    """A factor just over 1 that moves θ's support vectors off the margin, and the objective then.
 
-    A row that rounding leaves inside the margin costs its whole weight, and outside it only its
-    multiplier. How far rounding reaches depends on the data, so two factors are tried.
+    A row that rounding leaves just inside the margin costs its whole weight times the error, but
+    just outside only its multiplier times the error. The size of that error depends on the data, so
+    two factors are tried.
     """
     factors = 1 + eps(point.theta) * xp.asarray([4, 128], point.theta.dtype)
     objectives = ops.vectorized_map(
@@ -59,10 +61,10 @@ def clear_of_margin(problem: Problem, point: Point) -> tuple[Array, Array]:
 
 
 class Ties(NamedTuple):
-    """How the Newton step's multipliers follow the values in each term of the form max_k v_ik.
+    """The interior-point scaling of terms max_k v_ik: how multipliers respond to changes in v.
 
     Attributes:
-        stiffness: (m, K), D. The larger it is, the more a row's values are held equal.
+        stiffness: (m, K), D ≈ multiplier/slack. A large D_ik holds v_ik at its row's max.
         shares: each row of D over its sum.
         stiffest: (m,), the k with the largest D. Measuring from it avoids cancellation.
     """

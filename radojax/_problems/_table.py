@@ -10,7 +10,7 @@ from radojax._problems._scaling import Scaling
 
 
 class Table(NamedTuple):
-    """Raw rows of positive weight, the number of each row's class, and how to fit them.
+    """An estimator's raw rows of positive weight, with their class numbers and their scaling.
 
     The weights are the sample weights times the `class_weights`, of which each class has one.
     """
@@ -30,7 +30,7 @@ class Table(NamedTuple):
         return (1,) if count == 2 else tuple(range(count))
 
     def padded(self) -> tuple[Any, np.ndarray, np.ndarray]:
-        """The scaled rows, labels and weights, on JAX at a length that unequal folds share."""
+        """The scaled rows, labels and weights; padded on JAX, so that folds share a compilation."""
         m = len(self.labels)
         with self.backend.activated():
             extra = padded_length(m) - m

@@ -24,7 +24,7 @@ class Variable(NamedTuple):
     knots: tuple[float, ...] = ()
 
     def names(self, levels: Levels) -> list[str]:
-        """Those of its columns. If it `is_discrete`, the first is the reference."""
+        """The names of its columns. If it `is_discrete`, the first is the reference."""
         function, column, knots = self
         if function != "value" and column in levels:
             raise ValueError(f"{function} needs a numeric column, and {column!r} is categorical.")
@@ -41,7 +41,7 @@ class Variable(NamedTuple):
         return self.function == "cut" or self.column in levels
 
     def basis(self, x: np.ndarray, levels: Levels) -> np.ndarray:
-        """(m, names). A numeric one's columns never fall as x rises."""
+        """(m, names): its columns at x. For a numeric variable, each is non-decreasing in x."""
         if self.is_discrete(levels):
             codes = np.searchsorted(self.knots, x) if self.knots else x
             return codes[:, None] == np.arange(len(self.names(levels)))
@@ -62,14 +62,14 @@ class Terms(tuple[tuple[Variable, ...], ...]):
         return tuple({v.column: 0 for term in self for v in term if v.function != "one"})
 
     def _coded(self, levels: Levels) -> Iterator[list[tuple[Variable, slice]]]:
-        """As in R, a product leaves out a reference level if the model has the rest of it."""
+        """As in R, a product drops a reference level if the model has the term without it."""
         present = {frozenset(), *map(frozenset, self)}
         for term in self:
             drops = (v.is_discrete(levels) and frozenset(term) - {v} in present for v in term)
             yield [(v, np.s_[int(drop) :]) for v, drop in zip(term, drops, strict=True)]
 
     def names(self, levels: Levels) -> tuple[str, ...]:
-        """Those of the columns that they make."""
+        """The names of the columns that the terms make."""
         parts = [[v.names(levels)[kept] for v, kept in term] for term in self._coded(levels)]
         if sum(math.prod(map(len, term)) for term in parts) > MOST_COLUMNS:
             raise ValueError(f"the terms make too many columns; the limit is {MOST_COLUMNS}.")
@@ -109,7 +109,7 @@ class Terms(tuple[tuple[Variable, ...], ...]):
 
 
 def variable(function: str, column: str, knots: Sequence[float]) -> Variable:
-    """A checked one."""
+    """A `Variable`, after checking its function and its numbers."""
     least = _LEAST_KNOTS[checks.choice("a term's function", function[:40], _LEAST_KNOTS)]
     if not least <= len(knots) <= _MOST_KNOTS * bool(least) or sorted(set(knots)) != list(knots):
         wanted = f"from {least} to {_MOST_KNOTS} increasing" if least else "no"
@@ -120,7 +120,8 @@ def variable(function: str, column: str, knots: Sequence[float]) -> Variable:
 def decoded(X: np.ndarray, names: Sequence[str], levels: Levels, columns: Iterable[str]) -> dict:
     """The values of some of the table's columns, from rows that a schema encoded."""
     encoded = {f"{column}[{level}]" for column in levels for level in levels[column]}
-    known = {*levels, *names} - encoded  # A function of one level's column could isolate another.
+    # A function of one level's indicator could single out a rare level.
+    known = {*levels, *names} - encoded
     if unknown := [name for name in columns if name not in known]:
         raise ValueError(f"it has no columns {unknown}.")
 

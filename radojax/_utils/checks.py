@@ -62,7 +62,10 @@ def is_clean(x: Any) -> bool:
 
 
 class RoomError(ValueError):
-    """A request past the size limit. `without_size` says so for a site, where sizes count rows."""
+    """A request past the size limit.
+
+    A site reports `without_size` instead, since an array's size would reveal its number of rows.
+    """
 
     without_size = ""
 
@@ -175,7 +178,7 @@ def key(value: Any) -> Array:
 
 
 def numeric(name: str, value: Data) -> Any:
-    """A NumPy or JAX array of real numbers, left on the host if it is there."""
+    """Converts to an array of real numbers, without moving host data to a device."""
     if isinstance(value, Array):
         array: Any = value if ops.compiles else np.asarray(value)
     elif hasattr(value, "toarray") or hasattr(value, "todense"):
@@ -236,7 +239,7 @@ def float_dtype(array: Any) -> Any:
 
 
 def floats_in_place(name: str, value: Data) -> Any:
-    """`floats`, but left on the host if it is there."""
+    """Like `floats`, but without moving host data to a device."""
     array = numeric(name, value)
     if isinstance(array, Array):
         dtype = float_dtype(array)
@@ -276,7 +279,10 @@ def vector(name: str, value: Data, *, size: int | None = None, names: Any = None
 
 
 def non_negative_vector(name: str, value: Data) -> Any:
-    """`vector`, left where it is. A negative entry raises if it is concrete, and is NaN if not."""
+    """Like `vector`, without moving host data.
+
+    A negative entry raises if it is concrete, and becomes NaN if it is traced.
+    """
     array = check_vector(name, floats_in_place(name, value))
     if is_traced(array):
         return jnp.where(array >= 0, array, jnp.nan)

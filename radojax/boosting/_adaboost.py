@@ -146,8 +146,9 @@ def _boost(
 ) -> BoostResult:
     n, d = offsets.shape
     largest = jnp.abs(center[None] + offsets).max(0)
-    # Feature-major, so that a round streams through memory once. The center shifts all the log
-    # weights alike and stays out of them. A last row of ones sums the weights in the same product.
+    # The table has a row for each feature, so that a round reads memory in order. The center adds
+    # the same amount to every log weight, so it is left out. A last row of ones makes the same
+    # product sum the weights.
     table = jnp.concatenate([ratio(offsets, largest[None]).T, jnp.ones((1, n), offsets.dtype)])
     middle = ratio(center, largest)
     # A cap just below 1 may round up to it.
@@ -163,7 +164,8 @@ def _boost(
         if regularizer is not None:
             costs = regularizer.omega * regularizer.coordinate_costs(theta, steps)
         strength = jnp.abs(capped if rank_capped else edges)
-        # Measured from the best edge, a small cost still decides a tie instead of rounding away.
+        # Subtracting the best edge first keeps a small cost from being rounded away, so it can
+        # still break a tie.
         k = jnp.where(largest > 0, (strength - strength.max()) - costs, -jnp.inf).argmax()
         # A round moves a log weight by little, so last round's normaliser prevents overflow.
         log_weights -= angles[k] * table[k] + jnp.log(sums[-1])

@@ -23,8 +23,11 @@ from radojax.rados import (
 from radojax.regularizers import Regularizer
 
 TOTAL_WEIGHT = 8
-"""The rados of many examples cluster so tightly that every useful feature has an edge near 1, and
-the first to be picked is picked for ever. So they are spread as if the rows weighed this in all."""
+"""The total weight that the examples are rescaled to before boosting.
+
+The rados of many examples cluster so tightly that every useful feature has an edge near 1, and the
+first one picked would be picked in every round. Rescaling spreads them out.
+"""
 
 _LEAST_WITHIN = 0.01  # The least share of a score's variance that is taken to lie within classes.
 
@@ -68,7 +71,8 @@ class Boosted(NamedTuple):
         assert self.classes is not None
         column, shares, _, edges = self.classes
         gap = dot(self.classes.difference, theta)
-        # `_balanced` scaled the difference and the rows' spread alike, but for this factor.
+        # `_balanced` scaled the difference of the class means and the rows' spread by factors that
+        # differ by this much.
         scores, center = dot(self.offsets, theta), dot(self.center, theta)
         variance = jnp.square(scores * ratio(gap, center)).mean() * TOTAL_WEIGHT / 4
         within = jnp.maximum(variance - shares.prod() * gap**2, _LEAST_WITHIN * variance)

@@ -1,4 +1,8 @@
-"""scikit-learn classifiers, for rows at hand or with holders."""
+"""scikit-learn classifiers, for a local table or across sites.
+
+Start with `_base.py`, which handles classes, weights, scaling and predictions for all three. Each
+classifier then supplies `_fit_table`.
+"""
 
 from radojax._inference import Summary
 from radojax.estimators._boost import RadoBoostClassifier

@@ -117,7 +117,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     def _for_every_class(
         self, coef: np.ndarray, intercept: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The separators, with one that never wins for each class whose rows all had weight 0."""
+        """Adds a separator that is never predicted for each class whose rows all had weight 0."""
         has_weight = self._has_weight_
         if has_weight is None or has_weight.all():
             return coef, intercept
@@ -132,7 +132,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     @contextlib.contextmanager
     def _refitting(self) -> Iterator[dict[str, Any]]:
-        """Clears the earlier fit and yields it. It comes back if the new one raises."""
+        """Clears the fitted attributes and yields them. They are restored if the new fit raises."""
         for name in ("fit_intercept", "standardize"):
             checks.flag(name, getattr(self, name))
         earlier = dict(vars(self))
@@ -206,7 +206,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         return self._validate(self._own_columns(X), reset=False)
 
     def _own_columns(self, X: Data) -> Data:
-        """X, checked by any names that are not text, which scikit-learn would ignore."""
+        """Checks X's column labels that are not strings, which scikit-learn would ignore."""
         names, labels = getattr(self, "_names_", None), frames.column_labels(X)
         has_text_names = hasattr(self, "feature_names_in_")
         if labels is None or (has_text_names and all(isinstance(label, str) for label in labels)):
@@ -308,7 +308,7 @@ class RegularizedClassifier(LinearClassifier):
         return Unpenalized(made, free) if free else made
 
     def _own_regularizer(self, given: Regularizer, free: Sequence[int]) -> Regularizer:
-        """With what it has for each feature in the order of the penalised columns."""
+        """The user's `Regularizer`, with per-feature parameters in the order of the columns."""
         if isinstance(given, Unpenalized):
             raise ValueError(
                 f"The estimator leaves its own intercept free, so pass what {type(given).__name__} "

@@ -15,7 +15,7 @@ from radojax.estimators._base import LinearClassifier
 from radojax.margins import soft_margin
 from radojax.solvers import Solution
 
-# A program that finds under this share of the rare class may be all but constant.
+# A fit that recalls less than this share of the rare class may be nearly constant.
 _LEAST_RECALL = 0.5
 _CLEARLY_BETTER = 0.01  # In the area under the ROC curve.
 

@@ -26,10 +26,12 @@ from radojax.solvers import Solution, fit_rados
 # Below this ratio of the rows' mean curvature to the noise's, most directions are left unlearnt.
 _DROWNED = 1.0
 
-# Even then a model is good if what it did learn is so many times what noise alone would leave.
+# Even then the model is useful if its weights are this many times the size that noise alone would
+# give them.
 _LEARNT = 1.5
 
-# A coefficient is mostly noise if that is this large in the score, and it is within a few of them.
+# A coefficient counts as mostly noise if its noise moves the score by at least the first number,
+# and it lies within the second number of standard deviations of 0.
 _NOTICEABLE, _DEVIATIONS = 0.2, 3
 
 

@@ -282,7 +282,7 @@ class RadoClassifier(RegularizedClassifier):
         return self
 
     def _declare(self, classes: np.ndarray, names: frames.Names, width: int) -> None:
-        """Takes on a table's encoded columns, and its classes in their declared order."""
+        """Records a table's encoded columns, and its classes in their declared order."""
         self.classes_ = self._declared_ = classes
         self.n_features_in_, self._names_ = (
             width,
@@ -368,7 +368,7 @@ class RadoClassifier(RegularizedClassifier):
 
     @property
     def intercept_stderr_(self) -> np.ndarray:
-        """Those of `intercept_`, likewise."""
+        """The standard errors of an unregularized fit's `intercept_`."""
         return self._standard_errors()[1]
 
     @available_if(lambda self: self.loss == "logistic")
@@ -393,7 +393,7 @@ def in_order(weights: np.ndarray, have: np.ndarray, want: np.ndarray) -> np.ndar
 
 
 def _cut_down(X: Data, columns: tuple[str, ...]) -> Data:
-    """These columns of X, by name or else by number; X itself if it is no wider table with them."""
+    """Selects a sub-model's columns from a wider X, by name or by position; else returns X."""
     if (labels := frames.column_labels(X)) is not None:
         names = [str(label) for label in labels]
         if set(columns) <= set(names):

@@ -69,7 +69,8 @@ def _log_soft(scores: Array, shares: Array, margin: Margin) -> Array:
     scores = scores - ops.stop_gradient(scores.max(-1, keepdims=True))
     if margin is None:
         return (shares * (logsumexp(scores)[..., None] - scores)).sum(-1)
-    # For each class, log Σ e^score over the others. Only the top one's would cancel in the total.
+    # For each class, log Σ e^score over the other classes. Subtracting a term from the total
+    # cancels only for the top class, so that one is summed directly.
     is_top, terms = _is_top(scores), xp.exp(scores)
     but_top = logsumexp(xp.where(is_top, -xp.inf, scores))[..., None]
     others = xp.log(terms.sum(-1, keepdims=True) - xp.where(is_top, 0, terms))

@@ -15,7 +15,7 @@ def _log(z: Array, mu: Array) -> Array:
 
 
 def _log_curvature(u: Array) -> Array:
-    rare = ops.sigmoid(-xp.abs(u))  # The smaller probability keeps its digits.
+    rare = ops.sigmoid(-xp.abs(u))  # Computing the smaller probability avoids cancellation.
     return rare * (1 - rare)
 
 
@@ -34,7 +34,8 @@ def _exp_to_log(value: Array, m: Array) -> Array:
 
 def _exp_falls(ray: RadoRay, growth: Array) -> Array:
     gains = ray.mean + ray.deviations - growth
-    # A margin of exactly 0, as the empty rado has, needs the allowance; nothing else may.
+    # With no penalty, a margin of exactly 0 (the empty rado's) must pass despite rounding. With a
+    # penalty, no such allowance is made.
     allowed = xp.where(growth == 0, ray.mean_rounding + ray.deviation_rounding, 0)
     return (gains >= -allowed).all() & (gains > allowed).any()
 
@@ -57,7 +58,8 @@ def _mean_variance_to_square(value: Array, m: Array) -> Array:
 
 def _mean_variance_falls(ray: RadoRay, growth: Array) -> Array:
     level = xp.abs(ray.deviations).max() <= ray.deviation_rounding
-    # A variance that rounding hides could hold back a mean that is barely above its own rounding.
+    # A variance below the rounding level could still bound the objective if the mean is tiny, so
+    # the mean must exceed its own rounding a hundredfold.
     return level & (4 * (ray.mean - 100 * ray.mean_rounding) > growth)
 
 

@@ -13,7 +13,7 @@ from radojax.pairs._pair import LossPair
 
 
 def require_sum_of_terms(pair: LossPair, dtype: Any) -> None:
-    """Refuses a loss that averages. One that closes over traced values cannot be judged."""
+    """Refuses a loss that is no plain sum over examples, unless tracing hides its values."""
     if pair in PAIRS:
         return
     with jax.ensure_compile_time_eval():

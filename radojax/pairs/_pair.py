@@ -34,9 +34,9 @@ class Facts(NamedTuple):
         quadratic: whether both losses are polynomials of degree 2 at most.
         non_negative: whether the example loss is at least 0.
         tails: the slopes of one example's loss in z/μ, far to the left and far to the right.
-        never_flat: whether that loss falls everywhere, even where its slope tends to 0.
-        falls_on_rados: whether the rado loss, plus a regularizer of a given slope, falls for ever
-            along a ray.
+        never_flat: whether that loss is strictly decreasing, even where its slope tends to 0.
+        falls_on_rados: whether the rado loss, plus a regularizer of a given slope, is unbounded
+            below along a ray.
         from_moments: the rado loss from the mean and the variance of s/μ, if those settle it.
         softened: for a loss with one kink at 0, a smooth pair that tends to it as μ falls.
         join_blocks: the rado loss of equal blocks of rados, from each block's loss and mean s/μ.

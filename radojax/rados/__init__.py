@@ -1,4 +1,9 @@
-"""Making, combining and storing rados and their moments."""
+"""Making, combining and storing rados and their moments.
+
+Start with `_types.py` for the containers and `_sample.py` for the samplers' entry point. The two
+uniform samplers are `_independent.py` and `_hadamard.py`. `_moments.py` has the exact mean and
+covariance, and `_stream.py` does the same in one pass over batches.
+"""
 
 from radojax.rados._classes import Classes, may_have_intercept, total_weight, with_named_intercept
 from radojax.rados._errors import flat_columns, inverse_root, standard_errors

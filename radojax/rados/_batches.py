@@ -76,7 +76,7 @@ class Batches:
                 yield rows
 
     def _note_constants(self, X: np.ndarray) -> None:
-        """Keeps the value of each column that has had no other, and 0 for the rest."""
+        """Keeps the value of each column that has been constant so far, and 0 for the rest."""
         constants = X[0].copy() if self.constants is None else self.constants
         constants[X[-1] != constants] = 0  # This spares a pass over most columns.
         columns = np.flatnonzero(constants)

@@ -22,7 +22,7 @@ def threefry(key: Array) -> Array:
 
 
 def as_in_a_loop(draw: Callable[[Array], Array], key: Array) -> Array:
-    """`draw(key)`, the same under `vmap`, where `rbg` would draw a batch from its first key."""
+    """`draw(key)`, mapped one key at a time, since under `vmap` an `rbg` key ignores the others."""
     if jax.random.key_impl(key) == "threefry2x32":
         return draw(key)
     return jax.custom_batching.sequential_vmap(draw)(key)

@@ -18,7 +18,7 @@ _STANDARD_ERRORS = 6
 def with_named_intercept(
     rados: Rados | Moments, regularizer: Regularizer | None
 ) -> Rados | Moments:
-    """If they do not say which columns are constant, `FreeIntercept` says that the last one is."""
+    """Marks the last column as constant if `FreeIntercept` names it and the rados do not say."""
     if rados.constants is not None or not isinstance(regularizer, FreeIntercept):
         return rados
     if isinstance(rados, Moments):
@@ -88,6 +88,6 @@ class Classes(NamedTuple):
 
 
 def total_weight(rados: Rados | Moments) -> Array:
-    """That of the examples, in the dtype of the center."""
+    """The examples' total weight, in the dtype of the center."""
     weight = rados.total_weight if isinstance(rados, Moments) else rados.weight
     return xp.asarray(weight, rados.center.dtype)

@@ -44,7 +44,8 @@ def edge_sums(
     """The sum of the edges (d,), and their n signed sums (n, d)."""
     if isinstance(design, Dense):
         return design.transpose_times(labels), signed_sums(key, design, labels, n, first=first)
-    # Without rows to cut into blocks, the same signs are drawn for a few rados at a time.
+    # A sparse X cannot be cut into blocks of rows, so the same signs are drawn for a few rados at a
+    # time.
     m = len(labels)
     words = _bits.words(key, 0, -(-m // RUN), n)
 
@@ -79,7 +80,7 @@ def signed_sums(
                 blocking=choose_blocking(n, d, design.dtype, cpu),
             )
         )
-    # Rows sit at their place within a run of signs, with zeros around them.
+    # The rows are padded with zeros, so that they line up with the runs of 64 signs.
     span = m + (first % RUN if isinstance(first, int) else RUN)
     num_blocks = -(-span // min(blocking.block, max(_MOST_ENTRIES // d, RUN)))
     unit = 4 * RUN if blocking.kernel == "limbs" else RUN
@@ -99,7 +100,7 @@ class _Cut(NamedTuple):
 def _sums(
     cut: _Cut, key: Array, first: Array, read: Callable[[Array], Array], items: Array
 ) -> Array:
-    """`read` gives a block's edges from its item."""
+    """The signed sums over all the blocks. `read` gives a block's edges from its item."""
     runs = cut.block // RUN
 
     # The checkpoint makes reverse mode draw each block's signs again, not store them all.

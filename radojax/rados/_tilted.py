@@ -33,7 +33,7 @@ class TiltedPlan(NamedTuple):
 
 
 def _num_groups(n: int) -> int:
-    # Their phases must outnumber the rados several times, or they would limit the sample's rank.
+    # The groups times their phases must be several times n, or they would limit the sample's rank.
     return max(n // 2, 64)
 
 
@@ -48,7 +48,8 @@ def tilted_offsets(
     """
     example_key, phase_key = jax.random.split(_bits.threefry(key))
     seeds = jax.random.key_data(_bits.keys_at(example_key, first, len(margins)))
-    # Draw the rarer outcome, whose probability keeps its digits; the complement flips the sign.
+    # Draw the rarer outcome, whose probability has full relative precision. Taking the complement
+    # flips the sign.
     rare = jax.nn.sigmoid(-jnp.abs(margins))[:, None]
     flipped = jnp.where(margins < 0, -factors, factors)[:, None]
 

@@ -1,4 +1,8 @@
-"""Regularizers ω·Ω(θ), each with its value and its proximal map."""
+"""Regularizers ω·Ω(θ), each with its value and its proximal map.
+
+Start with `_regularizer.py`, which lists what a regularizer must and may supply. The built-in ones
+are in `_separable.py`, `_sorted.py` and `_lq.py`, and `_unpenalized.py` wraps any of them.
+"""
 
 from radojax.regularizers._closed import with_closure_as_leaves
 from radojax.regularizers._lq import Lq

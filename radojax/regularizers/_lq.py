@@ -156,7 +156,7 @@ def _kept_share(v: Array, weight: Array, q: float) -> Array:
     v, weight = v / top, weight / top
     vanishes, unmoved = norm(v, conjugate(q)) <= weight, weight <= eps(v) ** 2
     trivial = vanishes | unmoved
-    # To first order the prox is a gradient step, which gives the derivative in a weight of 0.
+    # To first order the prox is a gradient step, which gives the right derivative at a weight of 0.
     barely_moved = 1 - weight * jax.lax.stop_gradient(ratio(power(ratio(v, norm(v, q)), q - 1), v))
     v = jnp.maximum(jnp.where(trivial, 1, v), eps(v) ** 4)
     problem = (jnp.log(v), jnp.log(jnp.where(trivial, 0.5, weight)))
@@ -193,7 +193,8 @@ def _kept_share(v: Array, weight: Array, q: float) -> Array:
     start: tuple[Array, ...] = (high, jnp.zeros_like(high), high, high, jnp.array(0))
     t = while_loop(lambda s: (s[3] > 4 * eps(v) * high) & (s[4] < 100), search, start)[0]
 
-    # Newton steps from the root carry the implicit derivatives: each doubles how many are right.
+    # Newton steps from the root, with gradients flowing, give its implicit derivatives. Each step
+    # doubles the order up to which they are exact.
     def polish(_: Array, root: tuple[Array, Array]) -> tuple[Array, Array]:
         log_y, t = root
         step = newton_on_t(refine(log_y, t, problem)[0], t, problem)

@@ -49,7 +49,7 @@ class LInf(Regularizer):
 
 
 def top_face(theta: Array) -> Callable[[Array], Array]:
-    """The largest magnitudes move as one, and the others freely; at θ = 0, nothing moves."""
+    """The projection on ℓ∞'s smooth directions: the largest magnitudes stay tied; 0 at θ = 0."""
     is_top = xp.abs(theta) == xp.abs(theta).max()
     signs = xp.where(is_top, xp.sign(theta), 0)
     return lambda v: xp.where(is_top, signs * (signs * v).sum() / is_top.sum(dtype=v.dtype), v)
@@ -113,9 +113,10 @@ class Slope(Regularizer):
         return xp.sign(theta) * ops.set_at(xp.zeros_like(theta), order, fitted)
 
     def coordinate_costs(self, theta: Array, steps: Array) -> Array:
-        # A magnitude pays, as it moves, the weight of the rank it holds. So a move costs the
-        # integral of a step function, and one sort serves all d candidates. With j magnitudes
-        # below it, counting its own old place, it pays xi[j - 1] going up and xi[j] going down.
+        # As a magnitude moves, the norm changes at the rate of the weight of its current rank. So
+        # the cost of a move is the integral of a step function, and one sort serves all d
+        # candidates. With j magnitudes below it, counting its own old place, that rate is xi[j - 1]
+        # going up and xi[j] going down.
         old, new = xp.abs(theta), xp.abs(theta + steps)
         knots = xp.pad(xp.sort(old), (1, 0))
         rising = self._xi(len(old), old.dtype)[::-1]
@@ -138,7 +139,7 @@ class Slope(Regularizer):
         return replace(self, weights=repeated(self.weights, count, num_features))
 
     def _face(self, theta: Array) -> Callable[[Array], Array]:
-        # Equal magnitudes move as one, and zeros stay, unless their weights are all 0.
+        # Tied magnitudes stay tied and zeros stay zero, unless their SLOPE weights are all 0.
         sizes, xi = xp.sort(xp.abs(theta)), self._xi(len(theta), theta.dtype)[::-1]
         first, end = (xp.searchsorted(sizes, xp.abs(theta), side) for side in ("left", "right"))
         is_free, signs = xp.asarray(xi)[end - 1] == 0, xp.sign(theta)

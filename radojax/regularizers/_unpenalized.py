@@ -114,7 +114,8 @@ class Unpenalized(Regularizer):
         return replace(self, regularizer=self.regularizer.with_omega(omega))
 
     def on_columns(self, columns: Array) -> Regularizer | None:
-        # Increasing columns that hold all the unpenalised ones keep those at either end in place.
+        # The columns are sorted and include all the unpenalised ones, so indices at either end of θ
+        # remain valid.
         first = sum(index >= 0 for index in set(self.indices))
         last = len(set(self.indices)) - first
         if set(self.indices) != set(range(-last, first)):

@@ -137,13 +137,13 @@ def _is_row(fields: Sequence[str], places: dict[str, int], settings: Settings) -
 
 
 def _holds_units(fields: Sequence[str], places: dict[str, int], settings: Settings) -> bool:
-    """Such a line, under the header, has words where numbers belong, and no label."""
+    """Whether a line under the header gives units: words where numbers belong, and no label."""
     cells = {name: fields[k] for name, k in places.items() if k < len(fields) and fields[k].strip()}
     has_words = any(name not in settings.levels for name in cells)
     return has_words and not any(_fits(name, cell, settings) for name, cell in cells.items())
 
 
 def _holds_totals(fields: Sequence[str], places: dict[str, int], settings: Settings) -> bool:
-    """Such a line, at the end, says so, and has no label."""
+    """Whether a last line gives totals: it says so, and has no label."""
     has_label = "".join(fields[places[settings.label] :][:1]).strip()
     return not has_label and any(folded(field) in ("total", "totals", "sum") for field in fields)

@@ -15,7 +15,8 @@ from radojax.site._settings import Settings
 
 _PATIENCE = 30.0  # The seconds in which a request must arrive, and its reply be taken.
 
-# A connection costs a thread, and a request of over a MiB also one of a few places in memory.
+# Limits on memory: the number of open connections, the size from which a request counts as large,
+# and the number of large requests that are read at once.
 _MOST_CONNECTIONS, _LARGE, _large_requests = 900, 2**20, threading.Semaphore(8)
 
 
@@ -89,6 +90,6 @@ def _answer(holder: Holder, request: dict[str, np.ndarray]) -> bytes:
         return encode(holder.answer(request))
     except ValueError as error:
         return encode({"error": np.array(str(error))})
-    except Exception:  # Only refusals are written so as to quote no row, so this one stays here.
+    except Exception:  # Any other error might quote a row, so it is only logged here.
         logging.getLogger(__name__).exception("A request failed.")
         return encode({"error": np.array("it could not answer; the site's own log says why.")})

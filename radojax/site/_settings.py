@@ -79,7 +79,7 @@ class Settings:
 
     @property
     def levels(self) -> Levels:
-        """Those of the categorical columns and the label. The other columns hold numbers."""
+        """The levels of the categorical columns and of the label. Other columns hold numbers."""
         return {**self.schema.categories, self.label: self.schema.classes}
 
     def group(self) -> Group | None:

@@ -1,6 +1,9 @@
 """Solvers for objectives on examples and on rados.
 
-The names outside `__all__` are the core, which boosting, holders, margins and estimators build on.
+Start with `_api.py` for the entry points, and follow a fit through `_examples.py` (padding and
+centring), `_minimise.py` (scaling, the method and the derivative) and `_outward.py` (the way back
+to the user's coordinates). The names outside `__all__` are the core that boosting, holders, margins
+and estimators build on.
 """
 
 from radojax.solvers._api import (

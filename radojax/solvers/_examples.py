@@ -70,7 +70,7 @@ def solve_examples(
 
 
 def _has_stalled_on_a_shortcut(solution: Solution, options: Options, plan: Plan) -> bool:
-    """Whether a concrete ridge fit stalled far off, so that the general methods may do more."""
+    """Whether a concrete ridge fit stalled far from the optimum, so the general method is due."""
     regularizer = options.regularizer
     is_ridge = regularizer is not None and isinstance(regularizer._innermost(), Ridge)
     if not is_ridge or plan.is_cautious or plan.solver != "auto" or checks.is_tracing():
@@ -102,7 +102,7 @@ def _spare_columns(task: Task, design: Design, options: Options) -> tuple[int, O
 
 
 def _unpenalized(task: Task, design: Design, regularizer: Regularizer | None) -> tuple[int, ...]:
-    """The columns that could anchor a centring. A sparse X is never centred."""
+    """The unpenalised columns, one of which could absorb a centring; none for a sparse X."""
     if not isinstance(design, DenseDesign):
         return ()
     count = task.num_scores()

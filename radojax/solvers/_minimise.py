@@ -73,7 +73,7 @@ def minimise(
         varied = problem.with_omega(omega)
         resumed = method.resume(ops.stop_gradient(varied), state)
         end, solution = solve(varied, whole and whole.with_omega(omega), resumed)
-        # A run that went off along a ray, or broke down, is no start for the next.
+        # A run that was unbounded or not finite is no warm start for the next.
         return ops.select(solution.status <= int(Status.MAX_STEPS), end, state), solution
 
     return ops.scan(solve_at, start, omegas)[1]
@@ -91,9 +91,10 @@ def _with_derivatives(problem: Problem, method: Method, outcome: Outcome) -> Opt
 
 def _is_optimum(outcome: Outcome) -> Array:
     """Whether the optimality condition can be differentiated where a run ended."""
-    # A run that stalls short of a tighter tolerance than the default is at the optimum too.
+    # A run that stalls above a tight `tol`, but within the default one, also counts as optimal.
     stalled = outcome.status == int(Status.MAX_STEPS)
     close = stalled & (outcome.residual <= default_tol(outcome.residual.dtype))
-    # A gap bounds the objective alone: θ may be far off where that is flat, or miss its ties.
+    # A duality gap bounds only the objective. θ may still be far off in a flat direction, or lack
+    # its exact ties.
     is_resolved = ~getattr(outcome.state, "rests_on_gap", FALSE)
     return ((outcome.status == int(Status.CONVERGED)) | close) & is_resolved

@@ -36,9 +36,10 @@ class Plan(NamedTuple):
     """The choices that shape a compiled fit.
 
     Attributes:
-        has_minimiser: whether that is known for a loss that is at least 0, so no ray is sought.
+        has_minimiser: whether the penalty grows in every direction, so that a non-negative loss has
+            a minimiser and no unbounded direction need be sought.
         standardized: whether the columns are known to be centred and of one size.
-        is_cautious: whether to do without the shortcuts that a ridge allows.
+        is_cautious: whether to use the general methods, even where a ridge allows cheaper ones.
     """
 
     solver: Any

@@ -93,7 +93,7 @@ def solution_of(
 def _rounded(
     problem: Problem, theta: Array, outcome: Outcome, tol: Array
 ) -> tuple[Array, Array, Outcome]:
-    """θ after a centring, what its rounding adds to the objective, and the verdict with that."""
+    """Rounds θ after a centring. Returns it, the rise in the objective, and the revised outcome."""
     objective = outcome.state.objective
 
     def round_off(inner: Array) -> tuple[Array, Array]:
@@ -109,7 +109,7 @@ def _rounded(
 
 
 def _charged(problem: Problem, outcome: Outcome, cost: Array, tol: Array) -> Outcome:
-    """The verdict, after the objective has risen by this much."""
+    """The outcome with `cost` added to its residual, which may withdraw a `CONVERGED`."""
     share = ratio(cost, problem.scale(outcome.state.objective))
     residual = outcome.residual + share  # For a loss with a kink, the residual is a gap.
     if problem.fit.pair.smooth:

@@ -22,8 +22,8 @@ from radojax.regularizers import Regularizer, bind
 from radojax.solvers._api import ROUNDS_TOLERANCE
 from radojax.solvers.stopping import dense_model, residual_of
 
-# Long steps hurry an outlier down its exponential tail. Short ones rescue a step that is too long
-# because the sample missed an example that enters fewer than one rado in n.
+# Long steps speed up progress on an outlier's exponential tail. Short ones rescue a step that
+# overshoots because the sample missed an example of probability under 1/n.
 _LENGTHS = np.array([1, 2, 4, 8, 16, 0.5, 0.25, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-6, 1e-8, 0])
 
 

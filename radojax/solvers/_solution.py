@@ -58,7 +58,7 @@ _STALLED = (
 
 
 def _eagerly(function: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """`function(xp, *arrays)`, of the first array's type. On the host it needs no compilation."""
+    """`function(xp, *arrays)`, computed on the host where possible, to avoid a compilation."""
     arrays = (first, *others)
     if isinstance(first, Array) and (any(map(checks.is_traced, arrays)) or first.committed):
         return function(jnp, *arrays)
@@ -102,7 +102,7 @@ class _PerStep:
 
 @jax.custom_jvp
 def _without_derivative(values: Array, theta: Array) -> Array:
-    """The steps on the way to θ depend on what θ does, but only θ has a derivative."""
+    """The recorded steps, with a NaN derivative: only the optimum is differentiated."""
     return values
 
 

@@ -1,6 +1,7 @@
 """Numerical checks of the loss equivalences and of the boosting guarantees.
 
 Everything here runs on the host, in float64 whatever JAX's setting, and leaves that setting alone.
+Start with `_equivalence.py`; each check returns the `Report` of `_report.py`.
 """
 
 from radojax.verify._boosting import boosting_bound, largest_omega

@@ -169,7 +169,7 @@ def _replay(run: _Run) -> tuple[Any, ...]:
 def _theorem(run: _Run) -> _Theorem | None:
     trace, regularizer, largest = run.result, run.regularizer, run.largest
     rounds, g = len(trace.steps), np.abs(trace.edges).min()
-    least = largest[largest > 0].min(initial=np.inf)  # M
+    least = largest[largest > 0].min(initial=np.inf)  # The theorem's M.
     if regularizer is None or not largest.any():
         return _Theorem("AdaBoost's bound", np.inf, lambda _: -(g**2) * rounds / 2)
     if isinstance(regularizer, Ridge):
@@ -184,7 +184,7 @@ def _theorem(run: _Run) -> _Theorem | None:
     if isinstance(regularizer, LInf) or (
         isinstance(regularizer, Lasso) and regularizer.weights is None
     ):
-        paying = rounds  # T*
+        paying = rounds  # The theorem's T*.
         if isinstance(regularizer, LInf):
             paying = (trace.features == np.abs(trace.theta).argmax()).sum()
 

@@ -73,7 +73,7 @@ def equivalence(
     scales = _SCALES if mu is None else (checks.positive("mu", mu),)
     d = _width(regularizer) if num_features is None else checks.count("num_features", num_features)
     draws = draw_margins(rng, m, 1.0, rounds=int(np.clip(2.0 ** (25 - m), 1, 20)))
-    # A constant that stands where m should would pass at one size alone.
+    # A second size catches a pair that has a constant in place of m.
     draws += draw_margins(rng, _OTHER_SIZES[m == _OTHER_SIZES[0]], 1.0, rounds=1)
     rows = []
     with jax.enable_x64(True):
@@ -162,7 +162,8 @@ def _gaps(
     # Rounding in a rado's margin, which is as large as `reach`, moves the loss and its weights.
     reach = (jnp.abs(z).sum() + jnp.abs(moved_margin(theta))) / mu
     steepest = mu * jnp.abs(left_slopes[0]).max()
-    # The loss near 0 may be a difference of larger terms, which margins of ±μ show.
+    # The loss near 0 may be a difference of larger terms. Its values at margins of ±μ show their
+    # size.
     near = (pair.example_loss(jnp.full_like(z, side * mu), mu) for side in (-1, 0, 1))
     terms = sum(map(jnp.abs, near))
     steepest += terms / m

@@ -210,7 +210,7 @@ solve_examples = jax.jit(_best_response, static_argnums=0)
 @functools.partial(jax.jit, static_argnums=0)
 def solve_rados(phi: Function, s: Array, mu: Array, ends: Domain) -> tuple[Array, Array]:
     """Finds the multiplier at which the weights sum to 1."""
-    # Some weight is at least the uniform one and some at most, which brackets the multiplier.
+    # One weight is at least 1/n and one is at most 1/n, which brackets the multiplier.
     uniform = mu * jax.grad(phi)(jnp.asarray(1 / len(s)))
     multiplier = _root(
         lambda x: _best_response(phi, s - x, mu, ends)[0].sum() - 1,

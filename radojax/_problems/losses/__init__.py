@@ -1,4 +1,9 @@
-"""The data fits: one file for each kind of data."""
+"""Data fits: the loss as a function of θ, with one file for each kind of data.
+
+Start with `DataFit` in `_base.py`, which is all that Newton's method needs. `MarginFit` adds
+products with the design matrix. Its subclasses fit examples of two classes, K classes, rados,
+moments, and the normal estimate of a loss from moments.
+"""
 
 from radojax._problems.losses._base import DataFit, Derivatives, Point
 from radojax._problems.losses._classes import ClassFit

@@ -10,7 +10,7 @@ from radojax.pairs import LossPair
 
 
 class Point(NamedTuple):
-    """θ, with its margins; or if the rows are elsewhere, with the sums that stand in for them."""
+    """θ with its margins, or with the sites' sums at θ if the rows are held elsewhere."""
 
     theta: Array
     margins: Any
@@ -20,8 +20,9 @@ class Derivatives(NamedTuple):
     """The loss at a point, its exact gradient, and a Hessian that may be an estimate.
 
     Attributes:
-        overestimate: the most by which the estimate may count one row's curvature too often.
-        conclusive: whether that is known, so that a verdict may rest on the estimate.
+        overestimate: the largest factor by which the estimate may overweight one row's curvature.
+        conclusive: whether that factor is known, so that convergence may be declared from the
+            estimate.
     """
 
     loss: Array
@@ -57,7 +58,7 @@ class DataFit(Node, abc.ABC):
 
     @property
     def may_fall_for_ever(self) -> bool:
-        """Whether `falls_along` can ever hold."""
+        """Whether the objective can be unbounded below, or lack a minimiser."""
         return self.pair.facts.tails is not None
 
     def first_sample_share(self) -> float:
@@ -80,9 +81,10 @@ class DataFit(Node, abc.ABC):
     def at(self, theta: Array) -> Point: ...
 
     def toward(self, point: Point, theta: Array, likely_length: Any = 1) -> Point:
-        """`at`, for the end of a step from `point`. Holders answer all about a step at once.
+        """`at`, for the end of a step from `point`, so that sites can answer in one exchange.
 
-        `likely_length` is how much of it will probably be taken: 0 if it will only be tested.
+        `likely_length` is the multiple of the step that will probably be taken, or 0 if the step is
+        only being tested.
         """
         return self.at(theta)
 
@@ -126,16 +128,20 @@ class DataFit(Node, abc.ABC):
 
     @abc.abstractmethod
     def falls_along(self, point: Point, growth: Array) -> Array:
-        """Whether the loss, plus a penalty of slope `growth`, falls for ever along a point's θ."""
+        """Whether the objective decreases without end along the ray through the point's θ.
+
+        `growth` is the penalty's slope far along that ray.
+        """
 
     @abc.abstractmethod
     def falls_along_each(self, directions: Array, growths: Array) -> Array:
         """(k,): the same for (k, d) directions, with margins within rounding of 0 taken as 0."""
 
     def score_products(self, point: Point, sampling: bool) -> Array:
-        """The sum over the examples of g·gᵀ, for each one's gradient g: a sandwich's filling.
+        """Σ g·gᵀ over the examples' gradients g: the meat of the sandwich estimator.
 
-        With `sampling`, a row is one example with a large gradient, rather than copies of one.
+        With `sampling`, a weight scales one example's gradient, as a survey weight does. Otherwise
+        it counts copies of the example.
         """
         raise NotImplementedError
 

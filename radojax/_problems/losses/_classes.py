@@ -19,8 +19,8 @@ from radojax.pairs import LOG_EXP, LossPair
 class ClassFit(RowFit):
     """A weighted sum of losses of K scores each. θ is a (d, K) matrix, flattened.
 
-    Scores are measured from that of each row's likeliest label, whose slope is minus the sum of
-    the others'. That keeps the digits of a probability near 1.
+    Scores are taken relative to that of each row's likeliest label, whose slope is then minus the
+    sum of the others'. This avoids cancellation in 1 − p when p is near 1.
 
     Attributes:
         own: (m,), each row's likeliest label.

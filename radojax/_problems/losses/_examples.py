@@ -11,7 +11,8 @@ from radojax._problems.losses._base import Point
 from radojax._problems.losses._margins import Product
 from radojax._problems.losses._rows import RowFit
 
-_OWNS_A_WEIGHT = 0.5  # One less the leverage, below which a row may be all that holds a weight.
+# Below this value of 1 − leverage, one row may be all that keeps some weight non-zero.
+_OWNS_A_WEIGHT = 0.5
 
 
 class HingeBounds(NamedTuple):
@@ -88,7 +89,7 @@ class ExampleFit(RowFit):
         return self.layout.total(self.design.squares(xp.maximum(self.curvatures(z), 0)))
 
     def _slope_allowance(self, z: Array, slopes: Array, curvature: Product) -> Array:
-        # Each slope depends on one margin, so only the rounding of the two needs room.
+        # Each slope depends on one margin, so the only allowance is for rounding.
         return 16 * eps(z) * (xp.abs(slopes) + xp.abs(curvature(z)))
 
     def ray_rates(self, z: Array, rounding: Array | None = None) -> tuple[Array, Array]:
@@ -99,14 +100,14 @@ class ExampleFit(RowFit):
             z = xp.where(xp.abs(z) <= rounding, 0, z)
         rates = self.weights * (left * xp.minimum(z, 0) + right * xp.maximum(z, 0))
         rate = (rates + 8 * eps(z) * xp.abs(rates)).sum()
-        # Margins of the order of their rounding are noise, even those that happen to exceed it.
+        # A row counts as separated only if its margin is well above its rounding error.
         separated = z > (0 if rounding is None else 64 * rounding)
         return self.layout.total((rate, separated.sum(dtype=np.int32)))
 
     def _ray_rounding(self, direction: Array) -> Array:
         return 4 * eps(direction) * self.design.term_sizes(direction)
 
-    # The hinge is the larger of two violations of the margin: none, and the other class's.
+    # The hinge in the form max_k v_ik that K classes use: v_i0 = 0, and v_i1 = κ − y·z.
     def violations(self, z: Array) -> Array:
         return _after_zeros(-self._excess(z))
 
@@ -142,7 +143,7 @@ class ExampleFit(RowFit):
         lengths = self.weights * self.pair.slopes_at(u, self.mu) / xp.maximum(room, eps(u))
 
         def stopped_at_kinks(lengths: Array) -> Array:
-            """A row that all but owns a weight takes it to 0, where the lasso then holds it."""
+            """Shortens the step of a high-leverage row where a lasso weight would cross 0."""
             rows = ops.largest(-room, min(len(u), 2 * len(root)))  # The leverages sum to d at most.
             moves = dot(dot(self.edges(rows), root), root.T) * lengths[rows][:, None]
             owned = xp.abs(moves * has_kink[None]).argmax(1)

@@ -50,7 +50,7 @@ class MarginFit(DataFit):
         return self.layout.total(self.design.transpose_times(slopes))
 
     def _in_mu(self, z: Array) -> Array:
-        """z itself. Margins are in units of μ held fixed, so this carries the derivative in μ."""
+        """z, with its derivative in μ. The design was divided by a μ that is held constant."""
         return ops.with_derivative_rule(lambda z: z * (ops.stop_gradient(self.mu) / self.mu), z)
 
     def precise_loss(self, point: Point) -> Any:
@@ -111,7 +111,7 @@ class MarginFit(DataFit):
         return self.layout.total((~feasible).sum(dtype=np.int32))
 
     def _feasible_rows(self, z: Array, change: Array) -> Array:
-        """Which slopes move, within twice the step, at least as far as the model says for one.
+        """Which slopes change, over twice the step, by at least what the model predicts for one.
 
         Such a predicted slope is the true one somewhere on the way, so it is dual feasible, and
         its row adds at most four times the model's gain to the duality gap.
@@ -122,8 +122,9 @@ class MarginFit(DataFit):
         return moved >= xp.abs(predicted) - self._slope_allowance(z, slopes, curvature)
 
     def _slope_allowance(self, z: Array, slopes: Array, curvature: Product) -> Array:
-        # Where one slope depends on many margins, second-order terms need room. An exponential
-        # tail, which is what this test is for, falls short by 13% of its slope.
+        # If each slope depends on many margins, second-order terms need an allowance. It stays well
+        # below 13% of the slope, which is the shortfall on an exponential tail that this test must
+        # catch.
         return xp.abs(slopes) / 32
 
     def dual_feasible_products(

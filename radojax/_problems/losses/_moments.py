@@ -17,7 +17,10 @@ _LEAST_VARIANCE = 16  # Units of rounding.
 
 
 class MomentFit(AggregateFit):
-    """A rado loss that two moments settle. After the mean rado's margin comes θ itself."""
+    """A rado loss that the mean and covariance determine.
+
+    Its vector of "margins" is the mean rado's margin, followed by θ itself.
+    """
 
     covariance: Array
 
@@ -44,8 +47,8 @@ class MomentFit(AggregateFit):
     def value(self, z: Array) -> Array:
         z = self._in_mu(z)
         variance = dot(z[1:], dot(self.covariance, z[1:]))
-        # Rounding can leave the covariance indefinite, and a descent would follow that for ever. So
-        # a variance never counts as less than what the covariance's digits can vouch for.
+        # Rounding can leave the covariance indefinite, which would make the objective unbounded
+        # below. So the variance has a floor at its own rounding error.
         rounding = eps(z) * dot(z[1:] * z[1:], xp.abs(xp.diagonal(self.covariance)))
         least = _LEAST_VARIANCE * rounding
         variance = xp.where(variance < least, least, variance)
@@ -79,11 +82,12 @@ class MomentFit(AggregateFit):
         self, start: Point, end: Point, directions: Array
     ) -> tuple[Array, Array]:
         products, energies = super().dual_feasible_products(start, end, directions)
-        # With no rows to go back to, curvature below the covariance's rounding is not there.
+        # There are no rows to measure again, so curvature below the covariance's rounding error
+        # counts as 0.
         rounding = 8 * eps(energies) * dot(directions * directions, self.diagonal(start.margins))
         return products, xp.where(energies > rounding, energies, 0)
 
     def _ray(self, direction: Array, z: Array) -> RadoRay:
         rounding = ROUNDING_UNITS * eps(z) * self.design.term_sizes(direction)[0]
-        # Only a loss that ignores the variance can fall for ever on all the rados.
+        # On all the rados, only a loss that ignores the variance can be unbounded below.
         return RadoRay(z[0], xp.full(1, xp.inf, z.dtype), rounding, rounding)

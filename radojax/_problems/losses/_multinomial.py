@@ -1,4 +1,4 @@
-"""The multinomial loss, and Crammer and Singer's hinge, to which it tends as it is cooled."""
+"""The multinomial loss, and Crammer and Singer's hinge, which is its limit at temperature 0."""
 
 import dataclasses
 import functools
@@ -15,11 +15,12 @@ from radojax._problems.losses._classes import ClassFit
 from radojax._problems.losses._examples import HingeBounds
 from radojax._problems.losses._margins import Product
 
-# The share of a probability that a step may be predicted to take. An exponential tail takes it all.
+# A Newton step is dual feasible if it predicts that no probability falls by more than this share.
+# On an exponential tail it predicts a fall of 100%.
 _LARGEST_FALL = 0.8
 
 
-_SMALL_TABLE = 2**19  # The entries of X, times K², up to which they are all formed at once.
+_SMALL_TABLE = 2**19  # Up to this value of m·d·K², one product forms the whole Hessian.
 
 
 class _Softmax(NamedTuple):
@@ -166,7 +167,7 @@ class MultinomialFit(ClassFit):
         return features, ratio(classes, shared.sum())
 
     def _complements(self, p: Array) -> Array:
-        """1 − p, with its digits for the own class."""
+        """1 − p, without cancellation for each row's own class."""
         return ops.put(1 - p, self.own, ops.put(1 * p, self.own, 0).sum(1))
 
     def hessian(self, z: Array, sample_share: Array | None) -> tuple[Array, Array]:

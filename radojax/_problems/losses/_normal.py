@@ -34,7 +34,7 @@ _LEAST_VARIANCE = 64
 
 
 class _Derivatives(NamedTuple):
-    """Those of E ℓ(a + s·N) for each class, in its mean margin a and in the spread s."""
+    """The derivatives of E ℓ(a + s·N) for each class, in its mean margin a and the spread s."""
 
     a: Array
     s: Array
@@ -44,7 +44,7 @@ class _Derivatives(NamedTuple):
 
 
 class NormalFit(CoupledFit):
-    """Its margins are the two classes' mean margins, and then R·θ for a root R of W.
+    """The estimate as a data fit. Its margins are θ·e_y for each class, then R·θ, with RᵀR = W.
 
     Attributes:
         pair: a smooth stand-in if `has_kink`, since the expectation is smooth.
@@ -154,7 +154,7 @@ def _root_within_classes(rados: Rados | Moments, classes: Classes) -> Array:
     else:
         n = len(rados.offsets)
         root = classes.centred(rados.offsets) * xp.sqrt(4 / (n * total_weight(rados)))
-        if n <= d + 1:  # So few rados say nothing of how much lies between the classes.
+        if n <= d + 1:  # Too few rados to estimate the between-class part.
             return root
         # The center is exact and the sample's covariance is not, so W could be indefinite. This is
         # the largest share of any direction's variance that the classes may explain.

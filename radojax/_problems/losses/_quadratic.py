@@ -10,7 +10,7 @@ from radojax.pairs import class_forms
 
 
 class QuadraticClassFit(ClassFit):
-    """Its Hessian is one Gram matrix for every class, on the scores less their mean."""
+    """A quadratic loss of the centred scores, so all classes share one Gram matrix."""
 
     def _shares(self) -> Array:
         """(m, K): the labels' probabilities."""
@@ -58,7 +58,7 @@ class QuadraticClassFit(ClassFit):
         )
 
     def ray_rates(self, z: Array, rounding: Array | None = None) -> tuple[Array, Array]:
-        # Only the linear loss can fall for ever, and its slopes are the same everywhere.
+        # Only the linear loss can be unbounded below, and its slopes are constant.
         rates = self.slopes(z) * z
         allowance = 8 * eps(z) * xp.abs(rates)
         if rounding is not None:

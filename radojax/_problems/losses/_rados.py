@@ -14,12 +14,13 @@ from radojax.objectives import split_loss
 from radojax.pairs import LossPair, RadoRay
 from radojax.rados import Rados
 
-# A margin of a rado is a sum of d terms, each of which is itself a rounded sum.
+# The rounding error of a rado's margin, in units of eps: it sums d terms, each of which is itself a
+# rounded sum.
 ROUNDING_UNITS = 32
 
 
 class CoupledFit(MarginFit):
-    """A loss of a dense matrix's margins that is no sum over them, so its curvature is a matrix."""
+    """A loss that couples its margins, so that its second derivative in them is not diagonal."""
 
     def _columns_and_products(self, z: Array) -> tuple[Array, Array]:
         assert isinstance(self.design, DenseDesign)
@@ -41,7 +42,7 @@ class CoupledFit(MarginFit):
 
 
 class AggregateFit(CoupledFit):
-    """Margin 0 is the mean rado's."""
+    """A fit to rados or to their moments. Its first margin is that of the mean rado."""
 
     total_weight: Any
 
@@ -56,7 +57,7 @@ class AggregateFit(CoupledFit):
 
 
 class RadoFit(AggregateFit):
-    """A pair's rado loss. After the mean rado's margin come the others, measured from it."""
+    """A pair's rado loss. Its margins are the mean rado's, then each rado's less that one."""
 
     @classmethod
     def of(cls, rados: Rados, pair: LossPair, mu: Array) -> "RadoFit":

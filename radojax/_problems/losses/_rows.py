@@ -12,7 +12,8 @@ from radojax._data import DenseDesign
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._margins import MarginFit
 
-# This many rows for each feature estimate the Hessian to about 15%, and few rows cost nothing.
+# A sample of this many rows for each feature estimates the Hessian to about 15%. Tables with fewer
+# rows than the second number are never sampled.
 _ROWS_PER_FEATURE, _LEAST_SAMPLE = 200, 2**14
 
 
@@ -72,6 +73,9 @@ class RowFit(MarginFit):
 
 @compiled(0)
 def falls(never_flat: bool, rate: Array, num_separated: Array, growth: Array) -> Array:
-    """Whether an objective falls for ever, given `RowFit.ray_rates` and the penalty's slope."""
+    """Whether an objective has no minimiser along a ray, from `ray_rates` and the penalty's slope.
+
+    Either its slope is negative, or it is 0 and a strictly decreasing loss approaches its infimum.
+    """
     creeps = never_flat & (rate == 0) & (growth == 0) & (num_separated > 0)
     return (rate + growth < 0) | creeps

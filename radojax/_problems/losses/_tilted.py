@@ -39,7 +39,7 @@ class TiltedSample(NamedTuple):
         return cls(fit.loss(point), -fit.gradient(point), fit.layout.total(offsets), variances)
 
     def derivatives(self) -> Derivatives:
-        """Without the variances, nothing bounds the sample's error, so it is not conclusive."""
+        """The derivatives at θ; conclusive only if exact variances bound the sample's error."""
         n, d = self.offsets.shape
         # The inverse of a sample's covariance is 1/(1 − d/n) too large, which this undoes.
         hessian = dot(self.offsets.T, self.offsets) / max(n - d, n / 2)
@@ -64,12 +64,14 @@ class TiltedFit(ExampleFit):
         return self.margin is not None
 
     def first_sample_share(self) -> float:
-        # Each slow round doubles the share, so it takes sixteen of them to give up on sampling.
+        # Each slow round doubles this share, and at 1 the exact Hessian takes over: after sixteen
+        # slow rounds.
         return 2.0**-16
 
     def trusted_length(self, start: Point, end: Point, slope: Array, length: Array) -> Array:
-        # A sample that misses a few rare rows sends the step far down their flat tail, where a line
-        # search sees no harm. The true curvature along the step shows it.
+        # If the sample misses a few rare rows, the step overshoots far into their flat tail, which
+        # a line search accepts. The true curvature along the step reveals that, and sets the
+        # length.
         curvature = self.curvature_along(start.margins, end.margins - start.margins)
         return xp.where((slope < 0) & (curvature > -2 * slope), -slope / curvature, length)
 

@@ -1,4 +1,9 @@
-"""The learner's side, which sees only replies. It imports nothing of the site's."""
+"""The learner's side, which sees only replies. It imports nothing of the site's.
+
+Start with `_sites.py`, which sends a request to every holder and adds up the replies. `_remote.py`
+turns those totals into a data fit for the shared solvers, and `_private_fit.py` is the
+differentially private fit.
+"""
 
 from radojax.holders.learner._connection import HolderError
 from radojax.holders.learner._description import Description, describe_holders

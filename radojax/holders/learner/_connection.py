@@ -47,8 +47,8 @@ class Connection:
 
     Attributes:
         owner: what errors call it.
-        local_shape: that of the rows that NumPy sums for it in this process, of which a message has
-            none; None if its answer is waited for.
+        local_shape: the shape of its rows, if NumPy sums them in this process; (0, 0) for a stored
+            message; None if the answer comes from elsewhere.
         release_version: that of its format, if it is a private release.
         public: what its greeting said beside its sums.
         columns: where the learner's columns are among its own.
@@ -81,7 +81,7 @@ class Connection:
         return int(self.public["shape"][1]) if request.get("pair") == MULTINOMIAL else 1
 
     def lengths(self, request: Message) -> dict[str, int]:
-        """Those of the axes in its reply to a request that is in the learner's columns."""
+        """The expected lengths of its reply's axes, for a request in the learner's columns."""
         d, classes = map(int, self.public["shape"])
         lengths = {"t": 2, "x": 10, "n": int(request.get("n", 0))}
         for written, axes in KINDS[str(request["kind"])].request.items():

@@ -14,7 +14,8 @@ from radojax.holders.protocol import Message
 
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 
-# In deviations from a class's mean. The rows on either side of a quartile lie well within these.
+# The coarse bins' edges, in standard deviations from a class's mean. The quartiles lie well within
+# them.
 _COARSE = np.linspace(-4, 4, 258)
 
 _FINE = np.linspace(0, 1, 65)  # Shares of a coarse bin.
@@ -62,7 +63,8 @@ class Description:
                     cells = map("{:,} ({:.1f})".format, counts, shares)
                     rows.append([f"  {name} = {level}", *cells, ""])
                 continue
-            # The deviation gets three digits, and the others as many decimals.
+            # The standard deviation gets three significant digits, and the other figures the same
+            # number of decimals.
             spread = np.nan_to_num(self.sd[name]).max() or 1
             number = f"{{:,.{max(2 - math.floor(math.log10(spread)), 0)}f}}".format
             moments = zip(self.mean[name], self.sd[name], strict=True)

@@ -28,7 +28,8 @@ def head_start(pooled: Pooled, scaling: Scaling, options: Options) -> Array:
     penalty = Penalty.of(options.regularizer, xp.ones_like(options.init))
     numbers: Any = (init, gradient, hessian, penalty, scale, options.tol)
     model, _ = dense_model(*numbers)
-    # The gain over the total weight is the R² of the labels on the rows. Newton's step falls short,
-    # and that of discriminant analysis, 1/(1 − R²) times as long, overshoots on skewed columns.
+    # The gain over the total weight is the R² of the labels on the rows. Newton's step is too
+    # short. Discriminant analysis's is 1/(1 − R²) times as long, and overshoots on skewed columns.
+    # This is their geometric mean.
     length = (1 - min(float(model.gain) / total, 0.9)) ** -0.5
     return init + length * (np.asarray(model.target) - init)

@@ -39,14 +39,14 @@ def read_loss(pair: LossPair, margin: Scalar | None, n: int | None, key: Array |
 
 
 def greeting_for(loss: LossPlan) -> str:
-    """The least that a fit needs to hear first."""
+    """The cheapest opening request that gives a fit what it needs."""
     return "summary" if loss.is_quadratic and loss.n is None else "describe"
 
 
 def greet_for_scaled_fit(sites: Sites, loss: LossPlan) -> Pooled | None:
     """The summary of all the rows, or None for private releases.
 
-    A logistic fit asks for the whole summary, which is worth a round.
+    A logistic fit asks for the second moments too, which saves it one Newton round.
     """
     starts_ahead = loss.pair is LOG_EXP and loss.n is None and sites.are_live
     totals = sites.greet("summary" if starts_ahead else greeting_for(loss), {})
@@ -120,7 +120,7 @@ class RemoteRows:
         return MomentFit.of(cast(Moments, self._aggregates(self.scaling)), self._pair, one)
 
     def logistic_gradient(self, positive: int | None, theta: np.ndarray) -> Any:
-        """That of the logistic loss, whichever loss is being fitted."""
+        """The gradient of the logistic loss, whichever loss is being fitted."""
         fit = self._remote(self.scaling, positive, None, np.ones((), self.dtype), LOG_EXP)
         return -replace(fit, margin=None).ask("moments", theta=theta)["center"]
 
@@ -130,14 +130,15 @@ class RemoteRows:
         return RemoteRows(self.sites, self.pooled, self.scaling, loss, self.backend)
 
     def most_precise(self) -> Self:
-        """The holders' precision is their own."""
+        """The same rows: the learner cannot change the precision that the holders use."""
         return self
 
     def _centred(self, regularizer: Regularizer | None) -> tuple[Scaling, Scaling | None]:
         """What the holders do to their columns, and the same as a centring for the solver."""
         mean, spread, d = self.pooled.columns.mean, self.pooled.columns.spread, self.sites.width
         free = np.arange(d) if regularizer is None else regularizer.unpenalized_indices(d)
-        # The holders subtract in float64, so any constant can anchor, once it is taken as the unit.
+        # The holders centre in float64, so any constant column can absorb the offsets, once it is
+        # scaled to 1.
         units = np.where((spread == 0) & (mean != 0), mean, 1)
         sample: Any = (mean + np.outer([-0.5, 0.5], spread)) / units
         if len(free) and not any(self.sites.announced("sparse")):
@@ -159,7 +160,8 @@ class RemoteRows:
     ) -> RemoteFit:
         pair, columns, d = pair or self._pair, self.pooled.columns, self.sites.width
         count = self.sites.num_classes if positive is None else 1
-        # A fit and the questions about its optimum share a channel, and so the last moments.
+        # A fit and its standard errors share a channel, so the moments at the optimum are not
+        # requested twice.
         purpose, channel = self._channel
         if purpose != (scaling, positive, fold, pair):
             center = np.zeros(d) if scaling.center is None else scaling.center[:d]
@@ -176,7 +178,7 @@ class RemoteRows:
         return RemoteFit(pair, mu, channel, read_margin(self._margin, self.dtype), factors)
 
     def _aggregates(self, scaling: Scaling) -> Moments | Rados:
-        """What one message from each holder gives."""
+        """The pooled moments, or sampled rados, that one exchange gives."""
         total = np.asarray(self.pooled.columns.total_weight, self.dtype)
         if self._n is None:
             first, second = self.pooled.scaled_sums(scaling)

@@ -10,7 +10,8 @@ from radojax._problems import Scaling
 from radojax._utils import extended
 from radojax.holders.protocol import Fields, Message
 
-# A centred sum of squares under this share of the raw one is the extended numbers' rounding.
+# A centred sum of squares below this share of the raw one is a rounding error of the double-double
+# arithmetic.
 _ROUNDING = 2.0**-97
 
 # Room for a site's own rounding, when its sums are tested for being possible.

@@ -25,21 +25,24 @@ from radojax.solvers import dense_model
 _SCALING_SHARE, _SCALING_ROUNDS = 0.15, 7
 _CURVATURE_SHARE = 0.25  # Of what the scaling leaves.
 PRIVATE_ROUNDS, _MOMENTUM = 20, 0.5
-_RADIUS = 0.3  # Whitened rows are shortened to this many roots of the effective dimension.
+_RADIUS = 0.3  # Whitened rows are clipped to this multiple of √(effective dimension).
 
-# A round shrinks a scale by so much at most, since the noise can hide any smaller spread.
+# One round divides a scale by at most this, since the noise could hide any smaller spread.
 _MOST_SHRINKING = 16
 
-# The scale of a column that is mostly zero collapses, and its few rows would lose all weight. So a
-# scale is kept only if it has settled, with this much of it on both sides of the center. Others get
-# at least a share of their bounds' half-width.
+# The estimated scale of a mostly zero column keeps shrinking, until its few non-zero rows are
+# clipped to nothing. So a scale is accepted only if the mean deviation on each side of the center
+# is at least the first share of it. Otherwise it is at least the second share of the bounds'
+# half-width.
 _SETTLED, _LEAST_SCALE = 0.35, 1 / 16
 
-# The loss pulls a rare factor's weight back weakly from below and strongly from above, so noisy
-# steps drift down. Those that the noise would move by more log odds than this are damped.
+# The loss in a rare factor's weight is asymmetric, nearly flat below the optimum and steep above
+# it, so noisy steps drift downwards. A weight is damped if the noise would move it by more than
+# this many log odds in a step.
 _LARGEST_MOVE = 0.125
 
-# Rows that are a little too long lose less to their weights than short ones lose to the noise.
+# The scales are tightened by this factor, since down-weighting a few long rows costs less accuracy
+# than the noise costs short ones.
 _TIGHTENING = 0.8
 
 
@@ -69,7 +72,7 @@ class PrivateLearner:
         return totals | {name: (v + v.T) / 2 for name, v in totals.items() if name == "second"}
 
     def _noise(self, rho: float, sensitivity: float = 1.0) -> float:
-        """The deviation of a total's noise."""
+        """The standard deviation of the noise in a total over the sites."""
         return math.sqrt(len(self._sites) / self._sites.honest_sites) * deviation(rho, sensitivity)
 
     def _find_scaling(self) -> float:
@@ -127,7 +130,8 @@ class PrivateLearner:
         damping = np.maximum(moves / _LARGEST_MOVE - 1, 0) / np.diagonal(inverse_bound)
         penalty = Penalty.of(regularizer, np.ones(width))
         theta = _descend(gradient, bound + np.diag(damping), penalty, count)
-        # With no pull from the rows, the steps are a random walk, whose second half is averaged.
+        # If the rows carried no signal, the iterates would be a random walk, of which the second
+        # half is averaged.
         kept, walk = PRIVATE_ROUNDS // 2, 2 / 3 * PRIVATE_ROUNDS / (1 - _MOMENTUM) ** 2
         return theta, Noise(covariance / kept, bound, signal_to_noise(second, sigma), kept * walk)
 

@@ -13,10 +13,11 @@ class Noise(NamedTuple):
     """What the noise does to a fit's scaled weights. All of it is public.
 
     Attributes:
-        covariance: a lower bound on that which it gives them.
-        curvature: the loss's, or a bound on it.
+        covariance: a lower bound on the covariance that the noise gives the weights.
+        curvature: the loss's Hessian, or an upper bound on it.
         signal: the rows' mean curvature over the noise's largest.
-        drift: how many times that covariance the weights have if the rows say nothing.
+        drift: the weights' covariance, as a multiple of `covariance`, if the rows carried no
+            signal.
     """
 
     covariance: np.ndarray
@@ -49,7 +50,8 @@ def pooled_releases(releases: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, 
     width = len(releases[0]["first"])
     sigmas = np.array([float(part["sigma"]) for part in releases])
     traces = np.array([np.trace(part["second"]) for part in releases])
-    # Two deviations come off each size, so that noise alone is not taken for rows.
+    # Two standard deviations of the noise are subtracted from each size, so that noise alone does
+    # not count as rows.
     sizes = np.maximum(traces - 2 * math.sqrt(width) * sigmas, sigmas / 10)
     weights = sizes / (sigmas**2 + sizes / width) if np.ptp(sigmas) else np.ones(len(sigmas))
     weights /= weights.max()

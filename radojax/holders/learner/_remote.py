@@ -13,15 +13,16 @@ from radojax.holders.learner._sites import Sites
 from radojax.holders.protocol import Message
 from radojax.pairs import LossPair
 
-# With the loss at one length of a step come those at the lengths that a line search may try next.
+# A request for the loss at one step length also asks for these multiples of it, which a line search
+# may try next.
 _LENGTHS = np.array([1, 2, 1 / 2, 1 / 4, 1 / 8, 1 / 16])
 
-_MOMENTS_KEPT = 4  # Those at an iterate, at its step's end, and at the probes of a doubtful model.
+_MOMENTS_KEPT = 4  # Enough for an iterate, its step's end, and two probes.
 
 
 @dataclasses.dataclass(eq=False)
 class Channel:
-    """The holders, what every request about one loss says, and what they have said of it.
+    """The state of one fit's conversation: the sites, the fields of every request, and a cache.
 
     Attributes:
         losses: along this round's steps, by line and length.
@@ -115,16 +116,17 @@ class RemoteFit(DataFit):
         return self._point(theta, **self._step(point.theta, theta, ahead=ahead))
 
     def trusted_length(self, start: Point, end: Point, slope: Array, length: Array) -> Any:
-        # A double step whose moments are not at hand would cost the exchange that it hopes to save.
+        # A double step is tried only if its moments are cached. Otherwise it would cost the
+        # exchange that it is meant to save.
         is_known = self._place(2 * end.theta - start.theta) in self.channel.moments
         return np.minimum(length, 1) if self._looks_ahead and not is_known else length
 
     def _step(
         self, start: Any, end: Any, length: float = 1, overestimate: Any = 1.0, ahead: float = 0
     ) -> Message:
-        """The sums about a step, with its losses at one length. Those at the others are kept.
+        """Requests the sums for a step, and returns those at one length. The others are cached.
 
-        So are the moments at the length `ahead`, unless that is 0.
+        The moments at the length `ahead` are requested and cached too, unless that is 0.
         """
         lengths, line = length * _LENGTHS, _line(start, end)
         step = {"start": start, "end": end, "overweight": overestimate, "lengths": lengths}

@@ -52,7 +52,7 @@ def replies_of(
 def _side_by_side(
     ask: Callable[[int], Message], order: Sequence[int], num_threads: int
 ) -> list[Message]:
-    """They start in the given order. The replies, and the first error, go by the holders' own."""
+    """Asks in threads, started in the given order. Replies and errors keep the holders' order."""
     with ThreadPoolExecutor(num_threads) as pool:
         futures = {number: pool.submit(ask, number) for number in order}
     return [futures[number].result() for number in sorted(futures)]

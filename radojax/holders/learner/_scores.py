@@ -15,8 +15,8 @@ from radojax.holders.protocol import TENTHS
 from radojax.pairs import LOG_EXP, LossPair, margin_of
 from radojax.solvers import Solution
 
-# Bins widen in proportion to their distance from the mean score, by 0.6% each. So they are fine
-# wherever the scores lie, from 1e-4 of their largest possible spread to a hundred times it.
+# Each bin is 0.6% wider than its neighbour nearer the mean score. That resolves the scores whether
+# their spread is 1e-4 of its upper bound or a hundred times it.
 _OFFSETS = 1e-4 * np.sinh(np.linspace(-14.5, 14.5, 4800))
 
 

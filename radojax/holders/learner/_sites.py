@@ -91,7 +91,7 @@ class Sites:
 
     @property
     def levels(self) -> Levels:
-        """Those of each categorical column."""
+        """The levels of each categorical column."""
         return self.schema.categories if self.schema else {}
 
     @property

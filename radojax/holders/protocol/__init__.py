@@ -1,4 +1,7 @@
-"""What a site and a learner share: the messages, and the files that hold one."""
+"""What a site and a learner share: the messages, and the files that hold one.
+
+Start with `_messages.py`, whose table lists every kind of request with the fields of its reply.
+"""
 
 from radojax.holders.protocol._files import (
     PRIVATE,

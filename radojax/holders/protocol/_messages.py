@@ -94,19 +94,20 @@ KINDS = {
     "sandwich": Kind({**_MODEL, "theta": "w", "sampling?": ""}, {"score_products": "ww"}),
     "leave_one_out": Kind({**_MODEL, "theta": "w", "root": "wk", "has_kink": "w"}, {"loss": ""}),
     "characteristics": Kind(_SCALING, _BY_CLASS, ("cells by class",)),
-    "announce": _private({"rho": ""}, {}, greets=True),  # It sums nothing, and so costs nothing.
+    "announce": _private({"rho": ""}, {}, greets=True),  # It has no sums, so it costs no privacy.
     "private_spreads": _private(_NOISY, {"count": "", "sums": "d", "sizes": "d"}),
     "private_moments": _private({**_NOISY, "with_labels": ""}, {"second": "ww"}),
     "private_center": _private({**_NOISY, "theta": "w", "whitening": "wk"}, {"center": "k"}),
 }
 
-# A request that holds the key gets these sums too. `moments` says at which length of its step.
+# Optional sums, each under the request's field that asks for it. The field `moments` gives the step
+# length at which they are taken.
 _ON_REQUEST = {"moments": _MOMENTS, "edges": {"bins": "ktb"}, "with_labels": {"first": "w"}}
 _ON_REQUEST |= {"cuts": {"histograms": "cdb"}}
 _ON_REQUEST |= {"flags_blurred": {"blurred": "kx"}, "ranks": {"placements": "kt"}}
 
 TENTHS = logit(np.linspace(0.1, 0.9, 9))
-"""The scores that part the tenths of the probability, over which the axis x runs."""
+"""The scores at the probabilities 0.1, 0.2, …, 0.9. The axis x runs over the ten bins."""
 
 PUBLIC = {"shape": "t", "feature_names?": "d", "table_order?": "d", "schema?": ""}
 PUBLIC |= {"precision?": "", "sparse?": "", "boolean": "", "smallest_cell?": "", "signed?": ""}

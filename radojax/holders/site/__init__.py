@@ -1,4 +1,8 @@
-"""A site's side: all that touches its rows. It imports nothing of the learner's."""
+"""A site's side: all that touches its rows. It imports nothing of the learner's.
+
+Start with `_holder.py`. A request then passes the policy's rules (`_responder.py`, `_rules.py`) or
+is charged to the ledger, is summed (`_exact_sums.py`, `_private_sums.py`), and may be masked.
+"""
 
 from radojax.holders.site._holder import Holder
 from radojax.holders.site._ledger import BudgetError, Ledger

@@ -182,7 +182,8 @@ def summary(rows: Rows, columns: Any, weights: np.ndarray, whole: bool) -> dict[
     if not whole:
         return reply | {"classes": rows.coding, "squares": columns.scatter}
     _require_room(d, np.float64)
-    # Raw moments would cancel. In a sparse X, the means that are too small for that stay on.
+    # Raw moments would cancel, so the columns are centred. A sparse column is left as it is if its
+    # mean is too small to matter.
     stays = is_sparse(rows.X) & (np.abs(columns.mean) <= FULL_COLUMN * columns.spread)
     rest = columns.mean * stays
     scaling = Scaling.of(columns.mean - rest, np.ones(d), False)

@@ -46,7 +46,10 @@ _MIN_EXAMPLES, _DEFAULT_POLICY = _Default(10), Policy()
 
 
 def _trusted_sites(policy: Policy | None, group: Group | None) -> int:
-    """No share may leave unmasked, and every site sees θ and can subtract its own noise."""
+    """The number of sites that share the noise, checked against the size of the group.
+
+    A share of the noise is safe only under masks, and each site can subtract its own share.
+    """
     count = policy.honest_sites if policy else 1
     if count > 1 and (group is None or count >= len(group.roster)):
         raise ValueError(f"honest_sites = {count} needs secure=Group(...) of more sites than that.")
@@ -124,7 +127,7 @@ class Holder:
 
     @property
     def local_shape(self) -> tuple[int, int] | None:
-        """That of the rows that NumPy sums, by which a learner in this process shares its cores."""
+        """The rows' shape if NumPy sums them, by which a learner in this process plans its threads."""
         return None if self.backend == "jax" else self._rows.X.shape
 
     @property
@@ -173,7 +176,8 @@ class Holder:
             self._ledger.require_room(float(request["rho"]))
         elif self._policy is not None:
             require_exact_answers(self._policy)
-        if not request.kind.is_private:  # No other refusal may speak of a table that is too small.
+        # Checked first, so that no other error describes a tiny table.
+        if not request.kind.is_private:
             self._require_enough_rows()
         responder, masks = self._responder(request), self._masks
         key = request.pop("key", None)  # Each site gets its own, so the masks must not bind it.

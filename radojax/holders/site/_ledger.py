@@ -15,7 +15,8 @@ from typing import Any
 
 from radojax.privacy import LEAST_RHO, MOST_RHO, Spent, concentrated_budget, epsilon_of
 
-# The start of a line, in the printable text that `json` writes. Zeros are damage, not a torn line.
+# A line that a crash cut short: a prefix of the printable text that `json` writes. A line with zero
+# bytes is damage instead.
 _TORN = re.compile(rb'\{("[ -|~]*)?')
 # The names in each kind of line, beside its time and its checksum. 0.3 wrote digests.
 _COST, _SHARE = {"rho", "delta"}, {"honest_sites", "rho_if_alone"}
@@ -27,7 +28,7 @@ def _checksum(entry: dict[str, Any]) -> str:
 
 
 def _entry_of(line: bytes) -> dict[str, Any]:
-    """A `ValueError` if the line is damaged. Those from before 0.5 have no checksum to show it."""
+    """Parses one line, and raises if it is damaged. Lines from before 0.5 have no checksum."""
     entry = json.loads(line)
     checksum = entry.pop("checksum", None)
     if checksum not in (None, _checksum(entry)) or entry.keys() - {"time"} not in _KINDS_OF_LINE:
@@ -56,7 +57,8 @@ class Ledger:
         self.rho = self._rounds_rho = self._trusted_rho = 0.0
         self._rounds_delta, self.releases = 1.0, Spent()
         with self._up_to_date():
-            if self._path is not None and os.name == "posix":  # A new file's name must last too.
+            # Sync the folder, so that a new file survives.
+            if self._path is not None and os.name == "posix":
                 os.fsync(folder := os.open(self._path.parent, os.O_RDONLY))
                 os.close(folder)
 
@@ -82,11 +84,12 @@ class Ledger:
                 yield file
 
     def _catch_up(self, file: io.FileIO) -> None:
-        if file.seek(0, os.SEEK_END) < self._read_to:  # It was replaced, which refunds nothing.
+        # The file was replaced. Spent budget stays spent.
+        if file.seek(0, os.SEEK_END) < self._read_to:
             self._read_to = 0
         file.seek(self._read_to)
         *lines, last = file.readall().split(b"\n")
-        if _TORN.fullmatch(last):  # A crash tore it, and its request got no answer.
+        if _TORN.fullmatch(last):  # A crash cut it short, before any answer was sent.
             file.truncate(file.tell() - len(last))
         elif last:  # It lacks its newline, or is damaged.
             lines.append(last)

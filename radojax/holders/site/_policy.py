@@ -6,8 +6,8 @@ from radojax._backend import assign
 from radojax._utils import checks
 from radojax.privacy import Spent
 
-# Private answers skip the rules on rows, since a refusal would depend on the rows. With next to no
-# noise they would be a way round those rules, so even a policy with no cap of its own has this one.
+# Private answers skip the rules on rows, since a refusal would itself depend on the rows. A huge ε
+# would then bypass those rules, so a policy that sets no cap gets this one.
 _DEFAULT_CAP = Spent(10.0, 1e-6)
 
 

@@ -14,7 +14,7 @@ from radojax.holders.site._rows import Rows
 
 
 def read_rows(X: Data, y: Data, sample_weight: Data | None, schema: Schema | None) -> Rows:
-    """They are copied, so that the answers cannot change under a learner's feet."""
+    """Reads and copies the rows, so that later changes to the caller's arrays have no effect."""
     frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight)
     if schema is not None:
         if not isinstance(schema, Schema):
@@ -43,7 +43,7 @@ def read_rows(X: Data, y: Data, sample_weight: Data | None, schema: Schema | Non
 
 
 def warn_of_values_out_of_bounds(rows: Rows) -> None:
-    """Tells the owner what the refusal of an exact answer may not: how many there are."""
+    """Tells the site's owner how many values are out of bounds, which a refusal must not reveal."""
     if found := [f"{n:,} in {name!r}" for name, n in rows.count_out_of_bounds().items()]:
         warnings.warn(
             f"Some values lie outside the schema's bounds: {', '.join(found)}. Exact answers about "

@@ -117,7 +117,8 @@ class Responder:
             for part in reversed(parts):
                 size = require_enough_rows(self._policy, part * factors[rows.labels])
                 require_large_cells(self._policy, rows, part * factors[rows.labels], False)
-                # The learner can subtract unweighted sums from these and isolate one class.
+                # The learner can subtract unweighted sums from these and isolate one class, so each
+                # class is checked alone.
                 if by_class or np.ptp(factors):
                     require_large_cells(self._policy, rows, part, True)
         return parts[0] * factors[rows.labels], size
@@ -191,7 +192,7 @@ class Responder:
             raise ValueError(f"pair {pair.name!r} takes no temperature.")
 
         def point(name: str) -> Point:
-            # A step starts where the last one ended.
+            # A step starts where the last one ended, so its margins are usually cached.
             theta = numbers(name)
             own = [*keys, request["inverse_units"], theta]
             return Point(theta, self._remembered("margins", own, lambda: margins_of(fit, theta), 2))

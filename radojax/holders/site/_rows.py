@@ -56,7 +56,7 @@ class Rows(NamedTuple):
         return self.schema.count_out_of_bounds(self.X, self.names or ())
 
     def require_within_bounds(self) -> None:
-        """Such a value is most likely a code for a gap, and would spoil an exact answer."""
+        """Refuses values out of bounds, which are most likely codes for missing values."""
         if names := [*self.out_of_bounds, *self.count_out_of_bounds()]:
             raise ValueError(
                 f"its columns {names} have values outside the schema's bounds, so it gives no "

@@ -11,8 +11,8 @@ from radojax.holders.site._rows import Rows
 
 _SAMPLED_ROWS = 64  # So many rows show that most columns have more than two values.
 _ROWS_PER_COLUMN = 8  # So many rows usually span all the columns.
-# Eigenvalues of a Gram matrix with a unit diagonal: under the first is rounding, over the second
-# is surely not.
+# Thresholds on the eigenvalues of a Gram matrix with a unit diagonal. Below the first, a direction
+# is null. Above the second, the rows certainly span it.
 _FLAT, _SPANNED = 1e-12, 1e-6
 _WHOLE_LEVERAGE = 1 - 1e-7
 
@@ -83,7 +83,7 @@ def require_no_row_alone(policy: Policy, rows: Rows, counted: np.ndarray) -> Non
 
 
 def _largest_leverage(rows: Rows, counted: np.ndarray) -> float:
-    """Beside an intercept; 0 if a few rows show that none is 1.
+    """The largest leverage in a model with an intercept; 0 if a sample proves that none is 1.
 
     A row has a leverage of 1 if some combination of the columns is 0 in every other row. XᵀX times
     that combination is then the row.
@@ -98,7 +98,7 @@ def _largest_leverage(rows: Rows, counted: np.ndarray) -> float:
         values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
         return values, vectors / sizes[:, None]
 
-    # If two separate sets of rows each span all the columns, no row is needed for that.
+    # If two disjoint sets of rows each span all the columns, no row has a leverage of 1.
     sample = counted[:: max(len(counted) // (2 * _ROWS_PER_COLUMN * d), 1)]
     halves = (design(sample[start::2]) for start in (0, 1))
     if all(spectrum(half.T @ half)[0][0] > _SPANNED for half in halves):

@@ -25,12 +25,12 @@ def score_sums(
     policy: Policy | None,
     size: int,
 ) -> dict[str, Any]:
-    """Each model is one of two classes; with `joint`, each is one class's part of one model.
+    """The sums that score k two-class models; or with `joint`, one model of k classes.
 
     A bin holds no rows of a class, or as many as count for `size`.
     """
     mu, k = request["mu"], len(request["models"])
-    if "joint" not in request and k > _MODELS_AT_ONCE:  # A limit on k·m would disclose m.
+    if "joint" not in request and k > _MODELS_AT_ONCE:  # Refusing by k·m instead would disclose m.
         cuts = (np.s_[start : start + _MODELS_AT_ONCE] for start in range(0, k, _MODELS_AT_ONCE))
         own = [name for name in ("models", "intercepts", "edges", "ranks") if name in request]
         some = (request | {name: request[name][cut] for name in own} for cut in cuts)

@@ -43,7 +43,7 @@ class Method(abc.ABC):
         """The next state."""
 
     def continues(self, state: Any, taken: Array, before: Array) -> Any:
-        """Whether to step again unjudged, `taken` steps after a check at step `before`."""
+        """Whether to skip the next check, `taken` steps after a check at step `before`."""
         return FALSE
 
     def resume(self, problem: Any, state: Any) -> Any:
@@ -56,7 +56,7 @@ class Method(abc.ABC):
 
 
 class LogSize(NamedTuple):
-    """The room to record steps in. It is static, and serves any `max_steps` up to `capacity`."""
+    """The static size of the history's buffers, which serve any `max_steps` up to `capacity`."""
 
     capacity: int
     keep_path: bool

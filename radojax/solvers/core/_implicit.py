@@ -139,7 +139,7 @@ def _hessian_product(problem: Any, point: Point, curvature: Array) -> Linear:
 def _on_face(
     problem: Problem, tangent: Any, theta: Array, curved: Linear, hessian: Any, curvature: Array
 ) -> Array:
-    """dθ, from the projection P on the directions in which the whole objective is smooth."""
+    """dθ on the active manifold: the directions in which the non-smooth penalty is smooth at θ."""
     corner = _corner(*jax.lax.stop_gradient((problem, theta)), curvature)
     project: Any = face(jax.lax.stop_gradient(problem.penalty.rest), corner)
     at = corner + (theta - jax.lax.stop_gradient(theta))
@@ -148,7 +148,8 @@ def _on_face(
         return _smooth_gradient(moved, theta) + jax.grad(moved.penalty.rest_value)(at)
 
     _, norm_curved = jax.linearize(jax.grad(problem.penalty.rest_value), at)
-    if hessian is None:  # Alternating signs cancel most of what lies off the norm's diagonal.
+    # Probing with alternating signs estimates the diagonal of the norm's Hessian.
+    if hessian is None:
         signs = jnp.where(jnp.arange(len(theta)) % 2 == 0, 1, -1).astype(theta.dtype)
         curvature += jax.lax.stop_gradient(jnp.abs(norm_curved(varying((signs, theta))[0])))
     else:
@@ -200,7 +201,8 @@ def _through_prox(
 
     b = metric * follow(direct - curved(direct) / metric)
     change = direct + follow(_solve(system, b, _preconditioner(hessian, metric, follow)))
-    # The farther the metric is from the curvature, the more of the solve's digits are lost.
+    # The solve loses digits as the metric departs from the curvature, so past a limit the
+    # derivative is refused.
     mismatch = curvature / metric
     return change + nan_derivative_unless(
         mismatch.max() * eps(theta) ** 0.5 < mismatch.min(), change
@@ -213,7 +215,8 @@ def _solve(product: Linear, b: Array, precondition: Linear) -> Array:
     def solve(product: Linear, b: Array) -> Array:
         size = jnp.abs(b).max()
         b = ratio(b, size)
-        # The error's energy is to fall by about eps, which leaves half the digits.
+        # Reducing the preconditioned squared residual by eps gives half the digits of the
+        # precision.
         end = conjugate_gradients(
             product,
             b,
@@ -252,7 +255,7 @@ def _preconditioner(hessian: Array | None, metric: Array, follow: Linear | None)
     if follow is not None:
         identity = _identity(metric)
         transposed = jax.vmap(follow)(identity)
-        # Where J is 0 the system is too; M·(I − J) fills that part in.
+        # The system is singular on the null space of J, so M·(I − J) is added there.
         filling = (identity - transposed) * metric[None]
         hessian = filling + dot(dot(transposed, hessian), transposed.T)
     return Factor.of(jax.lax.stop_gradient(hessian), eps(metric) * metric).solve

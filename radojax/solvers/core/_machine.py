@@ -42,7 +42,7 @@ class _Optimum(NamedTuple):
 def machine_optimum(
     problem: Problem, theta: Array, objective: Array, valid: Array, support: Support
 ) -> tuple[Array, Array]:
-    """A machine's known minimiser and minimum, as functions of it; of NaN slope unless `valid`."""
+    """Attaches derivatives to a machine's minimiser and minimum. They are NaN unless `valid`."""
     known = _Optimum(theta, objective, support.multipliers)
     return _attached(problem, known, valid, support)[:2]
 
@@ -77,7 +77,8 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
         return dot(fit.weights, losses) + moved.penalty(known.theta)
 
     def changes_along(tangent: Problem) -> tuple[Array, ...]:
-        # JAX transposes no solve that is part zero, so the two parts travel as one vector.
+        # JAX cannot transpose a linear solve if part of its right-hand side is a symbolic zero, so
+        # both parts go in one vector.
         b, parts = ravel_pytree(derivative_along(conditions, problem, tangent))
 
         def product(v: Array) -> Array:
@@ -94,8 +95,8 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
             jnp.where(is_active, multipliers, 0),
         )
 
-    # Without a row on the margin, a free intercept lies anywhere in a range. That range collapses
-    # as soon as the weights of the classes no longer balance.
+    # With no row on the margin, a free intercept is optimal anywhere in an interval. Any change
+    # that unbalances the classes' weights makes it jump, so it has no derivative in them.
     is_free, factor = frozen.penalty.diagonal() == 0, system.factor
     is_held = (2 * factor.excess < factor.diagonal) & (factor.pivots > 100 * eps(factor.pivots))
     is_unique, moving = (is_held | ~is_free).all(), tangents[0].fit
@@ -164,8 +165,9 @@ def _refined(
 def _depend_only_as_copies(problem: Problem, system: MarginSystem, weights: Array) -> Array:
     """Whether θ can follow any change of the rows on the margin that moves copies alike.
 
-    Other dependent rows leave the margin when one moves, so X then has no derivative. The test asks
-    θ to follow one such change: a function of each row that is far from linear.
+    If rows on the margin are dependent but not copies, moving one takes another off the margin, and
+    θ has no derivative in X. To detect that, the test solves for a target that is a strongly
+    non-linear function of each row, which copies share but dependent rows cannot meet.
     """
     fit, width = system.fit, problem.scaling.width
     scores = fit.margins(jnp.asarray(np.cos(np.arange(width) ** 2), weights.dtype))

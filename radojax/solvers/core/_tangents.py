@@ -22,7 +22,8 @@ def if_valid(
     def kept(leaf: Array | SymbolicZero) -> Array | SymbolicZero:
         return leaf if isinstance(leaf, SymbolicZero) else jnp.where(valid, leaf, 0)
 
-    # Selecting on both sides keeps a failed fit's own NaN out of either mode.
+    # Masking both the inputs and the outputs keeps a failed fit's NaN from leaking into other
+    # results, in forward and reverse mode.
     changes = changes_along(jax.tree.map(kept, tangent))
     total = sum(
         (leaf.sum() for leaf in perturbed(tangent).values()), jnp.zeros((), changes[0].dtype)

@@ -1,4 +1,8 @@
-"""The methods, one file each, and the choice among them."""
+"""The optimisation methods, one file each.
+
+Start with `_choice.py`, which says which method suits which problem. Each is a `Method` for the
+driver in `core/`: it supplies a first state, an optimality check and a step.
+"""
 
 from radojax.solvers.methods._choice import choose_method, require_room_for_hessian, suits_newton
 from radojax.solvers.methods._interior_point import InteriorPoint

@@ -81,7 +81,8 @@ def choose_method(
     if not is_cautious and _suits_ridge_newton(problem):
         return RidgeNewton(seeks_rays)
     is_square = fit.pair is SQUARE_MEAN_VARIANCE and getattr(fit, "margin", None) is None
-    if is_square and example_norm(problem) == 1:  # ℓ∞ lets no column have a step of its own.
+    # ℓ∞ forces one step size on all columns, so uneven scales can stall it.
+    if is_square and example_norm(problem) == 1:
         first = newton() if suits_newton(fit.pair, fit.design.shape[0], d) else matrix_free()
         return WithFallback(first, NormProgram(InteriorPoint(1.0)), 1000)
     if is_square and d <= _LARGEST_MATRIX and suits_class_program(problem):
@@ -90,8 +91,9 @@ def choose_method(
     if not suits_newton(fit.pair, fit.design.shape[0] * fit.layout.size, d):
         return matrix_free()
     if d > SMALL_MATRIX and (standardized or (fit.num_scores > 1 and not needs_prox)):
-        # On such columns, or when a Hessian has a block for each two classes, a matrix-free method
-        # mostly ends before Newton's first Hessian would. It gets the time of a few Hessians.
+        # On standardised columns, or with K classes, a matrix-free method usually converges in less
+        # time than one Hessian takes to form. It gets the time of a few Hessians, and then Newton's
+        # method takes over.
         return WithFallback(matrix_free(), newton(), d // 2, confirms=not standardized)
     return newton()
 
@@ -130,15 +132,15 @@ def _suits_interior_point(problem: Problem) -> bool:
 
 
 def _working_size(problem: Problem) -> int:
-    """How many columns a head start should take, or 0 for none. It needs a loss bounded below."""
+    """The size of the working set for a warm start, or 0 for none. It needs a non-negative loss."""
     fit, regularizer = problem.fit, problem.penalty.whole
     if not (
         isinstance(fit, ExampleFit) and isinstance(fit.design, DenseDesign) and fit.non_negative
     ):
         return 0
     m, d = fit.design.shape
-    # Under a fifth of the columns, padding aside, makes a step five times cheaper. A sparse θ uses
-    # about m of them, and SLOPE's ties a few times that.
+    # With under a fifth of the columns, a step is five times cheaper. A lasso solution has at most
+    # about m non-zero weights, and a SLOPE solution a few times that.
     size = min(4 * d // 25, 8 * m)
     if regularizer is None or len(regularizer.unpenalized_indices(d)) > size // 2:
         return 0

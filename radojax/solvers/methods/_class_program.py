@@ -54,7 +54,7 @@ class _Norm(NamedTuple):
         return xp.diag(squares * (up + down)) - pull[:, None] * self.gradient(ties.shares)[None]
 
     def dual_norm(self, gradient: Array) -> Array:
-        """Of the gradient in the penalised weights."""
+        """The dual norm of the gradient's entries for the penalised weights."""
         sizes = xp.abs(ratio(gradient, self.costs))
         return sizes.max() if self.is_lasso else sizes.sum()
 
@@ -108,7 +108,9 @@ class ClassProgram(Method):
             complementarity += dot(fit.weights, ops.row_dots(*duals[1]))
         gradient = _loss_gradient(fit, iterate)
 
-        if norm.is_lasso:  # An iterate has no exact zeros. A weight is one if its dual has slack.
+        # An interior point has no exact zeros. By complementarity, a weight is 0 if its dual
+        # constraint has slack.
+        if norm.is_lasso:
             sizes, slack = xp.abs(norm.costs * theta), 2 * duals[0].multipliers.min(1)
             is_zero = (norm.costs > 0) & (sizes < 1e-3 * slack * sizes.max())
             point = fit.at(xp.where(is_zero, 0, theta))
@@ -116,7 +118,8 @@ class ClassProgram(Method):
         is_best = objective <= state.objective
         best = ops.select(is_best, (point.theta, objective), (state.theta, state.objective))
 
-        # The loss is above a plane, and the norm at the optimum is at most the objective.
+        # The dual bound: the loss lies above its tangent plane, and the penalty at the optimum is
+        # at most the best objective, which limits what dual infeasibility can cost.
         excess = xp.maximum(norm.dual_norm(gradient) - 1, 0) * best[1]
         free = xp.where(norm.costs > 0, 0, xp.abs(gradient) * (xp.abs(theta) + 1)).sum()
         lower_bound = xp.fmax(state.lower_bound, loss - dot(gradient, theta) - excess - free)
@@ -124,7 +127,7 @@ class ClassProgram(Method):
 
 
 def _loss_gradient(fit: ClassFit, iterate: Iterate) -> Array:
-    """For the hinge, that of the plane which the multipliers give."""
+    """The loss's gradient; for the hinge, the subgradient that the multipliers select."""
     if isinstance(fit, MultinomialFit):
         return fit.transpose_times(
             fit.violation_slopes(fit.weights[:, None] * iterate.duals[1].multipliers)
@@ -136,7 +139,7 @@ def _advanced(problem: Problem, norm: _Norm, state: _State) -> Iterate:
     fit, (theta, duals) = problem.fit, state.iterate
     assert isinstance(fit, ClassFit)
     scores, rows, cap = fit.margins(theta), fit.weights.sum(), eps(theta) ** -0.6
-    # A cap is a typical multiplier over a typical slack, times what the precision allows.
+    # Each block's P/s is capped at its typical multiplier over its typical slack, times eps^(−0.6).
     ties = [
         Ties.of(
             duals[0].stiffness(cap / state.objective * (rows if norm.is_lasso else 1 / len(theta)))

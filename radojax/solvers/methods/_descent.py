@@ -18,16 +18,16 @@ from radojax.solvers.stopping import (
     matrix_free_model,
 )
 
-# A method starts afresh when some curvatures have changed this much more than others, as they do
-# when an outlier saturates. Smaller changes are not worth its momentum.
+# A method restarts when some diagonal curvatures have changed by this factor relative to others, as
+# when an outlier's loss saturates. Smaller changes are not worth losing its momentum.
 _STALE_CURVATURE = 16
 
 
 class DescentState(NamedTuple):
     """An iterate, with the curvature that the method scales its steps by.
 
-    `guess` is the method's cheap idea of the model's gain, and `goal` the value at which it is
-    worth checking.
+    `guess` is the method's cheap estimate of the Newton model's gain. The costly check runs when it
+    has fallen to `goal`.
     """
 
     point: Point
@@ -54,7 +54,8 @@ class Descent(Method):
     seeks_rays: bool = True
     working_size: int = 0
 
-    # Each stretch adds a sixteenth to the steps at least, so this allows seven times as many.
+    # The step count grows by at least 1/16 between checks, so 32 idle checks allow seven times the
+    # steps so far.
     patience = 32
 
     @abc.abstractmethod
@@ -114,9 +115,9 @@ class Descent(Method):
         return NewtonStep(point, objective, model, fit.at(probe), solve)
 
     def known_preconditioner(self, problem: Problem, state: DescentState) -> Preconditioner | None:
-        """The method's own, if a new one would cost a check too much."""
+        """The method's own preconditioner, if building one for each check would cost too much."""
         return None
 
     def exact_point(self, problem: Problem, state: DescentState) -> Point:
-        """The iterate with margins that have not drifted."""
+        """The iterate, with its margins recomputed if the steps only update them."""
         return state.point

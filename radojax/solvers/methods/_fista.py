@@ -52,7 +52,8 @@ class Fista(Descent):
             room, loss = dot(step, weights * step - penalty.apply(step)), fit.loss(point)
             turn = fit.slopes(point.margins) - slopes
             rise, bent = total(((slopes * change).sum(), (turn * change).sum()))
-            # Near the optimum the values differ only by rounding, but the slopes still tell.
+            # Near the optimum the change in value is lost in rounding, so the same bound is also
+            # tested on the change in slopes.
             accepted = loss <= value + rise + room / 2 + noise
             accepted &= bent <= room + xp.square(noise) / xp.abs(value)
             return _Trial(2 * trial.lipschitz, point, loss, accepted | (step == 0).all())

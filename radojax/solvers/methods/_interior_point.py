@@ -21,10 +21,12 @@ from radojax.solvers.methods._primal_dual import (
 )
 from radojax.solvers.stopping import Optimality
 
-# A hard margin counts as none below so many rounding units, or below what the steps resolve.
+# A hard margin counts as 0 below this many rounding units, or below the second number, which is
+# what the steps can resolve.
 _LEAST_MARGIN, _RESOLVED = 200, 1e-9
 
-# The last digit costs about one step, so a verdict is taken this much further if rounding allows.
+# One more digit costs about one step, so the run goes this factor past the tolerance if rounding
+# allows.
 _EXTRA = 10
 
 
@@ -55,7 +57,8 @@ class InteriorPoint(Method):
     def check(self, problem: Program, state: _State, tol: Array) -> tuple[Optimality, _State]:
         upper, lower = state.objective, state.lower_bound
         gap = xp.where(upper == xp.inf, xp.inf, xp.abs(ratio(upper - lower, upper)))
-        # No margin exceeds 1/lower, so this many times the least one is ruled out.
+        # By weak duality no margin exceeds 1/lower. At `ruled_out` ≥ 1, that is below the least
+        # margin that counts.
         ruled_out = xp.where(upper == xp.inf, max(_LEAST_MARGIN * eps(tol), _RESOLVED) * lower, 0)
         optimum = 1 / lower if problem.costs is None else upper
         check = Optimality(

@@ -15,13 +15,15 @@ from radojax.solvers.stopping import NewtonStep, positive_curvature
 
 _PAIRS = 10  # Nocedal and Wright (2006), section 7.2, advise 3 to 20.
 
-# Where the loss is all but flat, a Newton step along the line would leap past all that is known.
+# A cap on the step length, since a one-dimensional Newton step is unbounded where the loss is
+# nearly flat.
 _LONGEST_STEP = 1e3
 
 # The curvature changes fastest in the first steps, so the preconditioner is made again after these.
 _RENEWALS = np.array([6, 18, 54, 162], np.int32)
 
-# A ray is best seen before its rows saturate, so a check comes when this share is left to gain.
+# An unbounded direction is easiest to detect before the separated rows' slopes underflow, so a
+# check is forced when the relative gain falls to this.
 _RAY_GAIN = 1e-5
 
 
@@ -92,8 +94,9 @@ class Lbfgs(Descent):
         return outcome._replace(log=outcome.log.amended(state.theta, state.objective))
 
     def judged(self, problem: Problem, state: DescentState, step: NewtonStep) -> DescentState:
-        # A check near the optimum has solved for a Newton step, which is worth a dozen of these.
-        # A lower objective keeps what was proved. A start that is good enough stays as it is.
+        # The check has already solved for a Newton step, which is worth a dozen L-BFGS steps.
+        # Taking it is safe, since a lower objective keeps the verdict true. The starting point is
+        # left as it is.
         def finished(state: DescentState) -> DescentState:
             objective = problem.objective(step.probe)
             moved = state._replace(point=step.probe, objective=objective)

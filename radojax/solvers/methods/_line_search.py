@@ -14,8 +14,8 @@ _SUFFICIENT_DECREASE = 1e-2
 # length is tried first.
 FAR = 0.2
 
-# A double step must win this share of one step's slope. That one wins half on a quadratic, and
-# 1 − 1/e on an exponential tail, where the double step wins more.
+# A double step must decrease the objective by this share of a single step's slope. A single step
+# achieves 1/2 on a quadratic and 1 − 1/e on an exponential tail, where doubling pays.
 _LONG_DECREASE = 0.62
 
 
@@ -33,7 +33,8 @@ def line_search(
 
     def rejected(trial: tuple[Array, Point, Array]) -> Array:
         length, _, value = trial
-        # A double step mirrors the error where the model is right, so rounding must not let it in.
+        # On a quadratic a double step lands at the same objective on the other side, so the
+        # allowance for rounding counts against it.
         fall = xp.minimum(slope, 0)
         allowed = objective + xp.where(
             length > 1, _LONG_DECREASE * fall - noise, _SUFFICIENT_DECREASE * length * fall + noise

@@ -18,8 +18,8 @@ from radojax.solvers.stopping import (
     residual_of,
 )
 
-# A sampled Hessian that is right to within half leaves at most half the residual after a step, and
-# needs a step halved once at most. Past these limits, the sample is too small.
+# With a sampled Hessian within 50% of the true one, each step halves the residual and needs at most
+# one backtrack. A slower fall, or a shorter step, means that the sample is too small.
 _SLOW, _SHORT = 0.6, 0.2
 
 
@@ -46,7 +46,7 @@ class NewtonState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Newton(Method):
-    """Gradients are exact. The Hessian is a cheap estimate for as long as that serves.
+    """Newton's method with exact gradients, and a subsampled Hessian while that makes progress.
 
     Attributes:
         dense: whether to form the d×d Hessian. If not, the penalty must need no prox.
@@ -82,8 +82,8 @@ class Newton(Method):
     def check(self, problem: Problem, state: NewtonState, tol: Array) -> tuple[Optimality, Any]:
         newton_step, state = self.examine(problem, state, tol)
         check, doubtful = check_optimality(problem, newton_step, tol, self.seeks_rays)
-        # Slow progress suggests that what the Hessian left out matters. One doubt usually passes
-        # with the next step; a second, or a verdict that waits, calls for the best Hessian.
+        # Slow progress doubles the Hessian's sample. The exact Hessian is used after two doubtful
+        # models in a row, or when only the sampling stands in the way of a verdict.
         sample_share = xp.where(check.estimate > _SLOW * state.estimate, 2, 1) * state.sample_share
         waits = (check.estimate <= tol) & ~xp.asarray(newton_step.conclusive)
         sample_share = xp.where(doubtful & state.doubted | waits, 1, sample_share)
@@ -94,8 +94,8 @@ class Newton(Method):
 
     def _first_length(self, problem: Problem, estimate: Array, doubtful: Array = FALSE) -> Array:
         """The multiple of the model's step to try first."""
-        # Past the target, a prox's zeros and constraints would be lost. A step that conjugate
-        # gradients only roughly solved for overshoots in some rows, and costs more than it gains.
+        # A double step is tried only with an exact solve and no prox. It would lose a prox's zeros
+        # and constraints, and it magnifies the error of an inexact solve.
         may_double = (
             self.dense and problem.penalty.rest is None and not problem.fit.pair.facts.quadratic
         )

@@ -1,7 +1,7 @@
 """A fit of a wide table with the lasso or ℓ∞, as a program for the interior point.
 
-Such a problem is all but a linear program. Far more columns than rows leave its loss flat in most
-directions, where Newton's model and a gradient method both crawl.
+Such a problem is nearly a linear program. With far more columns than rows its loss is flat in most
+directions, where Newton's method and gradient methods both converge slowly.
 """
 
 import dataclasses
@@ -64,7 +64,8 @@ class NormProgram(Method):
         length = norm((edges * units[None])[:, held], self.interior.p).max()
         units = ops.set_at(units / length, free, 1)
         size, edges = margin * regularizer.omega / length, edges * units[None]
-        # The widest floats at hand, since the steps square the condition of uneven columns.
+        # Use the widest float type available, since the normal equations square the condition
+        # number.
         edges, costs = (xp.asarray(v, float) for v in (edges, fit.weights * margin / size))
         program = Program.of(
             dense_design(edges[:, np.append(held, free)]), bool(len(free)), costs, is_square
@@ -80,7 +81,8 @@ class NormProgram(Method):
             lower = (state.size * inner.lower_bound).astype(tol.dtype)
             return ratio(xp.abs(state.objective - lower), state.objective)
 
-        # An iterate has no exact zeros. By complementarity, a weight is one if its dual has slack.
+        # An interior point has no exact zeros. By complementarity, a weight is 0 if its dual
+        # constraint has slack.
         slack = xp.pad(
             1 - xp.abs(state.program.transpose_times(inner.dual)), (0, state.program.bias.shape[1])
         )

@@ -30,7 +30,8 @@ class Optimizer(Descent):
 
     optimizer: Any
 
-    # It may wander for long, on a schedule that only the user knows.
+    # A user's learning-rate schedule may make no progress for a long time, so it never counts as
+    # stalled.
     patience = 2**30
 
     def fresh_memory(self, problem: Problem, point: Point) -> Any:
@@ -80,7 +81,8 @@ class Optimizer(Descent):
 
 
 def _objective(problem: Any, theta: Array) -> Array:
-    # Every device has the same θ. The gradient of their mean gathers each one's part of the loss.
+    # θ is replicated, so its mean over devices is θ itself. Differentiating that mean sums the
+    # devices' shares of the gradient.
     theta = problem.fit.layout.total(theta) / problem.fit.layout.size
     return problem.objective(problem.fit.at(problem.scaling.inward(theta)))
 

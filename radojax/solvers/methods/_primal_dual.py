@@ -114,7 +114,8 @@ def starting_point(program: Program, p: float) -> PrimalDual:
         u = d ** (1 / p - 1)
         values, free = (one, one / m, u * one, one / (m * u)), ops.set_at(free, -1, -1)
     else:
-        # A row of cost 0 is all zeros by now, so any cost will do to keep its price positive.
+        # A row of cost 0 has already been set to zero, so any positive cost keeps its multiplier
+        # interior without changing the problem.
         usual = program.costs.sum() / xp.maximum((program.costs > 0).sum(dtype=dtype), 1)
         costs = xp.where(program.costs > 0, program.costs, usual)[None]
         values = (2 * usual / costs, costs / 2, usual / share, share * one)
@@ -128,7 +129,8 @@ def starting_point(program: Program, p: float) -> PrimalDual:
 def dual_rounding(alpha: Array) -> Array:
     """How far rounding may move ‖Aᵀα‖, a sum of unit rows that cancels when C is large.
 
-    The terms' rounding is random. That of the partial sums is not, if the rows are sorted.
+    The terms' rounding errors add like random ones. Those of the partial sums can add up coherently
+    if the rows are sorted by class.
     """
     return eps(alpha) * xp.maximum(4 * norm(alpha, 2), xp.abs(alpha).sum() / 16)
 
@@ -275,7 +277,7 @@ class _System:
         if self.program.is_square:
             row_targets -= point.prices[0] / self.row_curvatures
 
-        # Rounding lets w drift from the gaps, which the step puts right.
+        # Rounding lets w drift from the value that its gaps imply. The step removes that drift.
         drift = signs * (point.w - (point.gaps[1] - point.gaps[0]) / 2)[None]
         lambda_changes = gap_targets / point.gaps + self.bound_curvatures * drift
         du = (lam * self.link + self.inv_q * lambda_changes.sum(0)) / self.u_pivot

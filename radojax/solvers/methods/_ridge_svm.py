@@ -22,15 +22,17 @@ from radojax.solvers.core import Method
 from radojax.solvers.methods._mehrotra import Duals, Iterate, predicted_and_corrected
 from radojax.solvers.stopping import Optimality
 
-_DECISIVE = 3  # The log of P/s, in their natural sizes, past which one is 0 and the other is not.
+# Above this |log(P/s)|, with each in its typical units, a class is clearly active or clearly not.
+_DECISIVE = 3
 
 
 class _State(NamedTuple):
     """The iterate, what was measured there, and the best primal and dual values so far.
 
     Attributes:
-        reach: the size of the differences in the violations that decide the support.
-        unsettled: the largest min(P, s) or error in a slack, each against its natural size.
+        reach: the typical size of a slack: the margin, or less under a strong ridge.
+        unsettled: the largest min(P, s), each in its typical units. It is near 0 once the support
+            is known.
     """
 
     iterate: Iterate
@@ -61,7 +63,8 @@ class RidgeMachine(Method):
         return _State(iterate, violations, reach, zero + xp.inf, theta, objective, zero)
 
     def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
-        # Without a verdict, the steps go on for as long as they bring the support nearer.
+        # Progress is measured by `unsettled`, so the steps go on past the tolerance until the
+        # support is known.
         scale = problem.scale(state.objective)
         gap = ratio(xp.maximum(state.objective - state.lower_bound, 0), scale)
         estimate = xp.fmin(state.unsettled, 1 / eps(tol)) + 0 * state.objective
@@ -122,7 +125,7 @@ def _typical_multiplier(problem: Problem, objective: Array) -> Array:
 
 
 def _largest_stiffness(problem: Problem, state: _State) -> Array:
-    """The cap on P/s. A higher one ties classes sooner, and leaves the matrix fewer digits."""
+    """The cap on P/s. A higher one finds the support sooner, but worsens the conditioning."""
     return _typical_multiplier(problem, state.objective) / state.reach * eps(state.reach) ** -0.6
 
 
@@ -145,7 +148,8 @@ def _advanced(problem: Problem, state: _State) -> Iterate:
 def _dual_shortfall(problem: Problem, iterate: Iterate, gradient: Array) -> Array:
     """How far the Lagrangian at θ is above its minimum, given its gradient there.
 
-    A gradient that is mere rounding counts at the size of θ, since a weak ridge would magnify it.
+    That is gᵀQ⁻¹g/2. An entry of g at the level of its own rounding error is charged |g·θ| instead,
+    since a weak ridge would magnify it.
     """
     fit, ridge = hinge_fit(problem.fit), problem.penalty.quadratic
     pulls = xp.abs(fit.violation_slopes(fit.weights[:, None] * iterate.duals[0].multipliers))

@@ -14,7 +14,7 @@ from radojax.solvers.stopping import Optimality, assumes_curvature
 
 @dataclasses.dataclass(frozen=True)
 class _Staged(Method):
-    """Its state is that of the second method."""
+    """Two methods in sequence. The state is that of the second."""
 
     first: Method
     second: Any

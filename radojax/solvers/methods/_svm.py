@@ -1,4 +1,4 @@
-"""The support vector machine, by Newton steps on a loss whose kink is softened less and less."""
+"""The support vector machine, by Newton steps on a smoothed hinge whose temperature falls."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -11,11 +11,13 @@ from radojax.solvers.core import Method
 from radojax.solvers.methods._newton import Newton, NewtonState
 from radojax.solvers.stopping import Optimality, check_optimality
 
-# The temperature falls by this factor once the Newton gain is this share of what softening costs.
+# The temperature is divided by the first number once the Newton gain is below the second number
+# times the smoothing error.
 _COOLING, _CENTRED = 4, 0.1
 
-# Only the rows near the kink curve the loss, and too few of them leave it flat in some direction.
-# So a step that is cut short raises the damping tenfold, and a whole one lowers it, in this range.
+# Only rows near the kink contribute curvature, so the Hessian can be nearly singular. As in
+# Levenberg and Marquardt's method, a short step raises the damping tenfold and a full step lowers
+# it, within this range.
 _LEAST_DAMPING, _SOME_DAMPING, _MOST_DAMPING = 1e-11, 1e-4, 1.0
 
 
@@ -61,8 +63,8 @@ class Softening(Method):
         )
         bounds = soft.fit.hinge_bounds(point, target)
 
-        # With the predicted slopes the loss is at least linear, and the target minimises that
-        # plus the penalty, but for the gradient that is left there.
+        # The predicted slopes give a linear lower bound on the hinge. The target minimises that
+        # bound plus the penalty, up to the residual gradient, which `slack` pays for.
         model_gradient, step = model.model_gradient, target.theta - point.theta
         if soft.fit.hessian_is_sampled:  # The slopes move by the true curvature, not the sample's.
             true_change = soft.fit.dual_feasible_products(point, target, step[None])[0][0]
@@ -75,7 +77,8 @@ class Softening(Method):
         gap = ratio(xp.maximum(state.objective - lower, 0), scale)
 
         softening_cost = state.objective - penalty(point.theta) - bounds.tangent
-        # Once softening costs less than the tolerance, only the dual point has to catch up.
+        # Once the smoothing error is below the tolerance, cooling stops and only the dual bound
+        # still has to improve.
         worthwhile = softening_cost > xp.maximum(0.9 * tol, 10 * eps(tol)) * scale
         cools = worthwhile & (model.gain < _CENTRED * softening_cost)
         estimate = ratio(xp.abs(softening_cost) + xp.abs(model.gain), scale) + 0 * state.objective
@@ -101,7 +104,7 @@ class _Zero(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class AtZero(Method):
-    """For a loss that is at least 0 and vanishes at θ = 0, as every penalty does."""
+    """Returns θ = 0, which is optimal for a non-negative loss that vanishes there."""
 
     def init(self, problem: Problem, theta: Array) -> _Zero:
         zero = xp.zeros_like(theta)

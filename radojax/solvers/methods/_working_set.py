@@ -59,7 +59,8 @@ class WorkingSet(Method):
         target, error = proximal_gradient(theta, gradient, curvature, problem.penalty)
         gain = dot(error, error / curvature)
         estimate = residual_of(gain, scale)
-        # The check on all the columns weighs this gain by the inverse Hessian, which enlarges it.
+        # The final check measures this gain with the inverse Hessian, which makes it larger, so aim
+        # below the tolerance.
         done = estimate <= tol / 4
         stalled = (xp.count_nonzero(theta) >= int(_FULL * self.size)) | (state.rounds >= _ROUNDS)
 
@@ -70,7 +71,8 @@ class WorkingSet(Method):
                 theta != 0, 3.0, (target != 0).astype(steepness.dtype) + steepness / steepness.max()
             )
             free = problem.penalty.whole.unpenalized_indices(len(theta))
-            # `on_subset` is promised the last column, which may be an intercept of the user's own.
+            # A regularizer's `on_subset` may rely on the last column being kept, since that may be
+            # the user's intercept.
             priority = ops.set_at(priority, np.union1d(free, [len(theta) - 1]), 4)
             columns = ops.largest(priority, self.size)
             return columns, _narrowed(problem, columns)
@@ -78,7 +80,7 @@ class WorkingSet(Method):
         misses = ops.set_at(target != 0, state.columns, False).any() | (state.rounds == 0)
         kept = (state.columns, state.narrow)
         columns, narrow = ops.only_if(misses & ~done & ~stalled, choose, gradient, kept)
-        # If no other column wants in, the round may as well go all the way.
+        # If no column outside the set violates optimality, this round solves to the full tolerance.
         goal = xp.where(misses, _ROUND_GAIN * gain, 0) + tol**2 * scale / 64
         inner = _inner(narrow, Point(theta[columns], margins), objective, curvature[columns], goal)
         check = Optimality(estimate, done, FALSE, estimate, 0 * objective, stalled=stalled)

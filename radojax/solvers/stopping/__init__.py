@@ -1,4 +1,9 @@
-"""The stopping rule: a quadratic model of the objective, and whether to trust it."""
+"""The stopping rule: a quadratic model of the objective, and whether to trust it.
+
+Start with `_model.py`, which defines the model and its gain. `_dense.py` and `_matrix_free.py`
+minimise it. `_certificate.py` turns a small gain into a verdict, and `_ridge.py` does so more
+cheaply when there is a ridge.
+"""
 
 from radojax.solvers.stopping._certificate import NewtonStep, check_optimality
 from radojax.solvers.stopping._dense import dense_model

@@ -1,8 +1,9 @@
 """When a small Newton gain proves that a fit has ended, and when there is no minimiser.
 
 The model's gain bounds the true one if the slopes that it predicts are dual feasible, and if no
-direction is too flat for it to see. Where either is in doubt, the doubtful directions are measured
-on the data itself. That also finds the rays along which the objective falls for ever.
+direction's curvature is below what the factorisation resolves. Where either is in doubt, the
+suspect directions are measured on the data itself. That also finds any ray along which the
+objective has no minimiser.
 """
 
 import functools
@@ -16,7 +17,8 @@ from radojax._problems import Point, Problem
 from radojax.solvers.stopping._model import Model, penalty_curvature, residual_of
 from radojax.solvers.stopping._optimality import Optimality
 
-# Far from the optimum no step follows the model, so that is tested only below this residual.
+# Dual feasibility is tested only below this residual, since far from the optimum it would always
+# fail.
 NEAR = 1e-2
 
 
@@ -61,7 +63,8 @@ def check_optimality(
         follows = ops.only_if(near, test, probe, follows)
     leaves_model = near & ~follows
     suspect = model.damped | (estimate <= tol) & model.ill_conditioned
-    if seeks_rays:  # A step that is mostly penalised follows an outlier's tail, not a ray.
+    # A step with large penalised entries cannot be a ray; it is crossing an outlier's tail.
+    if seeks_rays:
         step = _unit_rows((probe.theta - point.theta)[None])[0]
         is_free = problem.penalty.growth(xp.where(xp.abs(step) > 0.1, step, 0)) == 0
         suspect |= leaves_model & is_free
@@ -82,7 +85,8 @@ def check_optimality(
     has_hidden_tail = hidden == xp.inf
     residual = residual_of(model.gain + xp.where(has_hidden_tail, scale, hidden), scale)
     sound = follows & ~model.underflowed & (investigated | ~doubtful) & newton_step.conclusive
-    # Further down an exponential tail, the slopes would underflow and look like a minimum.
+    # Stop on an exponential tail: further along it the slopes would underflow to 0 and look like a
+    # minimum.
     stalled = xp.where(follows, has_hidden_tail & (estimate <= tol), estimate < eps(scale) ** 1.5)
     check = Optimality(
         # A residual of 1 claims only that the objective is within its own size of the optimum.
@@ -100,16 +104,16 @@ def check_optimality(
 def _measure_flat_directions(
     problem: Problem, newton_step: NewtonStep, seeks_rays: bool
 ) -> tuple[Array, Array]:
-    """The gain that hides below the model's resolution, and a ray with no minimiser or zeros.
+    """The gain in directions too flat for the model, and an unbounded direction or zeros.
 
-    The gain is infinite if an exponential tail hides there.
+    The gain is infinite if those directions lie on an exponential tail, where no bound holds.
     """
     fit, penalty, (point, objective, model, probe) = problem.fit, problem.penalty, newton_step[:4]
     # An estimated Hessian may be half the true one, so its corrections are shortened and repeated.
     turns, length = (24, 0.75) if fit.hessian_is_sampled else (4, 1.0)
 
     def flatten(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        """Takes out of each direction the part on which the feasible rows and the ridge curve."""
+        """One step of inverse iteration, which removes the well-curved part of each direction."""
         directions = _unit_rows(state[0])
         products, energies = fit.dual_feasible_products(point, probe, directions)
         ridge = ops.vectorized_map(penalty.apply, directions)
@@ -117,7 +121,9 @@ def _measure_flat_directions(
         return flatter, directions, energies + (ridge * directions).sum(1), state[3] + 1
 
     suspects = [newton_step.solve(model.model_gradient)]
-    if seeks_rays:  # The step points along a ray until its rows saturate; by then, θ does.
+    # Look for a ray along the Newton step, and along θ: once the separated rows' curvature
+    # underflows, only θ shows it.
+    if seeks_rays:
         suspects += [probe.theta - point.theta, point.theta]
     start = xp.stack(suspects)
     state = (start, start, start[:, 0], xp.int32(0))
@@ -137,12 +143,14 @@ def _measure_flat_directions(
     if not seeks_rays:
         return hidden, xp.zeros_like(flat)
 
-    # Damping also hides an exponential tail, so the step is tested again at its undamped length.
+    # Damping shortens a step enough to pass the feasibility test on an exponential tail, so the
+    # undamped step is tested too.
     undamped = fit.toward(point, probe.theta - ratio(slope, energy) * flat, likely_length=0)
     follows = fit.is_dual_feasible(point, undamped, xp.ones_like(energy))
     hidden = xp.where(follows, hidden, xp.inf)
 
-    # A ray must be exactly 0 where it is penalised. Small entries may be rounding, or may be real.
+    # A ray must be exactly 0 in every penalised entry. Small entries may be rounding errors or
+    # real, so two thresholds are tried.
     cuts = (64 * eps(flat), eps(flat) ** 0.5)
     rays = xp.concatenate([xp.where(xp.abs(directions[1:]) > c, directions[1:], 0) for c in cuts])
     proved = fit.falls_along_each(rays, ops.vectorized_map(penalty.growth, rays))

@@ -92,7 +92,8 @@ def _admm(
     correlated features slow it far less than they would slow a gradient method.
     """
     metric = penalty.metric(curvature)
-    # Along a flat direction the penalty, not the loss, limits what an error in the slope can gain.
+    # In a direction where the loss is flat, the penalty bounds the gain from a residual gradient,
+    # so it counts as curvature there.
     limit = xp.minimum(penalty_curvature(gradient, scale), eps(theta) ** 0.5 * curvature)
     gauge = Factor.of(hessian, limit)
 

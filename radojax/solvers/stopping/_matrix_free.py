@@ -23,7 +23,8 @@ from radojax.solvers.stopping._model import (
     slope_toward,
 )
 
-# Without a matrix, no direction is taken to be flatter than this share of its columns' variances.
+# Without a factorisation, every direction is assumed to have at least this share of the curvature
+# of its centred columns.
 _FLATTEST = 1e-4
 _MOST_PRODUCTS = 250
 
@@ -72,7 +73,7 @@ def matrix_free_model(
         damping += xp.minimum(penalty_curvature(gradient, scale), eps(theta) ** 0.5 * curvature)
     least, wanted = xp.maximum(ridge + damping, least_curvature(theta)), tol**2 * scale
 
-    # A bound that rests on the ridge alone holds however little is solved.
+    # The ridge alone bounds the unsolved gain, however early conjugate gradients stop.
     weak = (damping > 0) | (ridge == 0)
     vouched = _ridge_suffices(fit, weak) & (not eager and penalty.rest is None)
 
@@ -137,7 +138,7 @@ def matrix_free_model(
 
 
 def assumes_curvature(problem: Problem, point: Point) -> Array:
-    """Whether the ridge is too weak to vouch for the least curvature that the model assumes."""
+    """Whether a verdict relies on the `_FLATTEST` assumption, for want of a strong ridge."""
     fit, ridge = problem.fit, problem.penalty.quadratic
     assert isinstance(fit, MarginFit)
     weak = _FLATTEST * fit.diagonal(point.margins) > (ridge if ridge.ndim == 1 else 0)
@@ -145,7 +146,7 @@ def assumes_curvature(problem: Problem, point: Point) -> Array:
 
 
 def _ridge_suffices(fit: MarginFit, weak: Array) -> Array:
-    """One free column, such as an intercept, cannot cancel against another."""
+    """Whether at most one column lacks a strong ridge, so that no two can be collinear."""
     return weak.sum() <= fit.num_scores
 
 

@@ -14,7 +14,8 @@ from radojax._problems import Penalty
 SMALL_MATRIX = 256
 """Up to this many features, a d×d matrix is cheap whatever the number of rows."""
 
-# Where the curvature vanishes, a step may promise this many times the objective's size.
+# Where the curvature vanishes, a floor on it limits a step's predicted gain to this many times the
+# objective.
 _BOLDEST_STEP = 1e3
 
 
@@ -52,7 +53,7 @@ def residual_of(gain: Array, scale: Array) -> Array:
 
 
 def penalty_curvature(gradient: Array, scale: Array) -> Array:
-    """The curvature that a penalty which balances this gradient is worth.
+    """The curvature that a non-smooth penalty is equivalent to, if it balances this gradient.
 
     At such a slope, a move of scale/|gradient| would cost the whole objective.
     """
@@ -68,7 +69,7 @@ def positive_curvature(diagonal: Array, gradient: Array, scale: Array) -> Array:
     """A Hessian's diagonal, raised where it is too small to set the length of a step."""
     curvature = xp.maximum(diagonal, boldest_curvature(gradient, scale))
     curvature = xp.where(curvature < least_curvature(curvature), 0, curvature)
-    # Where there is no scale at all, borrow one that leaves the others' mean unchanged.
+    # A coordinate with no curvature and no gradient takes the typical curvature of the others.
     return xp.where(curvature == 0, typical(curvature), curvature)
 
 

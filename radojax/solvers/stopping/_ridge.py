@@ -46,7 +46,7 @@ def check_gap(
         return xp.where(is_rough, hidden, 0), _ray(problem, theta) if seeks_rays else None
 
     suspect = is_rough & (estimate <= tol)
-    if seeks_rays:  # Far enough along a ray, the slopes underflow and there is no gain at all.
+    if seeks_rays:  # Far along a ray the slopes underflow, so a zero gain is suspect too.
         suspect |= ~follows | (gain <= eps(tol) ** 3 * scale)
     nothing = xp.zeros_like(gain), xp.zeros_like(start.theta) if seeks_rays else None
     hidden, ray = ops.only_if(suspect, investigate, target.theta, nothing)
@@ -79,15 +79,16 @@ def _hidden_gain(problem: Problem, point: Point, step: Array, hessian: FactoredH
     # Columns that are collinear to within the rounding of their entries count as exactly so.
     moved = fit.layout.largest(xp.where(fit.weights > 0, xp.abs(change).T, 0).max())
     is_null = moved <= 4 * eps(flat) * xp.abs(flat).sum()
-    # The intercept has no ridge, but it can only cancel against columns that do.
+    # The intercept has no ridge, but a flat direction through it must also move columns that have
+    # one. The factor of 4 allows for that.
     bound = xp.where((ridge > 0).any(), 4 * ratio(unsolved * unsolved, ridge).sum(), xp.inf)
     return xp.where(is_resolved | is_null, 0, bound)
 
 
 def _ray(problem: Problem, theta: Array) -> Array:
-    """The part of θ that has no ridge, if the loss falls for ever along it; or else zeros."""
+    """The unpenalised part of θ, if the loss has no minimiser along it; or else zeros."""
     fit, is_free = problem.fit, problem.penalty.quadratic == 0
     ray = xp.where(is_free, theta, 0)
-    if fit.num_scores > 1:  # The intercept of a class with no rows sinks, and the others stay.
+    if fit.num_scores > 1:  # Only the intercept of a class with no rows tends to −∞.
         ray = xp.where(is_free.all(), ray, xp.where(ray == ray.min(), ray, 0))
     return xp.where(fit.falls_along(fit.at(ray), xp.zeros((), ray.dtype)), ray, 0)
