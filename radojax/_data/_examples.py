@@ -108,7 +108,7 @@ class Examples(NamedTuple):
         return not any(isinstance(part, Array) for part in (rows, *self[1:]))
 
     def explain(self, result: Any, source: Data, labels_are: Any = None) -> None:
-        """Raises on a bad concrete value, unless `result` is finite and so vouches for them all.
+        """Raises on a bad concrete value, unless `result` is finite which shows that there is none.
 
         Args:
             result: something computed from every row, label and weight.

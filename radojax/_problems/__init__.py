@@ -44,5 +44,5 @@ from radojax._problems.losses import (
     RowFit,
     TiltedFit,
     TiltedSample,
-    falls,
+    is_unbounded,
 )

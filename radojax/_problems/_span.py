@@ -65,7 +65,7 @@ class Span(Node):
         (m, d), count = fit.design.shape, fit.num_scores
         if column_ridge(regularizer, count) is None or isinstance(fit.design, Repeated):
             return False
-        is_machine = fit.pair.facts.softened is not None
+        is_machine = fit.pair.facts.smoothed is not None
         most = _MOST_ROWS_SOLVED_DIRECTLY if is_machine or fit.pair.facts.quadratic else _MOST_ROWS
         is_wide = m < (~unpenalized_columns(regularizer, d * count, count)).sum()
         is_at_hand = is_machine or isinstance(fit.design, DenseDesign)

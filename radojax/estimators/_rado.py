@@ -48,7 +48,7 @@ class RadoClassifier(RegularizedClassifier):
 
     Args:
         loss: "logistic", "square" or "hinge". Only the first has `predict_proba`. Where the
-            hinge's optimum all but always names the common class, the logistic loss is fitted.
+            hinge's optimum nearly always names the common class, the logistic loss is fitted.
         regularizer: "ridge", "lasso", "linf", "slope", "elastic_net", "lq" or None; or a
             `Regularizer`, which brings its own ω unless `omega` is "auto".
         omega: the regularizer's strength ω, or "auto" to choose it by approximate leave-one-out
@@ -64,7 +64,7 @@ class RadoClassifier(RegularizedClassifier):
         class_weight: None, "balanced", or a dict from classes to factors on their rows' weights.
         fit_intercept: whether to fit an unpenalised intercept.
         standardize: whether to scale features inside, by their weighted standard deviations. Ω then
-            applies to the scaled weights. Of a sparse X, only columns that are all but full
+            applies to the scaled weights. Of a sparse X, only columns that are nearly full
             are centred.
         tol: the residual at which to stop.
         max_steps: the most solver steps; by default the solver's own.

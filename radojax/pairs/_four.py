@@ -32,7 +32,7 @@ def _exp_to_log(value: Array, m: Array) -> Array:
     return m * math.log(2) + value
 
 
-def _exp_falls(ray: RadoRay, growth: Array) -> Array:
+def _exp_is_unbounded(ray: RadoRay, growth: Array) -> Array:
     gains = ray.mean + ray.deviations - growth
     # With no penalty, a margin of exactly 0 (the empty rado's) must pass despite rounding. With a
     # penalty, no such allowance is made.
@@ -56,7 +56,7 @@ def _mean_variance_to_square(value: Array, m: Array) -> Array:
     return m + 4 * value
 
 
-def _mean_variance_falls(ray: RadoRay, growth: Array) -> Array:
+def _mean_variance_is_unbounded(ray: RadoRay, growth: Array) -> Array:
     level = xp.abs(ray.deviations).max() <= ray.deviation_rounding
     # A variance below the rounding level could still bound the objective if the mean is tiny, so
     # the mean must exceed its own rounding a hundredfold.
@@ -102,7 +102,7 @@ def _mean_to_linear(value: Array, m: Array) -> Array:
     return 2 * value
 
 
-def _mean_falls(ray: RadoRay, growth: Array) -> Array:
+def _mean_is_unbounded(ray: RadoRay, growth: Array) -> Array:
     return 2 * (ray.mean - ray.mean_rounding) > growth
 
 
@@ -124,7 +124,7 @@ LOG_EXP = _with_facts(
     non_negative=True,
     tails=(-1.0, 0.0),
     never_flat=True,
-    falls_on_rados=_exp_falls,
+    is_unbounded_on_rados=_exp_is_unbounded,
     join_blocks=_join_exp,
     terms=lambda u: ops.softplus(-u),
     slope=lambda u: -ops.sigmoid(-u),
@@ -147,7 +147,7 @@ SQUARE_MEAN_VARIANCE = _with_facts(
     commutes_with_shift=True,
     quadratic=True,
     non_negative=True,
-    falls_on_rados=_mean_variance_falls,
+    is_unbounded_on_rados=_mean_variance_is_unbounded,
     from_moments=_variance_less_mean,
     join_blocks=_join_mean_variance,
     terms=lambda u: xp.square(1 - u),
@@ -162,7 +162,7 @@ HINGE_MAX = _with_facts(
     LossPair("hinge/max", _hinge, _max, _max_to_hinge, shift=1.0),
     non_negative=True,
     margin=1.0,
-    softened=LOG_EXP,
+    smoothed=LOG_EXP,
     join_blocks=_join_max,
     terms=lambda u: xp.maximum(0, -u),
     slope=lambda u: (xp.sign(u) - 1) / 2,
@@ -180,7 +180,7 @@ LINEAR_MEAN = _with_facts(
     commutes_with_shift=True,
     quadratic=True,
     tails=(-1.0, -1.0),
-    falls_on_rados=_mean_falls,
+    is_unbounded_on_rados=_mean_is_unbounded,
     from_moments=_minus_mean,
     join_blocks=_join_mean,
     terms=lambda u: -u,

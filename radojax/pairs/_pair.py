@@ -35,10 +35,10 @@ class Facts(NamedTuple):
         non_negative: whether the example loss is at least 0.
         tails: the slopes of one example's loss in z/μ, far to the left and far to the right.
         never_flat: whether that loss is strictly decreasing, even where its slope tends to 0.
-        falls_on_rados: whether the rado loss, plus a regularizer of a given slope, is unbounded
-            below along a ray.
+        is_unbounded_on_rados: whether the rado loss, plus a regularizer of a given slope, has no
+            minimiser along a ray.
         from_moments: the rado loss from the mean and the variance of s/μ, if those settle it.
-        softened: for a loss with one kink at 0, a smooth pair that tends to it as μ falls.
+        smoothed: for a loss with one kink at 0, a smooth pair that tends to it as μ falls.
         join_blocks: the rado loss of equal blocks of rados, from each block's loss and mean s/μ.
         misleads_when_sampled: whether a sample of rados can give a very different loss from all.
         slope: the derivative of one example's loss in u = z/μ.
@@ -54,9 +54,9 @@ class Facts(NamedTuple):
     non_negative: bool = False
     tails: tuple[float, float] | None = None
     never_flat: bool = False
-    falls_on_rados: Callable[[RadoRay, Array], Array] | None = None
+    is_unbounded_on_rados: Callable[[RadoRay, Array], Array] | None = None
     from_moments: Loss | None = None
-    softened: "LossPair | None" = None
+    smoothed: "LossPair | None" = None
     join_blocks: Loss | None = None
     misleads_when_sampled: bool = False
     slope: Callable[[Array], Array] | None = None

@@ -98,7 +98,7 @@ def read_options(
         has_classes: whether each column has a weight for each of K classes.
     """
     (rows, d), dtype = data.shape, data.dtype
-    is_svm = has_margin and check_pair(pair).facts.softened is not None
+    is_svm = has_margin and check_pair(pair).facts.smoothed is not None
     _check_solver(solver, check_pair(pair), is_svm)
     if tol is None:
         tol = 1e-4 if is_svm else default_tol(dtype)

@@ -75,7 +75,7 @@ def fit_rados(
     arrays = (rados, mu, kappa, init, tol)
     chosen = backend_for(backend, None, arrays, pair=pair, regularizer=regularizer, solver=solver)
     # Taking the expectation smooths a kink, so every solver applies.
-    solved = pair if is_direct else pair.facts.softened or pair
+    solved = pair if is_direct else pair.facts.smoothed or pair
     with chosen.activated():
         options, plan = read_options(data, solved, names=rados.feature_names, **given)
         mu = checks.cast(checks.positive("mu", mu), data.dtype)

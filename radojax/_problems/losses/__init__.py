@@ -14,5 +14,5 @@ from radojax._problems.losses._multinomial import MultinomialFit
 from radojax._problems.losses._normal import NormalFit
 from radojax._problems.losses._quadratic import QuadraticClassFit
 from radojax._problems.losses._rados import RadoFit
-from radojax._problems.losses._rows import RowFit, falls
+from radojax._problems.losses._rows import RowFit, is_unbounded
 from radojax._problems.losses._tilted import TiltedFit, TiltedSample

@@ -57,7 +57,7 @@ class DataFit(Node, abc.ABC):
         return self.pair.facts.non_negative
 
     @property
-    def may_fall_for_ever(self) -> bool:
+    def may_be_unbounded(self) -> bool:
         """Whether the objective can be unbounded below, or lack a minimiser."""
         return self.pair.facts.tails is not None
 
@@ -127,14 +127,14 @@ class DataFit(Node, abc.ABC):
         """
 
     @abc.abstractmethod
-    def falls_along(self, point: Point, growth: Array) -> Array:
+    def is_unbounded_along(self, point: Point, growth: Array) -> Array:
         """Whether the objective decreases without end along the ray through the point's θ.
 
         `growth` is the penalty's slope far along that ray.
         """
 
     @abc.abstractmethod
-    def falls_along_each(self, directions: Array, growths: Array) -> Array:
+    def is_unbounded_along_each(self, directions: Array, growths: Array) -> Array:
         """(k,): the same for (k, d) directions, with margins within rounding of 0 taken as 0."""
 
     def score_products(self, point: Point, sampling: bool) -> Array:

@@ -19,7 +19,7 @@ class HingeBounds(NamedTuple):
     """Two sums Σ slope_i·(z_i − κ), each at most the hinge loss if its slopes are feasible.
 
     Attributes:
-        tangent: with the softened loss's slopes, at the start of a step.
+        tangent: with the smoothed loss's slopes, at the start of a step.
         predicted: with the slopes that the model predicts, at its end.
     """
 
@@ -37,9 +37,9 @@ class ExampleFit(RowFit):
     margin: Any = None
     temperature: Any = None
 
-    def softened(self, temperature: Array) -> Self:
+    def smoothed(self, temperature: Array) -> Self:
         """The smooth fit that tends to this one, which has a kink, as the temperature falls."""
-        return replace(self, pair=self.pair.facts.softened, temperature=temperature)
+        return replace(self, pair=self.pair.facts.smoothed, temperature=temperature)
 
     def narrowed(self, columns: Array) -> Self:
         """The fit of a θ that is zero outside these columns. It copies them."""
@@ -121,7 +121,7 @@ class ExampleFit(RowFit):
         return self.layout.total(self.design.gram(weights * shares[:, 0] * shares[:, 1]))
 
     def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
-        """For a softened fit, along a Newton step."""
+        """For a smoothed fit, along a Newton step."""
         slopes = self.slopes(start.margins)
         change = self.curvatures(start.margins) * (end.margins - start.margins)
         at_start, at_end = (self.signs * self._excess(point.margins) for point in (start, end))

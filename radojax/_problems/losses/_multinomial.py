@@ -49,9 +49,9 @@ class MultinomialFit(ClassFit):
 
     temperature: Array | None = dataclasses.field(default=None, kw_only=True)
 
-    def softened(self, temperature: Array) -> Self:
+    def smoothed(self, temperature: Array) -> Self:
         """The smooth fit that tends to the hinge's as the temperature falls."""
-        return replace(self, pair=self.pair.facts.softened, temperature=temperature)
+        return replace(self, pair=self.pair.facts.smoothed, temperature=temperature)
 
     @functools.cached_property
     def _last_softmax(self) -> Callable[[Array], _Softmax]:
@@ -99,7 +99,7 @@ class MultinomialFit(ClassFit):
         return self.layout.total(dot(rows.T, weighted)).reshape(d * count, -1)
 
     def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
-        """For a softened fit, along a Newton step."""
+        """For a smoothed fit, along a Newton step."""
         p = self._softmax(start.margins).probabilities
         predicted = p * (1 + self._log_changes(p, end.margins - start.margins))
         sums = (

@@ -21,7 +21,7 @@ from radojax._data import design_of
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._margins import Product
 from radojax._problems.losses._rados import ROUNDING_UNITS, CoupledFit
-from radojax._problems.losses._rows import falls
+from radojax._problems.losses._rows import is_unbounded
 from radojax.pairs import LossPair
 from radojax.rados import Classes, Moments, Rados, total_weight
 
@@ -61,8 +61,8 @@ class NormalFit(CoupledFit):
     ) -> "NormalFit":
         classes = Classes.of(rados)
         design = design_of(xp.concatenate([classes.edges, _root_within_classes(rados, classes)]))
-        if has_kink := pair.facts.softened is not None:
-            pair = replace(pair, smooth=True, facts=pair.facts._replace(softened=None))
+        if has_kink := pair.facts.smoothed is not None:
+            pair = replace(pair, smooth=True, facts=pair.facts._replace(smoothed=None))
         return cls(pair, mu, design, total_weight(rados) * classes.shares, margin, has_kink)
 
     def _means_and_spread(self, z: Array) -> tuple[Array, Array]:
@@ -130,7 +130,7 @@ class NormalFit(CoupledFit):
         sizes = xp.abs(slopes)
         return xp.concatenate([sizes[:2], xp.full_like(sizes[2:], sizes[2:].max())]) / 32
 
-    def falls_along(self, point: Point, growth: Array) -> Array:
+    def is_unbounded_along(self, point: Point, growth: Array) -> Array:
         assert self.pair.facts.tails is not None
         left, right = self.pair.facts.tails
         rounding = ROUNDING_UNITS * eps(growth) * self.design.term_sizes(point.theta)
@@ -138,7 +138,9 @@ class NormalFit(CoupledFit):
         a, s = z[:2], xp.sqrt(dot(z[2:], z[2:]))
         # Any spread puts some margins on the steeper side, by s·E|N|/2 at most.
         rates = left * xp.minimum(a, 0) + right * xp.maximum(a, 0) + (right - left) * s
-        return falls(self.pair.facts.never_flat, dot(self.weights, rates), (a > 0).sum(), growth)
+        return is_unbounded(
+            self.pair.facts.never_flat, dot(self.weights, rates), (a > 0).sum(), growth
+        )
 
 
 def _density(u: Array) -> Array:

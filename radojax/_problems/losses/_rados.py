@@ -35,9 +35,9 @@ class CoupledFit(MarginFit):
     def diagonal(self, z: Array) -> Array:
         return xp.multiply(*self._columns_and_products(z)).sum(1)
 
-    def falls_along_each(self, directions: Array, growths: Array) -> Array:
+    def is_unbounded_along_each(self, directions: Array, growths: Array) -> Array:
         return ops.vectorized_map(
-            lambda ray: self.falls_along(self.at(ray[0]), ray[1]), (directions, growths)
+            lambda ray: self.is_unbounded_along(self.at(ray[0]), ray[1]), (directions, growths)
         )
 
 
@@ -51,9 +51,9 @@ class AggregateFit(CoupledFit):
     @abc.abstractmethod
     def _ray(self, direction: Array, z: Array) -> RadoRay: ...
 
-    def falls_along(self, point: Point, growth: Array) -> Array:
-        assert self.pair.facts.falls_on_rados is not None
-        return self.pair.facts.falls_on_rados(self._ray(*point), growth)
+    def is_unbounded_along(self, point: Point, growth: Array) -> Array:
+        assert self.pair.facts.is_unbounded_on_rados is not None
+        return self.pair.facts.is_unbounded_on_rados(self._ray(*point), growth)
 
 
 class RadoFit(AggregateFit):
@@ -70,8 +70,8 @@ class RadoFit(AggregateFit):
         return False
 
     @property
-    def may_fall_for_ever(self) -> bool:
-        return self.pair.facts.falls_on_rados is not None
+    def may_be_unbounded(self) -> bool:
+        return self.pair.facts.is_unbounded_on_rados is not None
 
     def value(self, z: Array) -> Array:
         s = ops.stop_gradient(self.mu) * z

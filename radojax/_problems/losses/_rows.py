@@ -41,11 +41,13 @@ class RowFit(MarginFit):
         """`ray_rates` of (k, d) directions, with margins within rounding of 0 taken as 0."""
         return ops.map(lambda v: self.ray_rates(self.margins(v), self._ray_rounding(v)), directions)
 
-    def falls_along(self, point: Point, growth: Array) -> Array:
-        return falls(self.pair.facts.never_flat, *self.ray_rates(point.margins), growth)
+    def is_unbounded_along(self, point: Point, growth: Array) -> Array:
+        return is_unbounded(self.pair.facts.never_flat, *self.ray_rates(point.margins), growth)
 
-    def falls_along_each(self, directions: Array, growths: Array) -> Array:
-        return falls(self.pair.facts.never_flat, *self.rounded_ray_rates(directions), growths)
+    def is_unbounded_along_each(self, directions: Array, growths: Array) -> Array:
+        return is_unbounded(
+            self.pair.facts.never_flat, *self.rounded_ray_rates(directions), growths
+        )
 
     def first_sample_share(self) -> float:
         m, d = self.design.shape
@@ -72,7 +74,7 @@ class RowFit(MarginFit):
 
 
 @compiled(0)
-def falls(never_flat: bool, rate: Array, num_separated: Array, growth: Array) -> Array:
+def is_unbounded(never_flat: bool, rate: Array, num_separated: Array, growth: Array) -> Array:
     """Whether an objective has no minimiser along a ray, from `ray_rates` and the penalty's slope.
 
     Either its slope is negative, or it is 0 and a strictly decreasing loss approaches its infimum.

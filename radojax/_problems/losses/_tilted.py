@@ -30,7 +30,7 @@ class TiltedSample(NamedTuple):
     def draw(
         cls, fit: ExampleFit, key: Array, point: Point, plan: TiltedPlan, with_variances: bool
     ) -> "TiltedSample":
-        """From a logistic fit, or from a softened hinge."""
+        """From a logistic fit, or from a smoothed hinge."""
         z, t = point.margins, 1 if fit.temperature is None else fit.temperature
         # Offsets scaled by √w have the covariance of w copies of the example.
         factors, first = fit.signs * xp.sqrt(fit.weights / t), fit.layout.before(len(z))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import STATIC, TRUE, replace
-from radojax._problems import DataFit, Derivatives, HingeBounds, Point, TiltedSample, falls
+from radojax._problems import DataFit, Derivatives, HingeBounds, Point, TiltedSample, is_unbounded
 from radojax.holders.learner._sites import Sites
 from radojax.holders.protocol import Message
 from radojax.pairs import LossPair
@@ -87,8 +87,8 @@ class RemoteFit(DataFit):
     def precise_loss(self, point: Point) -> Any:
         return self._totals("moments", {"theta": point.theta})["loss"]
 
-    def softened(self, temperature: Array) -> Self:
-        return replace(self, pair=self.pair.facts.softened, temperature=temperature)
+    def smoothed(self, temperature: Array) -> Self:
+        return replace(self, pair=self.pair.facts.smoothed, temperature=temperature)
 
     def sizes(self) -> Any:
         return np.repeat(self.channel.sizes, self.num_scores).astype(self.mu.dtype)
@@ -200,12 +200,14 @@ class RemoteFit(DataFit):
         reply = self.ask("products", start=start.theta, end=end.theta, directions=directions)
         return reply["products"], reply["energies"]
 
-    def falls_along(self, point: Point, growth: Array) -> Array:
-        return falls(self.pair.facts.never_flat, point.margins.rate, point.margins.gainers, growth)
+    def is_unbounded_along(self, point: Point, growth: Array) -> Array:
+        return is_unbounded(
+            self.pair.facts.never_flat, point.margins.rate, point.margins.gainers, growth
+        )
 
-    def falls_along_each(self, directions: Array, growths: Array) -> Array:
+    def is_unbounded_along_each(self, directions: Array, growths: Array) -> Array:
         reply = self.ask("rays", directions=directions)
-        return falls(self.pair.facts.never_flat, reply["rate"], reply["gainers"], growths)
+        return is_unbounded(self.pair.facts.never_flat, reply["rate"], reply["gainers"], growths)
 
     def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
         return HingeBounds(end.margins.tangent, end.margins.predicted)

@@ -1,6 +1,6 @@
 """The arithmetic of exact answers, for requests that the `Responder` has let through.
 
-A round's sums take the holder's fit, and the temperature that softens it if it has a kink.
+A round's sums take the holder's fit, and the temperature that smooths it if it has a kink.
 """
 
 import secrets
@@ -53,7 +53,7 @@ def _normal_rados(moments: Reply, n: int, words: np.ndarray) -> Reply:
 
 
 def _smooth(fit: Any, temperature: Array | None) -> Any:
-    return fit if temperature is None else fit.softened(temperature)
+    return fit if temperature is None else fit.smoothed(temperature)
 
 
 def _bounded(sums: Reply) -> Reply:
@@ -90,7 +90,7 @@ def _step(
     lengths: Array,
 ) -> Reply:
     smooth, zero = _smooth(fit, temperature), xp.zeros_like(overestimate)
-    rate, separated = fit.ray_rates(end.margins) if fit.may_fall_for_ever else (zero, zero)
+    rate, separated = fit.ray_rates(end.margins) if fit.may_be_unbounded else (zero, zero)
     tangent, predicted = (zero, zero) if temperature is None else smooth.hinge_bounds(start, end)
     counts = {"gainers": separated, "infeasible": smooth.count_infeasible(start, end, overestimate)}
 

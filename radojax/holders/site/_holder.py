@@ -127,7 +127,7 @@ class Holder:
 
     @property
     def local_shape(self) -> tuple[int, int] | None:
-        """The rows' shape if NumPy sums them, by which a learner in this process plans its threads."""
+        """The rows' shape if NumPy sums them, for a learner in this process to plan threads."""
         return None if self.backend == "jax" else self._rows.X.shape
 
     @property

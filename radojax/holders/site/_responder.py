@@ -188,7 +188,7 @@ class Responder:
                 pair, numbers("mu"), design, padded(weights), signs, numbers("margin"), **more
             )
         fit = fit.scaled(numbers("inverse_units"))
-        if "temperature" in request and pair.facts.softened is None:
+        if "temperature" in request and pair.facts.smoothed is None:
             raise ValueError(f"pair {pair.name!r} takes no temperature.")
 
         def point(name: str) -> Point:

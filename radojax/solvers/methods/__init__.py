@@ -10,4 +10,4 @@ from radojax.solvers.methods._newton import Newton
 from radojax.solvers.methods._primal_dual import Program
 from radojax.solvers.methods._ridge_newton import RidgeNewton
 from radojax.solvers.methods._ridge_svm import RidgeMachine
-from radojax.solvers.methods._svm import AtZero, Softening
+from radojax.solvers.methods._svm import AtZero, Smoothing

@@ -19,7 +19,7 @@ from radojax.solvers.methods._optimizer import Optimizer
 from radojax.solvers.methods._ridge_newton import RidgeNewton
 from radojax.solvers.methods._ridge_svm import RidgeMachine
 from radojax.solvers.methods._stages import WarmStarted, WithFallback
-from radojax.solvers.methods._svm import AtZero, Softening
+from radojax.solvers.methods._svm import AtZero, Smoothing
 from radojax.solvers.methods._working_set import WorkingSet
 from radojax.solvers.stopping import SMALL_MATRIX
 
@@ -56,17 +56,17 @@ def choose_method(
         fista = Fista(seeks_rays=seeks_rays, working_size=_working_size(problem))
         return WarmStarted(WorkingSet(fista.working_size), fista) if fista.working_size else fista
 
-    if fit.pair.facts.softened is not None:
+    if fit.pair.facts.smoothed is not None:
         if getattr(fit, "margin", None) is None:
             return AtZero()
         if not is_cautious and _suits_interior_point(problem):
             return RidgeMachine()
-        softening = Softening(newton(solver == "newton" or needs_prox or d <= _LARGEST_MATRIX))
+        smoothing = Smoothing(newton(solver == "newton" or needs_prox or d <= _LARGEST_MATRIX))
         if solver == "auto" and (p := example_norm(problem)):
-            return WithFallback(NormProgram(InteriorPoint(p)), softening, 100)
+            return WithFallback(NormProgram(InteriorPoint(p)), smoothing, 100)
         if solver == "auto" and d <= _LARGEST_MATRIX and suits_class_program(problem):
-            return WithFallback(ClassProgram(), softening, 100)
-        return softening
+            return WithFallback(ClassProgram(), smoothing, 100)
+        return smoothing
     if not isinstance(solver, str):
         return Optimizer(optimizer=solver, seeks_rays=seeks_rays)
     if solver == "lbfgs" and needs_prox:

@@ -1,6 +1,6 @@
 """A K-class fit of a wide table with the lasso or ℓ∞, by interior-point steps.
 
-Like `NormProgram`'s, it is all but a linear program. Both norms are sums of maxima, as the hinge
+Like `NormProgram`'s, it is nearly a linear program. Both norms are sums of maxima, as the hinge
 is: the lasso has a term max(θ_j, −θ_j) for each weight, and ℓ∞ one term over them all.
 """
 

@@ -35,7 +35,7 @@ class _State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Softening(Method):
+class Smoothing(Method):
     """Its residual is a relative duality gap, whose dual point is the one that a step predicts."""
 
     newton: Newton
@@ -45,48 +45,52 @@ class Softening(Method):
     def init(self, problem: Any, theta: Array) -> _State:
         start = xp.abs(problem.fit.margin) / problem.fit.mu
         temperature = xp.where(start == 0, 1, start)
-        newton = self.newton.init(_softened(problem, temperature), theta)
+        newton = self.newton.init(_smoothed(problem, temperature), theta)
         newton = newton._replace(sample_share=xp.ones_like(newton.sample_share))
         objective = problem.objective(newton.point)
         zero = xp.zeros_like(objective)
         return _State(newton, objective, zero, temperature, zero + _LEAST_DAMPING, FALSE)
 
     def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
-        soft = _softened(problem, state.temperature)
+        smooth = _smoothed(problem, state.temperature)
         # The dual point is feasible only as far as the model is solved, so it is solved tightly.
-        newton_step, newton = self.newton.examine(soft, state.newton, tol / 100, state.damping)
+        newton_step, newton = self.newton.examine(smooth, state.newton, tol / 100, state.damping)
         point, target, model, penalty = (
             newton.point,
             newton.target,
             newton_step.model,
             problem.penalty,
         )
-        bounds = soft.fit.hinge_bounds(point, target)
+        bounds = smooth.fit.hinge_bounds(point, target)
 
         # The predicted slopes give a linear lower bound on the hinge. The target minimises that
         # bound plus the penalty, up to the residual gradient, which `slack` pays for.
         model_gradient, step = model.model_gradient, target.theta - point.theta
-        if soft.fit.hessian_is_sampled:  # The slopes move by the true curvature, not the sample's.
-            true_change = soft.fit.dual_feasible_products(point, target, step[None])[0][0]
+        if (
+            smooth.fit.hessian_is_sampled
+        ):  # The slopes move by the true curvature, not the sample's.
+            true_change = smooth.fit.dual_feasible_products(point, target, step[None])[0][0]
             model_gradient = model_gradient + true_change - dot(newton.derivatives.hessian, step)
         slack = dot(xp.abs(model_gradient), xp.abs(target.theta))
         lower = bounds.predicted + penalty(target.theta) - slack
-        feasible = check_optimality(soft, newton_step, xp.sqrt(tol), seeks_rays=False)[0].converged
+        feasible = check_optimality(smooth, newton_step, xp.sqrt(tol), seeks_rays=False)[
+            0
+        ].converged
         lower = xp.maximum(state.lower_bound, xp.where(feasible, lower, 0))
         scale = problem.scale(state.objective)
         gap = ratio(xp.maximum(state.objective - lower, 0), scale)
 
-        softening_cost = state.objective - penalty(point.theta) - bounds.tangent
+        smoothing_error = state.objective - penalty(point.theta) - bounds.tangent
         # Once the smoothing error is below the tolerance, cooling stops and only the dual bound
         # still has to improve.
-        worthwhile = softening_cost > xp.maximum(0.9 * tol, 10 * eps(tol)) * scale
-        cools = worthwhile & (model.gain < _CENTRED * softening_cost)
-        estimate = ratio(xp.abs(softening_cost) + xp.abs(model.gain), scale) + 0 * state.objective
+        worthwhile = smoothing_error > xp.maximum(0.9 * tol, 10 * eps(tol)) * scale
+        cools = worthwhile & (model.gain < _CENTRED * smoothing_error)
+        estimate = ratio(xp.abs(smoothing_error) + xp.abs(model.gain), scale) + 0 * state.objective
         check = Optimality(gap, gap <= tol, FALSE, estimate, newton.noise)
         return check, state._replace(newton=newton, lower_bound=lower, cools=cools)
 
     def step(self, problem: Problem, state: _State) -> _State:
-        newton = self.newton.step(_softened(problem, state.temperature), state.newton)
+        newton = self.newton.step(_smoothed(problem, state.temperature), state.newton)
         temperature = xp.where(state.cools, state.temperature / _COOLING, state.temperature)
         objective = problem.objective(newton.point)
         raised = xp.clip(10 * state.damping, _SOME_DAMPING, _MOST_DAMPING)
@@ -118,5 +122,5 @@ class AtZero(Method):
         return state
 
 
-def _softened(problem: Any, temperature: Array) -> Any:
-    return problem._replace(fit=problem.fit.softened(temperature))
+def _smoothed(problem: Any, temperature: Array) -> Any:
+    return problem._replace(fit=problem.fit.smoothed(temperature))

@@ -53,7 +53,7 @@ def check_optimality(
     `seeks_rays` is False if the problem is known to have a minimiser.
     """
     fit, (point, objective, model, probe) = problem.fit, newton_step[:4]
-    seeks_rays = seeks_rays and fit.may_fall_for_ever
+    seeks_rays = seeks_rays and fit.may_be_unbounded
     scale = problem.scale(objective)
     estimate = residual_of(model.gain, scale)
     near = estimate <= xp.maximum(tol, NEAR)
@@ -78,7 +78,7 @@ def check_optimality(
     hidden, ray = ops.only_if(investigated, investigate, model, (hidden, ray))
     if seeks_rays:
         ray = xp.where(
-            fit.falls_along(probe, problem.penalty.growth(probe.theta)), probe.theta, ray
+            fit.is_unbounded_along(probe, problem.penalty.growth(probe.theta)), probe.theta, ray
         )
     no_solution = (ray != 0).any()
 
@@ -153,7 +153,7 @@ def _measure_flat_directions(
     # real, so two thresholds are tried.
     cuts = (64 * eps(flat), eps(flat) ** 0.5)
     rays = xp.concatenate([xp.where(xp.abs(directions[1:]) > c, directions[1:], 0) for c in cuts])
-    proved = fit.falls_along_each(rays, ops.vectorized_map(penalty.growth, rays))
+    proved = fit.is_unbounded_along_each(rays, ops.vectorized_map(penalty.growth, rays))
     return hidden, xp.where(proved.any(), rays[proved.argmax()], 0)
 
 

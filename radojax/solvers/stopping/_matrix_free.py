@@ -75,7 +75,7 @@ def matrix_free_model(
 
     # The ridge alone bounds the unsolved gain, however early conjugate gradients stop.
     weak = (damping > 0) | (ridge == 0)
-    vouched = _ridge_suffices(fit, weak) & (not eager and penalty.rest is None)
+    is_bounded_by_ridge = _ridge_suffices(fit, weak) & (not eager and penalty.rest is None)
 
     def search(b: Array, solved: Callable, part: MarginFit, columns: Array | slice) -> tuple:
         hessian = part.hessian_product(point)
@@ -99,7 +99,7 @@ def matrix_free_model(
             found = dot(error, x)
             bounded = found + dot(remainder, remainder / least) <= wanted
             close = shrunk(error, remainder, xp.clip(residual_of(found, scale), 1e-2, 0.1))
-            return bounded & (close | vouched) | (found > wanted) & close
+            return bounded & (close | is_bounded_by_ridge) | (found > wanted) & close
 
         return search(error, solved, part, columns)
 
@@ -133,7 +133,7 @@ def matrix_free_model(
         b = xp.where(in_use, b, 0)
         return search(b, lambda _, remainder: shrunk(b, remainder, 1e-5), fit, slice(None))[0]
 
-    unsolved = xp.where(vouched & weighs & ~weak, 0, remainder)
+    unsolved = xp.where(is_bounded_by_ridge & weighs & ~weak, 0, remainder)
     return model, target - unsolved / curvature, solve_roughly
 
 

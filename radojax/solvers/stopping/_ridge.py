@@ -39,7 +39,7 @@ def check_gap(
             follows,
         )
     is_rough = hessian.pivots.min() < 100 * HESSIAN_ROUNDING * eps(tol)
-    seeks_rays = seeks_rays and fit.may_fall_for_ever
+    seeks_rays = seeks_rays and fit.may_be_unbounded
 
     def investigate(theta: Array) -> tuple[Array, Array | None]:
         hidden = _hidden_gain(problem, start, theta - start.theta, hessian)
@@ -91,4 +91,4 @@ def _ray(problem: Problem, theta: Array) -> Array:
     ray = xp.where(is_free, theta, 0)
     if fit.num_scores > 1:  # Only the intercept of a class with no rows tends to −∞.
         ray = xp.where(is_free.all(), ray, xp.where(ray == ray.min(), ray, 0))
-    return xp.where(fit.falls_along(fit.at(ray), xp.zeros((), ray.dtype)), ray, 0)
+    return xp.where(fit.is_unbounded_along(fit.at(ray), xp.zeros((), ray.dtype)), ray, 0)
