@@ -4,13 +4,16 @@ import functools
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 import radojax as rj
+
+T = TypeVar("T")
 
 _NUM_RADOS, _OMEGA = 1024, 5.0
 _BOOSTED = {
@@ -43,7 +46,7 @@ def _equivalences(key: Array, pool: Executor) -> bool:
     return all(reports)
 
 
-def _timed(work: Callable[[], Any]) -> tuple[Any, str]:
+def _timed(work: Callable[[], T]) -> tuple[T, str]:
     """The result, and two columns: the time of a warm call, and of the first."""
     seconds = []
     for _ in range(2):
@@ -65,7 +68,7 @@ def _classifiers(seed: int, pool: Executor) -> bool:
     design = np.column_stack([scaled, np.ones(len(raw))]).astype(np.float32)
     X, y, key = design[train], labels[train], jax.random.key(seed)
 
-    def show(name: str, theta: Any, times: str) -> None:
+    def show(name: str, theta: ArrayLike, times: str) -> None:
         weights = np.asarray(theta)
         error = np.mean((design[test] @ weights > 0) != labels[test])
         support = f"{np.count_nonzero(weights[:-1])}/{raw.shape[1]}"
@@ -76,7 +79,7 @@ def _classifiers(seed: int, pool: Executor) -> bool:
     rados, times = _timed(lambda: rj.sample_rados(key, X, y, _NUM_RADOS))
     print(f"{f'sampling {_NUM_RADOS} rados':<53}{times}")
 
-    def boost(regularizer: rj.Regularizer | None) -> tuple[Any, str]:
+    def boost(regularizer: rj.Regularizer | None) -> tuple[rj.BoostResult, str]:
         free = None if regularizer is None else rj.FreeIntercept(regularizer)
         return _timed(functools.partial(rj.boost, rados, regularizer=free))
 

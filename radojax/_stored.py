@@ -11,9 +11,12 @@ import importlib.machinery
 import sys
 import types
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from radojax._backend import Attributes
 
 # Each former module, and the one in which its classes are found now.
 _MOVED = {
@@ -42,7 +45,7 @@ _MOVED = {
 class _Holder:
     """A holder of 0.2 or 0.3, which turns into a `Holder` as it loads."""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: "Attributes") -> None:
         from radojax.holders import Holder, Ledger, Masks, Rows
 
         if "_rows" not in state:  # Version 0.2 kept the parts of the rows apart.
@@ -61,7 +64,7 @@ class _Holder:
 class _Ledger:
     """A ledger of 0.3, which turns into today's as it loads. Its file, if it exists, is newer."""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: "Attributes") -> None:
         from radojax.holders import Ledger
 
         path = state["_path"]
@@ -95,7 +98,7 @@ _CHANGED: dict[str, dict[str, type]] = {
 }
 
 
-def booster_state(state: dict[str, Any]) -> dict[str, Any]:
+def booster_state(state: "Attributes") -> "Attributes":
     """The attributes of a `RadoBoostClassifier` that any release pickled."""
     from radojax._problems import Scaling
     from radojax.boosting import Rounds

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -21,6 +21,9 @@ try:
 except ImportError as error:
     raise ImportError("radojax.flower needs Flower: install the 'flower' extra.") from error
 
+if TYPE_CHECKING:
+    from flwr.serverapp import Grid
+
 __all__ = ["client_app", "holders"]
 
 _POLL = 0.1  # The seconds between looks for a reply.
@@ -29,7 +32,7 @@ client_app = ClientApp()
 """The relay. Start each SuperNode with `--node-config 'socket="/path/to/site.sock"'`."""
 
 
-def _content(data: bytes, **more: Any) -> RecordDict:
+def _content(data: bytes, **more: float) -> RecordDict:
     return RecordDict({"radojax": ConfigRecord({"message": data, **more})})
 
 
@@ -49,7 +52,7 @@ class _Node:
     """Stands for the holder behind one SuperNode."""
 
     def __init__(
-        self, grid: Any, lock: threading.Lock, node_id: int, name: str, timeout: float
+        self, grid: "Grid", lock: threading.Lock, node_id: int, name: str, timeout: float
     ) -> None:
         self._grid, self._lock, self._node_id, self._timeout = grid, lock, node_id, timeout
         self.name = name
@@ -89,11 +92,11 @@ class _Node:
                     continue
                 if reply.has_error():
                     raise ConnectionError(reply.error.reason)
-                return reply.content["radojax"]["message"]
+                return cast(bytes, reply.content["radojax"]["message"])
         raise TimeoutError
 
 
-def holders(grid: Any, count: int, *, timeout: float = 120.0) -> list[Any]:
+def holders(grid: "Grid", count: int, *, timeout: float = 120.0) -> list["_Node"]:
     """A holder for each node of a ServerApp's grid, once all of them are online.
 
     Errors call a node by the name that it was registered with, or else by its number.

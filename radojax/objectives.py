@@ -1,12 +1,10 @@
 """Regularized objectives on examples and on rados, both on the examples' scale."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, dot, norm, ratio, replace
+from radojax._backend import Shaped, compiled, dot, norm, ratio, replace
 from radojax._data import Examples, read_examples
 from radojax._utils import Data, Scalar, checks, frames
 from radojax.pairs import LossPair, check_pair
@@ -141,7 +139,7 @@ def check_aggregates(rados: Rados | Moments, pair: LossPair) -> Array:
 
 def _arguments(
     theta: Data,
-    data: Any,
+    data: Shaped,
     pair: LossPair,
     regularizer: Regularizer | None,
     mu: Scalar,

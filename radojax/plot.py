@@ -1,12 +1,12 @@
 """Figures, which need the `plot` extra. Each draws on `ax`, or a new one, and returns it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
-from radojax._utils import Data, checks
+from radojax._inference import Summary
+from radojax._utils import Data, Label, checks
 from radojax.boosting import BoostResult
 from radojax.margins import example_margins
 from radojax.objectives import example_objective, rado_objective
@@ -33,7 +33,7 @@ def _axes(ax: Axes | None, **labels: str) -> Axes:
     return ax
 
 
-def _num_steps(run: Any) -> int:
+def _num_steps(run: "Solution | BoostResult") -> int:
     if not isinstance(run, Run):
         raise TypeError(f"A run must be a BoostResult or a Solution, got {type(run).__name__}.")
     if np.ndim(run.max_edge if isinstance(run, BoostResult) else run.status):
@@ -200,7 +200,7 @@ def margin_histogram(
     return ax
 
 
-def forest(summary: Any, *, ax: Axes | None = None) -> Axes:
+def forest(summary: Summary, *, ax: Axes | None = None) -> Axes:
     """Each coefficient of a model's `summary()` with its interval; odds ratios if logistic.
 
     Example:
@@ -237,12 +237,12 @@ def _label_odds_ratios(axis: Axis) -> None:
 
 
 def effect(
-    summary: Any,
+    summary: Summary,
     column: str,
     *,
     values: Data | None = None,
     reference: float | None = None,
-    at: Mapping[str, Any] | None = None,
+    at: Mapping[str, Label] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """A numeric column's `Summary.effect` with its pointwise band; odds ratios if logistic.
@@ -258,6 +258,7 @@ def effect(
         if not (own := [name for name in (f"log({column})", column) if name in summary.names]):
             raise ValueError(f"The model has no numeric term {column!r} or its log; give values.")
         k = summary.names.index(own[0])
+        assert summary.means is not None and summary.spreads is not None
         values = summary.means[k] + summary.spreads[k] * np.linspace(-2, 2, 101)
         values = values if own[0] == column else np.exp(values)
     reference = float(np.median(values)) if reference is None else reference

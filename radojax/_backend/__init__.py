@@ -32,3 +32,14 @@ from radojax._backend._pytree import STATIC, Node, assign, pytree, replace
 from radojax._backend._sharding import Layout, layout_of, over_rows
 from radojax._backend._tracing import is_concrete, is_traced, is_tracing
 from radojax._backend._transforms import a_few_at_a_time, by_platform, in_one_piece
+from radojax._backend._types import (
+    AnyArray,
+    Attributes,
+    Flag,
+    HostMatrix,
+    Index,
+    Shaped,
+    SparseMatrix,
+    Tree,
+    host_array,
+)

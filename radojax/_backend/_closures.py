@@ -6,29 +6,33 @@ does this job for one shape of argument, but a loss or a prox is called with sev
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TypeVar
 
 import jax
+from jax import Array
 
 from radojax._backend._pytree import STATIC, Node
 from radojax._backend._tracing import is_traced, is_tracing
+from radojax._backend._types import Tree
+
+T = TypeVar("T")
 
 
 class _Originals:
     """The tracers that the function closed over, held as static data and compared by identity."""
 
-    def __init__(self, tracers: Iterable[Any]) -> None:
+    def __init__(self, tracers: Iterable[Array]) -> None:
         self.by_id = {id(tracer): tracer for tracer in tracers}
 
 
 class Closure(Node):
     """The traced arrays that some functions close over."""
 
-    arrays: list[Any]
+    arrays: list[Array]
     originals: _Originals = dataclasses.field(metadata=STATIC)
 
     @classmethod
-    def of(cls, trial: Callable[..., Any], *arguments: Any) -> "Closure | None":
+    def of(cls, trial: Callable[..., object], *arguments: Tree) -> "Closure | None":
         """What `trial(*arguments)` reads from an enclosing transformation, if anything."""
         if not is_tracing():
             return None
@@ -36,7 +40,7 @@ class Closure(Node):
         originals = _Originals(filter(is_traced, constants))
         return cls(list(originals.by_id.values()), originals) if originals.by_id else None
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call(self, function: Callable[..., T], *arguments: Tree) -> T:
         """`function(*arguments)`, with these arrays in place of those that it closes over."""
         traced, shapes = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)
         current = dict(zip(self.originals.by_id, self.arrays, strict=True))

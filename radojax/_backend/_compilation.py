@@ -6,11 +6,12 @@ import math
 import os
 import pathlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from radojax._backend._meshes import in_callers_mesh
 from radojax._backend._operations import ops
@@ -25,7 +26,7 @@ _PROGRAMS_KEPT = 96
 # Unoptimised code compiles five times as fast and runs 3 to 30 times slower. Up to about this many
 # numbers, a call still takes milliseconds.
 _SMALL_WORK = 2**15
-_QUICK_OPTIONS: dict[str, Any] = {
+_QUICK_OPTIONS: dict[str, bool | int | str] = {
     "xla_backend_optimization_level": 0,
     # These take a third of what is left to compile, and small loops gain nothing from them.
     "xla_disable_hlo_passes": "while-loop-invariant-code-motion,simplify-while-loops",
@@ -73,7 +74,7 @@ def compiled(
         shared = jax.jit(placed, static_argnums=static)
 
         @functools.wraps(function)
-        def call(*arguments: Any) -> Any:
+        def call(*arguments: object) -> R:
             if not ops.compiles:
                 return function(*arguments)
             dynamic = [value for i, value in enumerate(arguments) if i not in static]
@@ -93,11 +94,13 @@ def compiled(
     return decorate
 
 
-_programs: collections.OrderedDict[Any, Any] = collections.OrderedDict()
+_programs: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 _programs_lock = threading.Lock()
 
 
-def _program(function: Any, static: tuple[int, ...], quick: bool, signature: Any) -> Any:
+def _program(
+    function: Callable[..., object], static: tuple[int, ...], quick: bool, signature: Hashable
+) -> jax.stages.Wrapped:
     """One `jit` for each signature, so that the one that was used longest ago can be cleared."""
     key = (function, quick, signature)
     with _programs_lock:
@@ -114,7 +117,7 @@ def _program(function: Any, static: tuple[int, ...], quick: bool, signature: Any
         return _programs[key]
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An uninitialised array that JAX on a CPU reads without a copy."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
@@ -122,7 +125,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def _aligned(leaf: Any) -> Any:
+def _aligned(leaf: object) -> object:
     """NumPy asks for huge pages, so it copies a large array several times as fast as JAX."""
     if not isinstance(leaf, np.ndarray) or leaf.nbytes < 2**22:
         return leaf

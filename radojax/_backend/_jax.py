@@ -2,55 +2,61 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from types import ModuleType
+from typing import ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from radojax._backend._isotonic import decreasing_fit
 from radojax._backend._meshes import fori_loop, scan, while_loop
 from radojax._backend._operations import Backend, T, set_default
 from radojax._backend._tracing import is_tracing
+from radojax._backend._types import Flag, Index, Tree
+
+U = TypeVar("U")
+V = TypeVar("V")
 
 
-class Jax(Backend):
+class Jax(Backend[Array]):
     name = "jax"
-    xp: ClassVar[Any] = jnp
+    xp: ClassVar[ModuleType] = jnp
     compiles = True
 
-    def while_loop(self, condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+    def while_loop(self, condition: Callable[[T], Flag], body: Callable[[T], T], state: T) -> T:
         if not is_tracing():
             return super().while_loop(condition, body, state)
         return while_loop(condition, body, state)
 
-    def only_if(self, condition: Any, compute: Callable[[Any], T], operand: Any, otherwise: T) -> T:
+    def only_if(self, condition: Flag, compute: Callable[[U], T], operand: U, otherwise: T) -> T:
         if not is_tracing():
             return super().only_if(condition, compute, operand, otherwise)
 
         # Under `vmap`, `lax.cond` would always compute, and on a copy of the data for every run.
         # This loop of at most one turn shares the data, and is skipped if no run needs it.
-        def turn(state: tuple[Array, T]) -> tuple[Array, T]:
+        def turn(state: tuple[Flag, T]) -> tuple[Flag, T]:
             # Tying the operand to the state keeps XLA from hoisting the work out of the loop.
             pending, tied = jax.lax.optimization_barrier((state[0], operand))
-            return ~pending, compute(tied)
+            return jnp.logical_not(pending), compute(tied)
 
         return while_loop(lambda state: state[0], turn, (condition, otherwise))[1]
 
-    def fori_loop(self, start: int, stop: int, body: Callable[[Any, T], T], state: T) -> T:
+    def fori_loop(self, start: int, stop: int, body: Callable[[Array, T], T], state: T) -> T:
         return fori_loop(start, stop, body, state)
 
-    def scan(self, body: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tuple[T, Any]:
+    def scan(self, body: Callable[[T, U], tuple[T, V]], state: T, items: U) -> tuple[T, V]:
         return scan(body, state, items)
 
-    def vectorized_map(self, function: Callable[[Any], T], items: Any) -> T:
+    def vectorized_map(self, function: Callable[[U], T], items: U) -> T:
         if len(jax.tree.leaves(items)[0]) > 1:
             return jax.vmap(function)(items)
         return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], items)))
 
     def unless_batched(
-        self, alone: Callable[..., T], batched: Callable[..., T], *arguments: Any
+        self, alone: Callable[..., T], batched: Callable[..., T], *arguments: Tree
     ) -> T:
         leaves, structure = jax.tree.flatten(arguments)
         rebuild = functools.partial(jax.tree.unflatten, structure)
@@ -64,7 +70,7 @@ class Jax(Backend):
 
         return call(*leaves)
 
-    def select(self, condition: Any, a: T, b: T) -> T:
+    def select(self, condition: Flag, a: T, b: T) -> T:
         return jax.tree.map(lambda x, y: jnp.where(condition, x, y), a, b)
 
     def stop_gradient(self, tree: T) -> T:
@@ -80,72 +86,72 @@ class Jax(Backend):
         with jax.ensure_compile_time_eval():  # It stays concrete, so its values can be checked.
             return jax.device_put(array)
 
-    def set_at(self, array: Any, index: Any, values: Any) -> Array:
+    def set_at(self, array: Array, index: Index, values: ArrayLike) -> Array:
         return jnp.asarray(array).at[index].set(values, unique_indices=True)
 
-    def overwrite(self, buffer: Any, row: Any, values: Any) -> Array:
+    def overwrite(self, buffer: Array, row: Index, values: ArrayLike) -> Array:
         return buffer.at[row].set(values, mode="clip", wrap_negative_indices=False)
 
-    def add_at(self, array: Any, index: Any, values: Any) -> Array:
+    def add_at(self, array: Array, index: Index, values: ArrayLike) -> Array:
         return jnp.asarray(array).at[index].add(values)
 
     # A comparison fuses with its neighbours, where a gather or a scatter would not.
-    def pick(self, matrix: Any, columns: Any) -> Array:
+    def pick(self, matrix: Array, columns: Array) -> Array:
         return jnp.where(_in_columns(matrix, columns), matrix, 0).sum(1)
 
-    def put(self, buffer: Any, columns: Any, values: Any) -> Array:
-        values = values[:, None] if jnp.ndim(values) else values
+    def put(self, buffer: Array, columns: Array, values: Array | float) -> Array:
+        values = jnp.asarray(values)[:, None] if jnp.ndim(values) else values
         return jnp.where(_in_columns(buffer, columns), values, buffer)
 
-    def row_dots(self, a: Any, b: Any) -> Array:
+    def row_dots(self, a: Array, b: Array) -> Array:
         return (a * b).sum(1)
 
-    def dot(self, a: Any, b: Any) -> Array:
+    def dot(self, a: Array, b: Array) -> Array:
         # A GPU's default for float32 is TF32, whose ten mantissa bits swamp the offsets of a rado.
         # Products of int8 accumulate in int32, where they are exact.
         exact = jnp.int32 if a.dtype == jnp.int8 else None
         return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST, preferred_element_type=exact)
 
-    def diagonal(self, matrix: Any) -> Array:
+    def diagonal(self, matrix: Array) -> Array:
         # `jnp.diagonal` is a gather, which compiles slowly.
         return jax.lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
 
-    def plus_diagonal(self, matrix: Any, diagonal: Any) -> Array:
+    def plus_diagonal(self, matrix: Array, diagonal: Array) -> Array:
         rows, columns = (jax.lax.broadcasted_iota(jnp.int32, matrix.shape, axis) for axis in (0, 1))
         return jnp.where(rows == columns, matrix + diagonal[None], matrix)
 
-    def cholesky(self, matrix: Any) -> Array:
+    def cholesky(self, matrix: Array) -> Array:
         return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
 
-    def cho_solve(self, lower: Any, b: Any) -> Array:
+    def cho_solve(self, lower: Array, b: Array) -> Array:
         return jax.scipy.linalg.cho_solve((lower, True), b)
 
-    def invert_triangular(self, lower: Any) -> Array:
+    def invert_triangular(self, lower: Array) -> Array:
         identity = jnp.eye(len(lower), dtype=lower.dtype)
         return jax.scipy.linalg.solve_triangular(lower, identity, lower=True)
 
-    def eigh(self, matrix: Any) -> tuple[Array, Array]:
+    def eigh(self, matrix: Array) -> tuple[Array, Array]:
         return jnp.linalg.eigh(matrix, symmetrize_input=False)
 
-    def solve(self, matrix: Any, b: Any) -> Array:
+    def solve(self, matrix: Array, b: Array) -> Array:
         return jnp.linalg.solve(matrix, b)
 
-    def sigmoid(self, x: Any) -> Array:
+    def sigmoid(self, x: Array) -> Array:
         return jax.nn.sigmoid(x)
 
-    def normal_cdf(self, x: Any) -> Array:
+    def normal_cdf(self, x: Array) -> Array:
         return jax.scipy.special.ndtr(x)
 
-    def softplus(self, x: Any) -> Array:
+    def softplus(self, x: Array) -> Array:
         return _softplus(x)
 
-    def round_mantissa(self, x: Any, bits: int) -> Array:
+    def round_mantissa(self, x: Array, bits: int) -> Array:
         return jax.lax.reduce_precision(x, int(jnp.finfo(x.dtype).nexp), bits)
 
-    def largest(self, values: Any, count: int) -> Array:
+    def largest(self, values: Array, count: int) -> Array:
         return jnp.sort(jax.lax.top_k(values, count)[1]).astype(jnp.int32)
 
-    def decreasing_fit(self, y: Any) -> Array:
+    def decreasing_fit(self, y: Array) -> Array:
         return decreasing_fit(y)
 
 

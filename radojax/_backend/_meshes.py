@@ -12,6 +12,8 @@ from typing import TypeVar
 import jax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
+from radojax._backend._types import Flag
+
 T = TypeVar("T")
 U = TypeVar("U")
 V = TypeVar("V")
@@ -48,7 +50,7 @@ def varying(tree: T) -> T:
     return result
 
 
-def while_loop(condition: Callable[[T], jax.Array], body: Callable[[T], T], state: T) -> T:
+def while_loop(condition: Callable[[T], Flag], body: Callable[[T], T], state: T) -> T:
     """As in `jax.lax`, with a carry that keeps one type inside a `shard_map`."""
     return jax.lax.while_loop(condition, lambda state: varying(body(state)), varying(state))
 

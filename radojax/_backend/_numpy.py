@@ -3,24 +3,29 @@
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import blas, lapack
 from scipy.special import ndtr
 
 from radojax._backend._operations import Backend, T
+from radojax._backend._types import Flag, Index
+
+U = TypeVar("U")
+V = TypeVar("V")
 
 
-def _where(condition: Any, a: Any, b: Any) -> Any:
+def _where(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> ArrayLike:
     # NumPy would make two Python numbers float64 or int64, and so widen whatever they meet next.
     if type(a) in (int, float) and type(b) in (int, float) and not np.ndim(condition):
         return a if condition else b
     return np.where(condition, a, b)
 
 
-def _clip(x: Any, low: Any, high: Any) -> Any:
+def _clip(x: np.ndarray, low: ArrayLike, high: ArrayLike) -> np.ndarray:
     return np.minimum(np.maximum(x, low), high)  # A third of `np.clip`'s overhead.
 
 
@@ -29,16 +34,16 @@ def _flat_indices(columns: np.ndarray) -> np.ndarray:
     return np.arange(len(columns)) + len(columns) * columns.astype(np.intp)
 
 
-class NumPy(Backend):
+class NumPy(Backend[np.ndarray]):
     name, compiles = "numpy", False
     xp = types.SimpleNamespace(**{**vars(np), "where": _where, "clip": _clip})
 
-    def fori_loop(self, start: int, stop: int, body: Callable[[Any, T], T], state: T) -> T:
+    def fori_loop(self, start: int, stop: int, body: Callable[[np.ndarray, T], T], state: T) -> T:
         for index in range(start, stop):
-            state = body(index, state)
+            state = body(cast(np.ndarray, index), state)
         return state
 
-    def scan(self, body: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tuple[T, Any]:
+    def scan(self, body: Callable[[T, U], tuple[T, V]], state: T, items: U) -> tuple[T, V]:
         leaves, structure = jax.tree.flatten(items)
         results = []
         for item in zip(*leaves, strict=True):
@@ -46,13 +51,13 @@ class NumPy(Backend):
             results.append(result)
         return state, jax.tree.map(lambda *rows: np.array(rows), *results)
 
-    def select(self, condition: Any, a: T, b: T) -> T:
+    def select(self, condition: Flag, a: T, b: T) -> T:
         return a if condition else b
 
-    def remembering(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
+    def remembering(self, function: Callable[[np.ndarray], T]) -> Callable[[np.ndarray], T]:
         last: list[Any] = []
 
-        def call(array: Any) -> T:
+        def call(array: np.ndarray) -> T:
             if not last or last[0]() is not array:
                 last.clear()  # This frees the old result before the new one is made.
                 last.extend((weakref.ref(array), function(array)))
@@ -63,88 +68,90 @@ class NumPy(Backend):
     def place(self, array: np.ndarray) -> np.ndarray:
         return array
 
-    def set_at(self, array: Any, index: Any, values: Any) -> np.ndarray:
+    def set_at(self, array: np.ndarray, index: Index, values: ArrayLike) -> np.ndarray:
         return self.overwrite(np.array(array), index, values)
 
-    def overwrite(self, buffer: Any, row: Any, values: Any) -> np.ndarray:
+    def overwrite(self, buffer: np.ndarray, row: Index, values: ArrayLike) -> np.ndarray:
         buffer[row] = values
         return buffer
 
-    def add_at(self, array: Any, index: Any, values: Any) -> np.ndarray:
+    def add_at(self, array: np.ndarray, index: Index, values: ArrayLike) -> np.ndarray:
         result = np.array(array)
         np.add.at(result, index, values)
         return result
 
-    def pick(self, matrix: Any, columns: Any) -> np.ndarray:
+    def pick(self, matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return matrix.ravel("F").take(_flat_indices(columns))
 
-    def put(self, buffer: Any, columns: Any, values: Any) -> np.ndarray:
+    def put(
+        self, buffer: np.ndarray, columns: np.ndarray, values: np.ndarray | float
+    ) -> np.ndarray:
         buffer = np.asfortranarray(buffer)
         buffer.ravel("F")[_flat_indices(columns)] = values
         return buffer
 
-    def row_dots(self, a: Any, b: Any) -> np.ndarray:
+    def row_dots(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->i", a, b)
 
-    def dot(self, a: Any, b: Any) -> Any:
+    def dot(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return a @ b
 
-    def diagonal(self, matrix: Any) -> np.ndarray:
+    def diagonal(self, matrix: np.ndarray) -> np.ndarray:
         return matrix.diagonal()
 
-    def plus_diagonal(self, matrix: Any, diagonal: Any) -> np.ndarray:
+    def plus_diagonal(self, matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
         result = matrix.copy()
         result.reshape(-1)[:: len(matrix) + 1] += diagonal
         return result
 
     # NumPy and SciPy each ship a BLAS, and the idle threads of one slow the other. So every call
     # that is large enough to use threads goes to NumPy's.
-    def cholesky(self, matrix: Any) -> np.ndarray:
+    def cholesky(self, matrix: np.ndarray) -> np.ndarray:
         try:
             return np.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
             return np.full_like(matrix, np.nan)
 
-    def cho_solve(self, lower: Any, b: Any) -> np.ndarray:
+    def cho_solve(self, lower: np.ndarray, b: np.ndarray) -> np.ndarray:
         if b.ndim == 2:
             return np.array([self.cho_solve(lower, column) for column in b.T]).T
         substitute = blas.strsv if lower.dtype == np.float32 else blas.dtrsv
         return substitute(lower.T, substitute(lower.T, b, trans=1))
 
-    def invert_triangular(self, lower: Any) -> np.ndarray:
+    def invert_triangular(self, lower: np.ndarray) -> np.ndarray:
         invert = lapack.strtri if lower.dtype == np.float32 else lapack.dtrtri
         return invert(lower.T)[0].T
 
-    def eigh(self, matrix: Any) -> tuple[np.ndarray, np.ndarray]:
+    def eigh(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         try:
             return np.linalg.eigh(matrix)
         except np.linalg.LinAlgError:
             return np.full_like(matrix[0], np.nan), np.full_like(matrix, np.nan)
 
-    def solve(self, matrix: Any, b: Any) -> np.ndarray:
+    def solve(self, matrix: np.ndarray, b: np.ndarray) -> np.ndarray:
         try:
             return np.linalg.solve(matrix, b)
         except np.linalg.LinAlgError:
             return np.full_like(b, np.nan)
 
     # NumPy's exp and log1p are vectorised, where SciPy's expit and `np.logaddexp` are not.
-    def sigmoid(self, x: Any) -> Any:
+    def sigmoid(self, x: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(-x))
 
-    def softplus(self, x: Any) -> Any:
+    def softplus(self, x: np.ndarray) -> np.ndarray:
         return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
-    def normal_cdf(self, x: Any) -> Any:
+    def normal_cdf(self, x: np.ndarray) -> np.ndarray:
         return ndtr(x)
 
-    def round_mantissa(self, x: Any, bits: int) -> Any:
+    def round_mantissa(self, x: np.ndarray, bits: int) -> np.ndarray:
         mantissa, exponent = np.frexp(x)
         return np.ldexp(np.rint(mantissa * 2.0 ** (bits + 1)), exponent - (bits + 1))
 
-    def largest(self, values: Any, count: int) -> np.ndarray:
+    def largest(self, values: np.ndarray, count: int) -> np.ndarray:
         return np.sort(np.argpartition(values, -count)[-count:]).astype(np.int32)
 
-    def decreasing_fit(self, y: Any) -> np.ndarray:
+    def decreasing_fit(self, y: np.ndarray) -> np.ndarray:
         from scipy.optimize import isotonic_regression  # Its package takes a while to import.
 
         return isotonic_regression(y, increasing=False).x.astype(y.dtype)

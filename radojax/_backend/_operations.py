@@ -8,18 +8,24 @@ import abc
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from radojax._backend._types import Flag, Index, Tree
 
 T = TypeVar("T")
+U = TypeVar("U")
+V = TypeVar("V")
+ArrayT = TypeVar("ArrayT", Array, np.ndarray)
 
 # Flags for a solver's state. Unlike Python's own, `~` negates them on either back end.
-TRUE: Any = np.True_
-FALSE: Any = np.False_
+TRUE, FALSE = cast(Array, np.True_), cast(Array, np.False_)
 
 
-class Backend(abc.ABC):
+class Backend(abc.ABC, Generic[ArrayT]):
     """What the solvers need beyond an array namespace."""
 
     name: ClassVar[str]
@@ -46,39 +52,39 @@ class Backend(abc.ABC):
         finally:
             _active.reset(token)
 
-    def while_loop(self, condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+    def while_loop(self, condition: Callable[[T], Flag], body: Callable[[T], T], state: T) -> T:
         """As in `jax.lax`. Outside a trace it is a Python loop, which may have side effects."""
         while condition(state):
             state = body(state)
         return state
 
-    def only_if(self, condition: Any, compute: Callable[[Any], T], operand: Any, otherwise: T) -> T:
+    def only_if(self, condition: Flag, compute: Callable[[U], T], operand: U, otherwise: T) -> T:
         """`compute(operand)` if the condition holds."""
         return compute(operand) if condition else otherwise
 
     @abc.abstractmethod
-    def fori_loop(self, start: int, stop: int, body: Callable[[Any, T], T], state: T) -> T: ...
+    def fori_loop(self, start: int, stop: int, body: Callable[[ArrayT, T], T], state: T) -> T: ...
 
     @abc.abstractmethod
-    def scan(self, body: Callable[[T, Any], tuple[T, Any]], state: T, items: Any) -> tuple[T, Any]:
+    def scan(self, body: Callable[[T, U], tuple[T, V]], state: T, items: U) -> tuple[T, V]:
         """As in `jax.lax`."""
 
-    def map(self, function: Callable[[Any], T], items: Any) -> T:
+    def map(self, function: Callable[[U], T], items: U) -> T:
         """The stacked results for each row of `items`, computed one at a time."""
         return self.scan(lambda _, item: (None, function(item)), None, items)[1]
 
-    def vectorized_map(self, function: Callable[[Any], T], items: Any) -> T:
+    def vectorized_map(self, function: Callable[[U], T], items: U) -> T:
         """`map`, for rows that are small enough to be computed together."""
         return self.map(function, items)
 
     def unless_batched(
-        self, alone: Callable[..., T], batched: Callable[..., T], *arguments: Any
+        self, alone: Callable[..., T], batched: Callable[..., T], *arguments: Tree
     ) -> T:
         """`alone(*arguments)`, except under `vmap`, which maps `batched` instead."""
         return alone(*arguments)
 
     @abc.abstractmethod
-    def select(self, condition: Any, a: T, b: T) -> T:
+    def select(self, condition: Flag, a: T, b: T) -> T:
         """The tree `a` where the scalar condition holds, and `b` otherwise."""
 
     def stop_gradient(self, tree: T) -> T:
@@ -92,85 +98,85 @@ class Backend(abc.ABC):
         """`attach(value)`, which adds a custom derivative; just `value` if none can be taken."""
         return value
 
-    def remembering(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
+    def remembering(self, function: Callable[[ArrayT], T]) -> Callable[[ArrayT], T]:
         """Caches a function's result for the array that it was last given, on the host only."""
         return function
 
     @abc.abstractmethod
-    def place(self, array: np.ndarray) -> Any:
+    def place(self, array: np.ndarray) -> ArrayT:
         """A host array as this back end's."""
 
     @abc.abstractmethod
-    def set_at(self, array: Any, index: Any, values: Any) -> Any:
+    def set_at(self, array: ArrayT, index: Index, values: ArrayLike) -> ArrayT:
         """A copy with some entries replaced. No entry may be named twice."""
 
     @abc.abstractmethod
-    def overwrite(self, buffer: Any, row: Any, values: Any) -> Any:
+    def overwrite(self, buffer: ArrayT, row: Index, values: ArrayLike) -> ArrayT:
         """`set_at` for one row of a buffer that the caller has no more use for."""
 
     @abc.abstractmethod
-    def add_at(self, array: Any, index: Any, values: Any) -> Any:
+    def add_at(self, array: ArrayT, index: Index, values: ArrayLike) -> ArrayT:
         """A copy with values added at some entries, which may repeat."""
 
     @abc.abstractmethod
-    def pick(self, matrix: Any, columns: Any) -> Any:
+    def pick(self, matrix: ArrayT, columns: ArrayT) -> ArrayT:
         """(m,): each row's entry in its own column."""
 
     @abc.abstractmethod
-    def put(self, buffer: Any, columns: Any, values: Any) -> Any:
+    def put(self, buffer: ArrayT, columns: ArrayT, values: ArrayT | float) -> ArrayT:
         """Replaces the entries that `pick` reads, in a buffer that the caller has no use for."""
 
     @abc.abstractmethod
-    def dot(self, a: Any, b: Any) -> Any: ...
+    def dot(self, a: ArrayT, b: ArrayT) -> ArrayT: ...
 
     @abc.abstractmethod
-    def row_dots(self, a: Any, b: Any) -> Any:
+    def row_dots(self, a: ArrayT, b: ArrayT) -> ArrayT:
         """`(a * b).sum(1)`, in one pass."""
 
     @abc.abstractmethod
-    def diagonal(self, matrix: Any) -> Any: ...
+    def diagonal(self, matrix: ArrayT) -> ArrayT: ...
 
     @abc.abstractmethod
-    def plus_diagonal(self, matrix: Any, diagonal: Any) -> Any:
+    def plus_diagonal(self, matrix: ArrayT, diagonal: ArrayT) -> ArrayT:
         """`matrix + diag(diagonal)`."""
 
     @abc.abstractmethod
-    def cholesky(self, matrix: Any) -> Any:
+    def cholesky(self, matrix: ArrayT) -> ArrayT:
         """The lower factor, or NaN if the matrix is not positive definite."""
 
     @abc.abstractmethod
-    def cho_solve(self, lower: Any, b: Any) -> Any: ...
+    def cho_solve(self, lower: ArrayT, b: ArrayT) -> ArrayT: ...
 
     @abc.abstractmethod
-    def invert_triangular(self, lower: Any) -> Any: ...
+    def invert_triangular(self, lower: ArrayT) -> ArrayT: ...
 
     @abc.abstractmethod
-    def eigh(self, matrix: Any) -> tuple[Any, Any]:
+    def eigh(self, matrix: ArrayT) -> tuple[ArrayT, ArrayT]:
         """A symmetric matrix's eigenvalues and eigenvectors; NaN if it is not finite."""
 
     @abc.abstractmethod
-    def solve(self, matrix: Any, b: Any) -> Any:
+    def solve(self, matrix: ArrayT, b: ArrayT) -> ArrayT:
         """For any small square matrix; NaN or inf if it is singular."""
 
     @abc.abstractmethod
-    def sigmoid(self, x: Any) -> Any: ...
+    def sigmoid(self, x: ArrayT) -> ArrayT: ...
 
     @abc.abstractmethod
-    def normal_cdf(self, x: Any) -> Any: ...
+    def normal_cdf(self, x: ArrayT) -> ArrayT: ...
 
     @abc.abstractmethod
-    def softplus(self, x: Any) -> Any: ...
+    def softplus(self, x: ArrayT) -> ArrayT: ...
 
     @abc.abstractmethod
-    def round_mantissa(self, x: Any, bits: int) -> Any:
+    def round_mantissa(self, x: ArrayT, bits: int) -> ArrayT:
         """`x` rounded to so many bits after the leading one. With 0, a power of two."""
 
     @abc.abstractmethod
-    def largest(self, values: Any, count: int) -> Any:
+    def largest(self, values: ArrayT, count: int) -> ArrayT:
         """The indices of the largest values, in increasing order of index."""
 
     @abc.abstractmethod
-    def decreasing_fit(self, y: Any) -> Any:
+    def decreasing_fit(self, y: ArrayT) -> ArrayT:
         """The non-increasing vector nearest to `y`."""
 
 
@@ -184,16 +190,16 @@ def set_default(backend: Backend) -> None:
 
 
 class _Operations:
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         return getattr(_active.get(_default[0]), name)
 
 
 class _Namespace:
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         return getattr(_active.get(_default[0]).xp, name)
 
 
-ops = cast(Backend, _Operations())
+ops = cast(Backend[Array], _Operations())
 """The active back end."""
 
 xp: Any = _Namespace()

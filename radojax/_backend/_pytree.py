@@ -1,7 +1,8 @@
 """Frozen dataclasses as pytrees whose constructors may validate."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from collections.abc import Hashable, Iterable
+from typing import TypeVar, dataclass_transform
 
 import jax
 
@@ -21,11 +22,13 @@ def pytree(cls: type[T]) -> type[T]:
     static = [f.name for f in fields if f.metadata.get("static")]
     leaves = [f.name for f in fields if f.name not in static]
 
-    def flatten(tree: T) -> tuple[list[Any], tuple[Any, ...]]:
+    def flatten(
+        tree: T,
+    ) -> tuple[list[tuple[jax.tree_util.GetAttrKey, object]], tuple[Hashable, ...]]:
         children = [(jax.tree_util.GetAttrKey(name), _stored(tree, name)) for name in leaves]
         return children, tuple(getattr(tree, name) for name in static)
 
-    def unflatten(aux: tuple[Any, ...], children: Any) -> T:
+    def unflatten(aux: tuple[Hashable, ...], children: Iterable[object]) -> T:
         tree = object.__new__(cls)
         return assign(tree, **dict(zip(static + leaves, (*aux, *children), strict=True)))
 
@@ -33,7 +36,7 @@ def pytree(cls: type[T]) -> type[T]:
     return cls
 
 
-def _stored(tree: Any, name: str) -> Any:
+def _stored(tree: object, name: str) -> object:
     """A field as it is held, which for a descriptor may differ from how it reads."""
     return vars(tree)[name] if name in vars(tree) else getattr(tree, name)
 
@@ -46,7 +49,7 @@ class Node:
         pytree(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
-def assign(tree: T, **values: Any) -> T:
+def assign(tree: T, **values: object) -> T:
     """Sets fields of a frozen dataclass in place, for use while it is being built."""
     vars(tree).update(values)
     # An optional static field that is unset stays out of `vars`, which users send as plain arrays.
@@ -56,6 +59,6 @@ def assign(tree: T, **values: Any) -> T:
     return tree
 
 
-def replace(tree: T, **values: Any) -> T:
+def replace(tree: T, **values: object) -> T:
     """A copy with some fields changed, without validation."""
     return assign(object.__new__(type(tree)), **{**vars(tree), **values})

@@ -1,24 +1,27 @@
 """Running a computation where the rows of X are."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from radojax._backend._meshes import is_placed_by_xla
 from radojax._backend._tracing import is_traced
+from radojax._backend._types import Tree
+
+T = TypeVar("T")
 
 
 class Layout(NamedTuple):
     """The mesh, and those of its axes that split the rows. With no axes, rows are in one place."""
 
-    mesh: Any = None
+    mesh: Mesh | AbstractMesh = AbstractMesh((), ())
     axes: tuple[str, ...] = ()
 
-    def total(self, tree: Any) -> Any:
+    def total(self, tree: T) -> T:
         """Inside `over_rows`: the sum over all devices."""
         return jax.lax.psum(tree, self.axes) if self.axes else tree
 
@@ -42,7 +45,7 @@ class Layout(NamedTuple):
         return size
 
 
-def layout_of(X: Any) -> Layout:
+def layout_of(X: object) -> Layout:
     """How the rows of X are spread over devices."""
     if not isinstance(X, Array) or is_placed_by_xla():
         return Layout()
@@ -62,7 +65,7 @@ def layout_of(X: Any) -> Layout:
     return Layout(mesh, axes) if axes else Layout()
 
 
-def over_rows(function: Callable[..., Any], layout: Layout, shared: Any, *rows: Any) -> Any:
+def over_rows(function: Callable[..., T], layout: Layout, shared: Tree, *rows: Tree) -> T:
     """Calls `function(shared, *rows)` on each device's rows, padded with zeros to divide evenly.
 
     `function` must combine its results with `layout.total`, so that every device returns the same.

@@ -1,12 +1,13 @@
 """Branches and batching rules for code that runs on JAX alone."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from radojax._backend._meshes import varying
+from radojax._backend._types import Tree
 
 T = TypeVar("T")
 
@@ -16,7 +17,7 @@ def by_platform(compute: Callable[[bool], T]) -> T:
     return jax.lax.platform_dependent(cpu=lambda: compute(True), default=lambda: compute(False))
 
 
-def a_few_at_a_time(compute: Callable[..., T], most: int, *arguments: Any) -> T:
+def a_few_at_a_time(compute: Callable[..., T], most: int, *arguments: Tree) -> T:
     """`compute(*arguments)`; under `vmap`, for `most` runs at a time, which bounds their scratch.
 
     It cannot be differentiated in reverse, and `compute` must not close over traced values.
@@ -53,7 +54,7 @@ def in_one_piece(compute: Callable[[], T], like: T, *inputs: object) -> T:
 
 
 @jax.custom_batching.custom_vmap
-def _true_given(inputs: Any) -> jax.Array:
+def _true_given(inputs: Tree) -> jax.Array:
     """The constant True, which JAX treats as dependent on the inputs, except under `vmap`.
 
     XLA still folds it, so the branch that it guards costs nothing at run time.

@@ -31,4 +31,4 @@ from radojax._data._examples import (
 )
 from radojax._data._host import over_blocks, row_blocks
 from radojax._data._repeated import Repeated
-from radojax._data._sparse import canonical, is_sparse
+from radojax._data._sparse import as_dense, canonical, dense_column, is_sparse

@@ -1,10 +1,11 @@
 """The means and spreads of columns, on the host."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from radojax._backend import HostMatrix, SparseMatrix
 from radojax._data._host import over_blocks
 from radojax._data._sparse import canonical, is_sparse
 
@@ -34,7 +35,7 @@ class ColumnSummary(NamedTuple):
         return np.where(spread > 4 * np.finfo(float).eps * np.abs(self.mean), spread, 0)
 
 
-def summarize_columns(X: Any, weights: np.ndarray | None) -> ColumnSummary:
+def summarize_columns(X: HostMatrix, weights: np.ndarray | None) -> ColumnSummary:
     """The summary of a NumPy array or a SciPy sparse matrix."""
     weights = np.ones(X.shape[0]) if weights is None else np.asarray(weights, np.float64)
     if is_sparse(X):
@@ -53,7 +54,7 @@ def summarize_columns(X: Any, weights: np.ndarray | None) -> ColumnSummary:
     return ColumnSummary.merged([part for part in over_blocks(summarize, X) if part is not None])
 
 
-def _summarize_sparse(X: Any, weights: np.ndarray) -> ColumnSummary:
+def _summarize_sparse(X: SparseMatrix, weights: np.ndarray) -> ColumnSummary:
     X, total = canonical(X), weights.sum()
     entry_weights = np.repeat(weights, np.diff(X.indptr))
 

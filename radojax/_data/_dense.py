@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -275,7 +275,9 @@ def _view_product_jvp(transposes: bool, primals: tuple, tangents: tuple) -> tupl
 def _gram_in_blocks(
     size: int, design: Dense, weights: Array, share: Array | None
 ) -> tuple[Array, Array]:
-    def add(totals: tuple[Array, Array], rows: Array, weights: Array, _: Array) -> Any:
+    def add(
+        totals: tuple[Array, Array], rows: Array, weights: Array, _: Array
+    ) -> tuple[Array, Array]:
         rows = design._factored(rows.T)
         return totals[0] + dot(rows * weights[None], rows.T), totals[1] + weights.sum()
 

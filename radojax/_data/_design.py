@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from jax import Array
@@ -29,7 +29,7 @@ class Design(Node, abc.ABC):
     Products take a vector, or a matrix with one vector in each column.
     """
 
-    factors: Any = dataclasses.field(default=None, kw_only=True)
+    factors: Array | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     @abc.abstractmethod
@@ -138,11 +138,12 @@ class Design(Node, abc.ABC):
 class DenseDesign(Design):
     """X as an array. No method makes another array of its size, unless it says that it copies."""
 
-    rows: Any
+    rows: Array
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.rows.shape
+        m, d = self.rows.shape
+        return m, d
 
     @property
     def dtype(self) -> np.dtype:

@@ -4,12 +4,24 @@ Compiled code turns bad values into NaN. The host looks for the cause only when 
 finite, so good data is never scanned just to be checked.
 """
 
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
-from radojax._backend import Layout, aligned_empty, layout_of, nan_unless, ops, replace, xp
+from radojax._backend import (
+    AnyArray,
+    Layout,
+    SparseMatrix,
+    aligned_empty,
+    host_array,
+    layout_of,
+    nan_unless,
+    ops,
+    replace,
+    xp,
+)
 from radojax._data._dense import Dense
 from radojax._data._design import DenseDesign, Design
 from radojax._data._host import HostDense, HostSparse
@@ -17,7 +29,10 @@ from radojax._data._precision import require_spreads_survive
 from radojax._data._sparse import Sparse, is_sparse
 from radojax._utils import Data, checks, frames
 
-_DESIGNS: dict[str, Any] = {"numpy": (HostDense, HostSparse), "jax": (Dense, Sparse)}
+_DESIGNS: dict[str, tuple[type[DenseDesign], type[HostSparse] | type[Sparse]]] = {
+    "numpy": (HostDense, HostSparse),
+    "jax": (Dense, Sparse),
+}
 
 
 class Examples(NamedTuple):
@@ -28,12 +43,12 @@ class Examples(NamedTuple):
     """
 
     design: Design
-    labels: Any
-    sample_weight: Any = None
-    mask: Any = None
+    labels: Array
+    sample_weight: Array | None = None
+    mask: Array | None = None
 
     @property
-    def X(self) -> Any:
+    def X(self) -> Array:
         """The rows, for the functions that take dense data only."""
         assert isinstance(self.design, DenseDesign)
         return self.design.rows
@@ -43,7 +58,7 @@ class Examples(NamedTuple):
         """How the rows are spread over devices."""
         return layout_of(self.X) if isinstance(self.design, DenseDesign) else Layout()
 
-    def rows(self) -> Any:
+    def rows(self) -> Design:
         """The design matrix with the rows that the mask leaves out set to zero."""
         return self.design if self.mask is None else self.design.keep_rows(self.mask.astype(bool))
 
@@ -60,11 +75,11 @@ class Examples(NamedTuple):
         dtype = self.design.dtype
         if self.sample_weight is None and self.mask is None:
             return xp.ones(len(self.labels), dtype)
-        weights: Any = 1 if self.sample_weight is None else self.sample_weight.astype(dtype)
+        weights: Array | int = 1 if self.sample_weight is None else self.sample_weight.astype(dtype)
         if self.mask is not None:
             mask = self.mask.astype(dtype)
             weights = xp.where(mask == 1, weights, xp.where(mask == 0, mask, -1))
-        valid = ((weights >= 0) & (weights < xp.inf)).all() & (weights > 0).any()
+        valid = ((weights >= 0) & (weights < xp.inf)).all() & xp.any(weights > 0)
         return weights + nan_unless(valid, dtype)
 
     def edges(self) -> Array:
@@ -85,10 +100,12 @@ class Examples(NamedTuple):
         if not self.on_host:
             return self
 
-        def longer(values: Any, fill: float) -> Any:
+        def longer(values: Any, fill: float) -> Array:
             if values is None or not extra:
                 return values
-            return np.concatenate([values, np.full((extra, *values.shape[1:]), fill, values.dtype)])
+            return host_array(
+                np.concatenate([values, np.full((extra, *values.shape[1:]), fill, values.dtype)])
+            )
 
         if not (extra or leading_columns):
             design = self.design
@@ -97,9 +114,11 @@ class Examples(NamedTuple):
         else:
             rows = aligned_empty((m + extra, leading_columns + d), self.design.dtype)
             rows[:m, leading_columns:], rows[:m, :leading_columns], rows[m:] = self.X, 0, 0
-            design = Dense(rows)
+            design = Dense(host_array(rows))
         weights = np.ones(m, design.dtype) if self.sample_weight is None else self.sample_weight
-        return Examples(design, longer(self.labels, 1), longer(weights, 0), longer(self.mask, 0))
+        return Examples(
+            design, longer(self.labels, 1), longer(host_array(weights), 0), longer(self.mask, 0)
+        )
 
     @property
     def on_host(self) -> bool:
@@ -107,7 +126,7 @@ class Examples(NamedTuple):
         rows = self.X if isinstance(self.design, DenseDesign) else None
         return not any(isinstance(part, Array) for part in (rows, *self[1:]))
 
-    def explain(self, result: Any, source: Data, labels_are: Any = None) -> None:
+    def explain(self, result: AnyArray | float, source: Data, labels_are: Data = None) -> None:
         """Raises on a bad concrete value, unless `result` is finite which shows that there is none.
 
         Args:
@@ -125,7 +144,7 @@ class Examples(NamedTuple):
             if not mask.any():
                 raise ValueError("mask leaves no rows; keep at least one.")
             kept = mask != 0
-        rows: Any = slice(None) if self.mask is None else kept
+        rows: slice | np.ndarray = slice(None) if self.mask is None else kept
         if not checks.is_traced(self.labels):
             (labels_are or check_labels)(checks.on_host(self.labels)[rows])
         if self.sample_weight is not None and not checks.is_traced(self.sample_weight):
@@ -136,10 +155,10 @@ class Examples(NamedTuple):
             checks.require_finite("X", self.X, source=source, rows=self.mask is None or kept)
 
 
-def design_of(X: Any, dtype: Any = None) -> Design:
+def design_of(X: AnyArray | SparseMatrix, dtype: DTypeLike | None = None) -> Design:
     """An array, or a SciPy sparse matrix in some dtype, as the active back end's design matrix."""
     dense, sparse = _DESIGNS[ops.name]
-    return sparse.of(X, dtype or X.dtype) if is_sparse(X) else dense(X)
+    return sparse.of(X, dtype or X.dtype) if is_sparse(X) else dense(cast(Array, X))
 
 
 def dense_design(rows: Array) -> DenseDesign:
@@ -179,10 +198,10 @@ def read_examples(
     m = design.shape[0]
     frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight, mask=mask)
 
-    def per_row(name: str, value: Data | None) -> Any:
+    def per_row(name: str, value: Data | None) -> Array | None:
         return None if value is None else uniform(_per_row(name, checks.numeric(name, value), m))
 
-    def uniform(array: Any) -> Any:
+    def uniform(array: Array) -> Array:
         # One dtype for every host array, so that the kind of label never costs a compilation.
         array = _near(array)
         with np.errstate(over="ignore"):
@@ -201,20 +220,20 @@ def read_examples(
     return Examples(design, labels, per_row("sample_weight", sample_weight), per_row("mask", mask))
 
 
-def read_matrix(X: Data, source: Data) -> Any:
+def read_matrix(X: Data, source: Data) -> Array:
     """A dense X in the dtype that it is computed in, left where it is. `source` has its names."""
     given = checks.check_matrix("X", checks.numeric("X", X))
     require_spreads_survive(given, source)
     return checks.floats_in_place("X", given)
 
 
-def _near(value: Any) -> Any:
+def _near(value: Data) -> Data:
     """A small JAX array that is tied to no device moves to the host, where it can be padded."""
     concrete = isinstance(value, Array) and not checks.is_traced(value)
     return np.asarray(value) if concrete and value.size <= 2**18 and not value.committed else value
 
 
-def read_labels(y: Data, num_rows: int) -> Any:
+def read_labels(y: Data, num_rows: int) -> Array:
     """Numeric labels of the right shape, left where they are."""
     try:
         labels = checks.numeric("y", y)
@@ -249,7 +268,7 @@ def check_weights(weights: np.ndarray) -> None:
         raise ValueError("sample_weight is all zero; give at least one row a positive weight.")
 
 
-def _require_finite_entries(matrix: Any, dtype: Any, kept: np.ndarray) -> None:
+def _require_finite_entries(matrix: SparseMatrix, dtype: DTypeLike, kept: np.ndarray) -> None:
     entries = matrix.tocoo()
     bad = np.flatnonzero(~(np.abs(entries.data) <= np.finfo(dtype).max) & kept[entries.row])
     if len(bad):
@@ -272,7 +291,7 @@ def _listing(values: np.ndarray) -> str:
     return str(seen) if len(seen) <= 10 else f"{seen[:10]} and {len(seen) - 10} more"
 
 
-def _per_row(name: str, array: Any, num_rows: int) -> Any:
+def _per_row(name: str, array: checks.ShapedT, num_rows: int) -> checks.ShapedT:
     if array.shape != (num_rows,):
         advice = f" Pass np.ravel({name})." if array.size == num_rows else ""
         raise ValueError(

@@ -7,10 +7,13 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
+from jax import Array
+from numpy.typing import DTypeLike
 
+from radojax._backend import AnyArray, Shaped, SparseMatrix, host_array
 from radojax._data._design import DenseDesign, Design, scattered_order
 from radojax._data._sparse import canonical
 
@@ -32,14 +35,14 @@ _SPARSE_COST = 100
 _LEAST_BAND = 2**18  # The entries of a sparse matrix that repay starting a thread.
 
 
-def row_blocks(X: Any, least: int = 64) -> list[slice]:
+def row_blocks(X: Shaped, least: int = 64) -> list[slice]:
     """Slices that cut the rows of X into blocks for the cache."""
     m, d = X.shape
     size = max(_BLOCK // d, least)
     return [slice(start, min(start + size, m)) for start in range(0, m, size)]
 
 
-def over_blocks(function: Callable[[slice], T], X: Any) -> list[T]:
+def over_blocks(function: Callable[[slice], T], X: Shaped) -> list[T]:
     """Maps a function over blocks of rows on a few threads, since NumPy's own loops use one."""
     blocks, cores = row_blocks(X), min(os.cpu_count() or 1, _MOST_THREADS)
     if len(blocks) < 8 * cores:
@@ -52,7 +55,7 @@ def over_blocks(function: Callable[[slice], T], X: Any) -> list[T]:
         return [result for part in parts for result in part]
 
 
-def _late(factors: Any) -> Any:
+def _late(factors: Array | None) -> Array | None:
     """The column factors, if they are moderate enough to apply after summing; else None.
 
     Applying them to the sums saves a pass over the rows.
@@ -65,10 +68,10 @@ def _late(factors: Any) -> Any:
 class HostDense(DenseDesign):
     """A NumPy array. Its products cast to its dtype, since NumPy would widen a copy of X."""
 
-    def gram(self, weights: Any) -> Any:
+    def gram(self, weights: Array) -> Array:
         return self.sampled_gram(weights, 1)[0]
 
-    def sampled_gram(self, weights: Any, share: Any) -> tuple[Any, Any]:
+    def sampled_gram(self, weights: Array, share: Array | float | None) -> tuple[Array, Array]:
         blocks = row_blocks(self.rows, _LEAST_GRAM_ROWS)
         count = math.ceil(share * len(blocks)) if share is not None and share < 1 else len(blocks)
         boost = self.dtype.type(1)
@@ -83,20 +86,20 @@ class HostDense(DenseDesign):
             total *= np.outer(late, late)
         return boost * total, boost
 
-    def squares(self, weights: Any) -> Any:
-        late, total = _late(self.factors), 0
+    def squares(self, weights: Array) -> Array:
+        late, total = _late(self.factors), host_array(0, self.dtype)
         for block in row_blocks(self.rows, 4):
             rows = self.rows[block]
-            rows = rows if late is self.factors else rows * self.factors
-            total += weights[block].T @ (rows * rows)
-        return np.transpose(total if late is None else total * late * late)
+            rows = rows if self.factors is None or late is not None else rows * self.factors
+            total = total + weights[block].T @ (rows * rows)
+        return (total if late is None else total * late * late).T
 
-    def quadratic_forms(self, root: Any) -> Any:
+    def quadratic_forms(self, root: Array) -> Array:
         root = self._factored(root).astype(self.dtype)
         parts = (self.rows[block] @ root for block in row_blocks(self.rows, _LEAST_GRAM_ROWS))
-        return np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
+        return host_array(np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts]))
 
-    def _weighted(self, blocks: list[slice], weights: Any) -> Iterator[np.ndarray]:
+    def _weighted(self, blocks: list[slice], weights: Array) -> Iterator[np.ndarray]:
         """Each block's rows times the roots of their weights, in one reused buffer."""
         early = self.factors if _late(self.factors) is None else None
         buffer = np.empty_like(self.rows[: max(block.stop - block.start for block in blocks)])
@@ -105,15 +108,17 @@ class HostDense(DenseDesign):
             np.multiply(self.rows[block], np.sqrt(weights[block])[:, None], out=rows)
             yield rows if early is None else np.multiply(rows, early, out=rows)
 
-    def _times(self, v: Any) -> Any:
+    def _times(self, v: Array) -> Array:
         # This leaves each column of the result contiguous, for sums across a row to vectorise.
         return (v.T.astype(self.dtype, copy=False) @ self.rows.T).T
 
-    def _transpose_times(self, u: Any) -> Any:
+    def _transpose_times(self, u: Array) -> Array:
         return (u.T.astype(self.dtype, copy=False) @ self.rows).T
 
-    def _magnitudes_times(self, v: Any) -> Any:
-        return np.concatenate([np.abs(self.rows[block]) @ v for block in row_blocks(self.rows)])
+    def _magnitudes_times(self, v: Array) -> Array:
+        return host_array(
+            np.concatenate([np.abs(self.rows[block]) @ v for block in row_blocks(self.rows)])
+        )
 
     @functools.cached_property
     def _largest(self) -> np.ndarray:
@@ -127,17 +132,17 @@ class HostDense(DenseDesign):
             )
         return largest.max(0)
 
-    def _sizes(self) -> Any:
-        return self._largest
+    def _sizes(self) -> Array:
+        return host_array(self._largest)
 
 
 class HostSparse(Design):
     """A SciPy matrix by rows."""
 
-    matrix: Any
+    matrix: SparseMatrix
 
     @classmethod
-    def of(cls, matrix: Any, dtype: Any) -> Self:
+    def of(cls, matrix: SparseMatrix, dtype: DTypeLike) -> Self:
         """From any SciPy format. The matrix is left as it is."""
         import scipy.sparse
 
@@ -151,54 +156,54 @@ class HostSparse(Design):
     def dtype(self) -> np.dtype:
         return self.matrix.dtype
 
-    def gram(self, weights: Any) -> Any:
+    def gram(self, weights: Array) -> Array:
         m, d = self.shape
         rows = self._with(self._scaled_entries() * self._by_entry(np.sqrt(weights)))
         if _SPARSE_COST * np.square(np.diff(rows.indptr), dtype=float).sum() < m * d * d:
             return (rows.T @ rows).toarray()
         dense = (rows[block] @ np.eye(d, dtype=self.dtype) for block in row_blocks(rows, 4096))
-        return sum(block.T @ block for block in dense)
+        return host_array(sum(block.T @ block for block in dense))
 
-    def squares(self, weights: Any) -> Any:
+    def squares(self, weights: Array) -> Array:
         if (late := _late(self.factors)) is None:
             return self._with(np.square(self._scaled_entries())).T @ weights
         return ((self._squared.T @ weights).T * late * late).T
 
     @functools.cached_property
-    def _squared(self) -> Any:
+    def _squared(self) -> SparseMatrix:
         return self._with(np.square(self.matrix.data))
 
-    def keep_rows(self, kept: Any) -> Self:
+    def keep_rows(self, kept: Array) -> Self:
         entries = np.where(self._by_entry(kept), self.matrix.data, 0)
         return type(self)(self._with(entries), factors=self.factors)
 
-    def take_rows(self, rows: Any) -> Any:
+    def take_rows(self, rows: Array) -> Array:
         return self._factored(self.matrix[rows].toarray().T).T
 
     def sample(self) -> None:
         return None
 
-    def _with(self, entries: np.ndarray) -> Any:
+    def _with(self, entries: np.ndarray) -> SparseMatrix:
         """A matrix with other values in the same places."""
         return type(self.matrix)((entries, self.matrix.indices, self.matrix.indptr), self.shape)
 
-    def _by_entry(self, per_row: np.ndarray) -> np.ndarray:
+    def _by_entry(self, per_row: AnyArray) -> np.ndarray:
         return np.repeat(per_row, np.diff(self.matrix.indptr))
 
     def _scaled_entries(self) -> np.ndarray:
         entries = self.matrix.data
         return entries if self.factors is None else entries * self.factors[self.matrix.indices]
 
-    def _times(self, v: Any) -> Any:
+    def _times(self, v: Array) -> Array:
         v = v.astype(self.dtype, copy=False)
-        return np.concatenate(self._over_bands(lambda _, band: band @ v))
+        return host_array(np.concatenate(self._over_bands(lambda _, band: band @ v)))
 
-    def _transpose_times(self, u: Any) -> Any:
+    def _transpose_times(self, u: Array) -> Array:
         u = u.astype(self.dtype, copy=False)
-        return sum(self._over_bands(lambda rows, band: band.T @ u[rows]))
+        return host_array(sum(self._over_bands(lambda rows, band: band.T @ u[rows])))
 
     @functools.cached_property
-    def _bands(self) -> list[tuple[slice, Any]]:
+    def _bands(self) -> list[tuple[slice, SparseMatrix]]:
         """Views of one band of rows for each core, since SciPy's products use one core."""
         matrix, (m, d) = self.matrix, self.shape
         count = max(min(os.cpu_count() or 1, _MOST_THREADS, matrix.nnz // _LEAST_BAND), 1)
@@ -211,16 +216,16 @@ class HostSparse(Design):
             bands.append((np.s_[start:stop], band))
         return bands
 
-    def _over_bands(self, function: Callable[[slice, Any], T]) -> list[T]:
+    def _over_bands(self, function: Callable[[slice, SparseMatrix], T]) -> list[T]:
         first, *others = self._bands
         with ThreadPoolExecutor(len(self._bands)) as pool:
             running = [pool.submit(function, *band) for band in others]
             return [function(*first), *(task.result() for task in running)]
 
-    def _magnitudes_times(self, v: Any) -> Any:
+    def _magnitudes_times(self, v: Array) -> Array:
         return self._with(np.abs(self.matrix.data)) @ v
 
-    def _sizes(self) -> Any:
+    def _sizes(self) -> Array:
         largest = np.zeros(self.shape[1], self.dtype)
         np.maximum.at(largest, self.matrix.indices, np.abs(self.matrix.data))
-        return largest
+        return host_array(largest)

@@ -1,9 +1,10 @@
 """Refusing a table whose columns would not survive the cast to float32."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 
+from radojax._backend import AnyArray, SparseMatrix
 from radojax._data._sparse import is_sparse
 from radojax._utils import Data, checks, frames
 
@@ -14,7 +15,7 @@ _LOST = 0.03
 _ROUNDING = 1e-13
 
 
-def require_spreads_survive(X: Any, source: Data) -> None:
+def require_spreads_survive(X: AnyArray | SparseMatrix, source: Data) -> None:
     """Raises if the cast to `float_dtype` spoils most differences between a column's rows.
 
     That happens where the offset dwarfs the spread, as in timestamps. Counting differences, rather
@@ -29,7 +30,7 @@ def require_spreads_survive(X: Any, source: Data) -> None:
     rows = np.unique(np.random.default_rng(0).integers(X.shape[0], size=4 * _SAMPLED_ROWS))
     rows = rows[:: -(-len(rows) // _SAMPLED_ROWS)]
     if is_sparse(X):
-        sample = X.tocsr()[rows]
+        sample = cast(SparseMatrix, X).tocsr()[rows]
         columns = np.flatnonzero(2 * np.bincount(sample.indices) > sample.shape[0])
         sample = sample[:, columns].toarray().astype(np.float64)
     else:

@@ -3,14 +3,23 @@
 import dataclasses
 import functools
 import sys
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
-from radojax._backend import STATIC, aligned_empty, ops, replace
+from radojax._backend import (
+    STATIC,
+    HostMatrix,
+    SparseMatrix,
+    aligned_empty,
+    host_array,
+    ops,
+    replace,
+)
 from radojax._data._design import Design
 
 # Summing entries in runs of this many leaves an eighth of the additions to a scatter, which is
@@ -21,12 +30,12 @@ _RUN = 8
 _GRAM_COLUMNS = 16
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: object) -> bool:
     """Whether `value` is a SciPy sparse matrix or array. If it is, SciPy is already loaded."""
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
 
 
-def canonical(matrix: Any) -> Any:
+def canonical(matrix: SparseMatrix) -> SparseMatrix:
     """A sparse matrix by rows, with one entry for each place. The original is left as it is."""
     rows = matrix.tocsr()
     if not rows.has_canonical_format:
@@ -35,15 +44,25 @@ def canonical(matrix: Any) -> Any:
     return rows
 
 
+def as_dense(matrix: HostMatrix) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def dense_column(matrix: HostMatrix, index: int) -> np.ndarray:
+    return (
+        matrix[:, index] if isinstance(matrix, np.ndarray) else as_dense(matrix[:, [index]])[:, 0]
+    )
+
+
 class _Runs(NamedTuple):
     """Each line's entries, cut into runs and padded with zeros. A line is a row, or a column."""
 
-    values: Any  # (_RUN, runs)
-    positions: Any  # (_RUN, runs), within the line.
-    lines: Any  # (runs,), increasing.
+    values: Array  # (_RUN, runs)
+    positions: Array  # (_RUN, runs), within the line.
+    lines: Array  # (runs,), increasing.
 
     @classmethod
-    def of(cls, matrix: Any) -> "_Runs":
+    def of(cls, matrix: SparseMatrix) -> "_Runs":
         """From a matrix that is compressed by these lines."""
         lengths = np.diff(matrix.indptr)
         counts = -(-lengths // _RUN)
@@ -53,14 +72,16 @@ class _Runs(NamedTuple):
         slots = np.repeat(_RUN * firsts - matrix.indptr[:-1], lengths)
         slots += np.arange(len(slots))
 
-        def spread(entries: np.ndarray, dtype: Any) -> np.ndarray:
+        def spread(entries: np.ndarray, dtype: DTypeLike) -> Array:
             padded, result = np.zeros(size * _RUN, dtype), aligned_empty((_RUN, size), dtype)
             padded[slots] = entries
             result[...] = padded.reshape(size, _RUN).T
-            return result
+            return host_array(result)
 
         lines = np.pad(lines, (0, size - len(lines)), constant_values=len(counts) - 1)
-        return cls(spread(matrix.data, matrix.dtype), spread(matrix.indices, np.int32), lines)
+        return cls(
+            spread(matrix.data, matrix.dtype), spread(matrix.indices, np.int32), host_array(lines)
+        )
 
     def times(self, v: Array, num_lines: int) -> Array:
         terms = (
@@ -83,7 +104,7 @@ class Sparse(Design):
     dimensions: tuple[int, int] = dataclasses.field(metadata=STATIC)
 
     @classmethod
-    def of(cls, matrix: Any, dtype: Any) -> "Sparse":
+    def of(cls, matrix: SparseMatrix, dtype: DTypeLike) -> "Sparse":
         """From any SciPy format. The matrix is left as it is."""
         with np.errstate(over="ignore"):  # What overflows is reported as infinite.
             rows = canonical(matrix).astype(dtype, copy=False)

@@ -1,7 +1,8 @@
 """Saying what went wrong with a fit, in terms of an estimator's own columns and options."""
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Features(NamedTuple):
             return "the intercept"
         return f"column {index}" + ("" if self.names is None else f" ({self.names[index]!r})")
 
-    def positions(self, argument: str, terms: Any) -> list[int]:
+    def positions(self, argument: str, terms: str | Iterable[str | int] | None) -> list[int]:
         """The positions of named columns. A term's name stands for all of its columns."""
         found: list[int] = []
         whole = [re.sub(r"\[.*?\]|\([^()]*\]|'", "", name) for name in self.names or ()]
@@ -38,7 +39,7 @@ class Features(NamedTuple):
             found += own
         return sorted(set(found))
 
-    def listed(self, indices: Any) -> str:
+    def listed(self, indices: Sequence[int] | np.ndarray) -> str:
         """The labels of the first twenty."""
         return ", ".join(map(self.label, map(int, indices[:20]))) + ", …" * (len(indices) > 20)
 

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jax import Array
 from scipy.linalg import block_diag
 
 from radojax._backend import eps, xp
 from radojax._inference._rows import Source
 from radojax.regularizers import Ridge
+from radojax.solvers import FitOptions
 
 MOST_PARAMETERS = 2048  # Past this, the covariance matrix would cost more than the fit.
 
@@ -77,7 +79,7 @@ class Inference(NamedTuple):
 def infer(
     source: Source,
     positive: int | None,
-    theta: Any,
+    theta: Array,
     is_square: bool,
     cov_type: str,
     ridge: np.ndarray | None = None,
@@ -116,11 +118,11 @@ def infer(
     refined = theta.astype(np.float64)
     refined[used] -= step
     uncertainty = Uncertainty(user @ covariance @ user.T, user @ vectors[:, is_flat], leeway)
-    return Inference(refined, least_loss, uncertainty, rank)
+    return Inference(np.asarray(refined), least_loss, uncertainty, rank)
 
 
 def infer_separated(
-    source: Source, positive: int | None, theta: Any, cov_type: str, sizes: np.ndarray
+    source: Source, positive: int | None, theta: Array, cov_type: str, sizes: np.ndarray
 ) -> Inference | None:
     """Standard errors of the coefficients that stay finite when some rows are separated.
 
@@ -130,10 +132,10 @@ def infer_separated(
     if source.dtype != np.float64:
         return None
     gamma = np.repeat(np.where(sizes > 0, sizes, 1) ** 2, len(theta) // len(sizes))
-    found, options = [], {"tol": 1e-8, "max_steps": None, "keep_path": False}
+    found, options = [], FitOptions(tol=1e-8, max_steps=None, keep_path=False)
     for ridge in np.outer(_FAINT, source.class_totals.sum() * gamma):
         run = source.solve(
-            positive, None, True, regularizer=Ridge(0.5, ridge), init=theta, **options
+            positive, None, True, regularizer=Ridge(0.5, ridge), **options | {"init": theta}
         )
         if not run.converged:
             return None

@@ -2,13 +2,14 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
-from radojax._backend import NUMPY
+from radojax._backend import NUMPY, host_array
 from radojax._data import ColumnSummary, Fold
 from radojax._inference._advice import Features, advice
 from radojax._inference._errors import (
@@ -24,7 +25,7 @@ from radojax._inference._rows import Source
 from radojax._inference._summary import Summary
 from radojax._problems import Scaling
 from radojax.regularizers import Regularizer, for_classes, unpenalized_columns
-from radojax.solvers import Solution, Status
+from radojax.solvers import FitOptions, Solution, Status
 
 _PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
 
@@ -52,8 +53,8 @@ class Specification(NamedTuple):
     loss: str
     features: Features
     classes: np.ndarray
-    regularizer: Callable[[Any], Regularizer | None]
-    omega: Any
+    regularizer: Callable[[float], Regularizer | None]
+    omega: float | str
     is_separable: bool
     is_multinomial: bool
     is_sampled: bool
@@ -83,7 +84,9 @@ class Fit(NamedTuple):
     path: Path | None = None
 
 
-def fit_model(model: Specification, source: Source, columns: ColumnSummary, earlier: Any) -> Fit:
+def fit_model(
+    model: Specification, source: Source, columns: ColumnSummary, earlier: np.ndarray | None
+) -> Fit:
     """`earlier` holds the weights to start from, in the user's units, or is None.
 
     Where classes overlap and one is rare, the hinge is least at about "always the common class",
@@ -120,9 +123,13 @@ def _are_constant(fit: Fit, source: Source, columns: ColumnSummary) -> np.ndarra
     return fit.scaling.intercept & (gains < _LEAST_GAIN) & (mean_margins > _ON_THE_MARGIN)
 
 
-def _fit_loss(model: Specification, source: Source, columns: ColumnSummary, earlier: Any) -> Fit:
+def _fit_loss(
+    model: Specification, source: Source, columns: ColumnSummary, earlier: np.ndarray | None
+) -> Fit:
     count, width = len(model.classes), source.scaling.width
-    positives: Any = (None,) if model.is_multinomial else (1,) if count == 2 else range(count)
+    positives: Sequence[int | None] = (
+        (None,) if model.is_multinomial else (1,) if count == 2 else range(count)
+    )
     starts = _starts(model, source, earlier)
     rounding = source.scaling.entry_rounding(columns).repeat(len(starts[0]) // width)
 
@@ -130,15 +137,23 @@ def _fit_loss(model: Specification, source: Source, columns: ColumnSummary, earl
         own = model.regularizer(omega)
         return for_classes(own, count, width) if model.is_multinomial else own
 
-    def solve(positive: Any, fold: Fold | None, omega: float, init: Any, tol: float) -> Solution:
+    def solve(
+        positive: int | None, fold: Fold | None, omega: float, init: Array | None, tol: float
+    ) -> Solution:
         # Every class has rows, so the intercept alone cannot separate them.
         has_minimiser = model.is_penalised and omega > 0 and not model.exempts_columns
-        options = {"init": init, "tol": tol, "max_steps": model.max_steps, "keep_path": False}
-        options |= {"regularizer": regularizer(omega), "entry_rounding": rounding}
-        return source.solve(positive, fold, has_minimiser, **options)
+        options = FitOptions(init=init, tol=tol, max_steps=model.max_steps, keep_path=False)
+        return source.solve(
+            positive,
+            fold,
+            has_minimiser,
+            regularizer=regularizer(omega),
+            entry_rounding=rounding,
+            **options,
+        )
 
     omega, path = model.omega if model.is_penalised else 0.0, None
-    if omega == "auto":
+    if isinstance(omega, str):  # "auto"
         with source.backend.activated():
             span = Range.of(
                 regularizer,
@@ -156,13 +171,15 @@ def _fit_loss(model: Specification, source: Source, columns: ColumnSummary, earl
         leaves_one_out = is_exact and model.is_separable and width <= MOST_PARAMETERS
         leaves_one_out &= not selects_widely
 
-        def solve_on_path(k: Any, fold: Fold | None, omega: float, init: Any) -> Solution:
+        def solve_on_path(
+            k: int | None, fold: Fold | None, omega: float, init: Array | None
+        ) -> Solution:
             return solve(k, fold, omega, first[k] if init is None else init, tol)
 
         path = choose_omega(source, solve_on_path, positives, regularizer, span, leaves_one_out)
-        omega, starts = path.best, path.start
+        omega = path.best
     runs, inferences = [], []
-    for positive, start in zip(positives, starts, strict=True):
+    for positive, start in zip(positives, starts if path is None else path.start, strict=True):
         runs.append(run := solve(positive, None, omega, start, model.tol))
         if not np.isfinite(run.theta).all():
             raise ValueError(run.message)
@@ -184,7 +201,9 @@ def _fit_loss(model: Specification, source: Source, columns: ColumnSummary, earl
     return Fit(source.scaling, thetas, runs, summary, path)
 
 
-def _null_gradients(model: Specification, source: Source, positives: Any) -> list[np.ndarray]:
+def _null_gradients(
+    model: Specification, source: Source, positives: Sequence[int | None]
+) -> list[np.ndarray]:
     """The loss's gradient at each intercept-only model; for the hinge, a bound on it."""
     starts = _starts(model._replace(loss="logistic"), source, None)
     factor = {"logistic": 1, "hinge": 2, "square": 4}[model.loss]
@@ -193,17 +212,17 @@ def _null_gradients(model: Specification, source: Source, positives: Any) -> lis
         return [factor * np.asarray(gradient, float) for gradient in gradients]
 
 
-def _starts(model: Specification, source: Source, earlier: Any) -> list[Any]:
+def _starts(model: Specification, source: Source, earlier: np.ndarray | None) -> list[Array]:
     """Where each run starts: at the earlier weights, or else at the classes' odds."""
     scaling, totals = source.scaling, source.class_totals
-    thetas: Any = np.zeros((len(totals), scaling.width))
+    thetas = np.zeros((len(totals), scaling.width))
     if earlier is not None:
-        thetas = scaling.inward(earlier[:, : scaling.width].T).T
+        thetas = np.asarray(scaling.inward(host_array(earlier[:, : scaling.width].T))).T
     else:
         if scaling.intercept and model.loss == "logistic":
             thetas[:, -1] = np.log(totals / (1 if model.is_multinomial else totals.sum() - totals))
         thetas = thetas[len(totals) == 2 :]
-    return [thetas.T.ravel()] if model.is_multinomial else list(thetas)
+    return [host_array(thetas.T.ravel())] if model.is_multinomial else list(host_array(thetas))
 
 
 def _infer(
@@ -237,7 +256,7 @@ def _infer(
 
 
 def _undetermined(
-    model: Specification, uncertainty: Uncertainty, width: int, runs: Any
+    model: Specification, uncertainty: Uncertainty, width: int, runs: Sequence[Solution]
 ) -> list[str]:
     """A note on the coefficients that the data leave open, if there are any."""
     is_open = np.linalg.norm(uncertainty.flat, axis=1) > uncertainty.leeway

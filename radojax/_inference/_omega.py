@@ -1,10 +1,11 @@
 """Choosing ω along a warm path, by approximate leave-one-out or by folds."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
+from jax import Array
 
 from radojax._backend import Factor, xp
 from radojax._data import NUM_FOLDS, Fold
@@ -13,7 +14,7 @@ from radojax._problems import Penalty
 from radojax.regularizers import Regularizer
 from radojax.solvers import Solution
 
-Solve = Callable[[int | None, Fold | None, float, np.ndarray | None], Solution]
+Solve = Callable[[int | None, Fold | None, float, Array | None], Solution]
 """Fits a class, on a fold's training rows or on all, at an ω, from a start."""
 
 _MOST_VALUES = 24
@@ -31,7 +32,7 @@ class Path(NamedTuple):
 
     omegas: np.ndarray
     losses: np.ndarray
-    start: list[Any]
+    start: list[Array | None]
 
     @property
     def best(self) -> float:
@@ -93,7 +94,7 @@ def _emptying(norm: Regularizer, gradient: np.ndarray) -> float:
 def choose_omega(
     source: Source,
     solve: Solve,
-    positives: tuple[int | None, ...],
+    positives: Sequence[int | None],
     regularizer: Callable[[float], Regularizer],
     span: Range,
     leaves_one_out: bool,
@@ -102,11 +103,11 @@ def choose_omega(
     total, (top, released, least, is_sparse) = source.class_totals.sum(), span
     ratio = 2.0 if is_sparse else 4.0
     folds = [None] if leaves_one_out else [Fold(number, False) for number in range(NUM_FOLDS)]
-    tried: dict[int, tuple[float, dict[Any, Any]]] = {}
+    tried: dict[int, tuple[float, dict[tuple[int | None, Fold | None], Array | None]]] = {}
 
     def visit(step: int, neighbour: int) -> None:
         omega, thetas = top / ratio**step, {}
-        loss: Any = 0.0
+        loss: Array | float = 0.0
         for key in ((positive, fold) for positive in positives for fold in folds):
             run = solve(*key, omega, tried[neighbour][1][key] if tried else None)
             thetas[key] = run.theta if np.isfinite(run.theta).all() else None
@@ -138,7 +139,9 @@ def choose_omega(
     return Path(top / ratio ** np.array(steps), losses, [thetas[k, folds[0]] for k in positives])
 
 
-def _leave_one_out_loss(source: Source, positive: Any, theta: Any, regularizer: Regularizer) -> Any:
+def _leave_one_out_loss(
+    source: Source, positive: int | None, theta: Array, regularizer: Regularizer
+) -> Array:
     fit, width = source.data_fit(positive), len(theta)
     point, ones = fit.at(theta), xp.ones(width, theta.dtype)
     penalty = Penalty.of(regularizer.bind(width, theta.dtype), ones)
@@ -148,7 +151,7 @@ def _leave_one_out_loss(source: Source, positive: Any, theta: Any, regularizer: 
     has_kink[regularizer.unpenalized_indices(width)] = False
     moves = (theta != 0) | ~has_kink
     moves &= np.diagonal(hessian) > 0
-    root = np.zeros((width, max(moves.sum(), 1)), theta.dtype)
+    root = np.zeros((width, max(int(moves.sum()), 1)), theta.dtype)
     if moves.any():
         factor = Factor.of(hessian[np.ix_(moves, moves)], xp.zeros(moves.sum(), theta.dtype))
         root[moves] = factor.whitening().T

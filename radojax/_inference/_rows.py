@@ -1,22 +1,24 @@
 """The source of a classifier's rows: a local table, or sites. The rest of a fit is the same."""
 
 import copy
-from typing import Any, Protocol
+from typing import Protocol, Unpack, cast
 
 import jax
 import numpy as np
+from jax import Array
 
-from radojax._backend import NUMPY, Backend, Layout, replace
-from radojax._data import Examples, Fold, design_of, fold_numbers, require_room_for_classes
-from radojax._problems import DataFit, Sampler, Scaling, Table, warn_of_rare_classes
+from radojax._backend import NUMPY, Backend, Layout, host_array, replace
+from radojax._data import Design, Examples, Fold, design_of, fold_numbers, require_room_for_classes
+from radojax._problems import DataFit, MarginFit, Sampler, Scaling, Table, warn_of_rare_classes
 from radojax.pairs import LOG_EXP, read_margin
-from radojax.rados import TiltedPlan
+from radojax.rados import Rados, TiltedPlan
 from radojax.solvers import (
     SMALL_TABLE,
     LossPlan,
     Multinomial,
     SampledRounds,
     Solution,
+    SolveOptions,
     Task,
     TwoClasses,
     read_options,
@@ -45,7 +47,11 @@ class Source(Protocol):
     has_sandwich: bool
 
     def solve(
-        self, positive: int | None, fold: Fold | None, has_minimiser: bool, **given: Any
+        self,
+        positive: int | None,
+        fold: Fold | None,
+        has_minimiser: bool,
+        **given: Unpack[SolveOptions],
     ) -> Solution:
         """A solution of NumPy arrays, given the options of `fit_examples`."""
 
@@ -54,7 +60,7 @@ class Source(Protocol):
     ) -> DataFit:
         """The loss, for use on the host."""
 
-    def logistic_gradient(self, positive: int | None, theta: np.ndarray) -> Any:
+    def logistic_gradient(self, positive: int | None, theta: Array) -> np.ndarray:
         """The gradient of the logistic loss, whichever loss is being fitted."""
 
     def smoothed(self) -> "Source":
@@ -97,22 +103,26 @@ class LocalRows:
         mask = fold.mask(fold_numbers(self._table.labels))
         return self._weights * np.pad(mask, (0, len(self._weights) - len(mask)))
 
-    def _examples(self, design: Any, positive: int | None, fold: Fold | None) -> Examples:
+    def _examples(self, design: Design, positive: int | None, fold: Fold | None) -> Examples:
         labels = self._labels if positive is None else self._labels == positive
         return Examples(
-            design, labels.astype(self.dtype), self._fold_weights(fold).astype(self.dtype)
+            design, host_array(labels, self.dtype), host_array(self._fold_weights(fold), self.dtype)
         )
 
     def _task(self, positive: int | None, is_sampled: bool) -> Task:
         if positive is None:
             return Multinomial(len(self.class_totals), self._pair, self._margin)
-        loss = (self._pair, np.ones((), self.dtype), self._margin)
+        loss = (self._pair, host_array(1, self.dtype), self._margin)
         if not is_sampled:
             return TwoClasses(*loss)
         return SampledRounds(*loss, self._key, TiltedPlan.choose(self._n, self._design))  # type: ignore[arg-type]
 
     def solve(
-        self, positive: int | None, fold: Fold | None, has_minimiser: bool, **given: Any
+        self,
+        positive: int | None,
+        fold: Fold | None,
+        has_minimiser: bool,
+        **given: Unpack[SolveOptions],
     ) -> Solution:
         with self.backend.activated():
             task = self._task(positive, self._n is not None and self._sampler is None)
@@ -132,11 +142,12 @@ class LocalRows:
                 examples = self._examples(self._design, positive, fold)
                 solution = solve_examples(task, examples, options, plan, None)
             else:
-                rados, one = self._rados(self._sampler, positive, fold), np.ones((), self.dtype)
+                assert positive is not None
+                rados, one = self._rados(self._sampler, positive, fold), host_array(1, self.dtype)
                 solution = solve_aggregates(rados, self._pair, one, options, None, plan)
             return jax.tree.map(np.asarray, trimmed(solution, int(options.max_steps)))
 
-    def _rados(self, sampler: Sampler, positive: Any, fold: Fold | None) -> Any:
+    def _rados(self, sampler: Sampler, positive: int, fold: Fold | None) -> Rados:
         weights = self._fold_weights(fold)
         if fold not in self._offsets:  # Only the center depends on the class.
             self._offsets[fold] = sampler.offsets(np.sqrt(weights))
@@ -149,15 +160,15 @@ class LocalRows:
         examples = self._examples(self._host_design, positive, fold)
         task = self._task(positive, False)
         targets = task.targets(examples)
-        fit = task.data_fit(examples.design, targets, examples.sample_weight, Layout())
+        fit = task.data_fit(examples.design, targets, cast(Array, examples.sample_weight), Layout())
         class_weights = self._table.class_weights[self._labels].astype(self.dtype)
         return replace(fit, class_weights=class_weights)
 
-    def logistic_gradient(self, positive: int | None, theta: np.ndarray) -> Any:
+    def logistic_gradient(self, positive: int | None, theta: Array) -> np.ndarray:
         logistic = copy.copy(self)
         logistic._pair, logistic._margin = LOG_EXP, None
-        fit: Any = logistic.data_fit(positive)
-        return fit.gradient(fit.at(theta.astype(self.dtype)))
+        fit = cast(MarginFit, logistic.data_fit(positive))
+        return np.asarray(fit.gradient(fit.at(host_array(theta, self.dtype))))
 
     def smoothed(self) -> "LocalRows":
         return LocalRows(self._whole, LossPlan(LOG_EXP, 0.0, self._n, self._key), "iid")

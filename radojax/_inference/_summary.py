@@ -2,14 +2,18 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from radojax._inference._errors import Uncertainty
-from radojax._tables import Terms, Variable
-from radojax._utils import as_html, as_text, checks
+from radojax._tables import Levels, Terms, Variable
+from radojax._utils import Data, Label, as_html, as_text, checks
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 
 class LikelihoodRatio(NamedTuple):
@@ -99,8 +103,8 @@ class Summary(Estimate):
     """
 
     names: tuple[str, ...]
-    outcomes: tuple[Any, ...]
-    reference: Any
+    outcomes: tuple[Label, ...]
+    reference: Label | None
     cov_type: str
     num_rows: int | None = None
     num_dropped: int | None = None
@@ -109,13 +113,13 @@ class Summary(Estimate):
     epsilon: float | None = None
     delta: float | None = None
     notes: tuple[str, ...] = ()
-    noise: Any = None
+    noise: np.ndarray | None = None
     uncertainty: Uncertainty | None = None
-    class_totals: Any = None
-    means: Any = None
-    spreads: Any = None
+    class_totals: np.ndarray | None = None
+    means: np.ndarray | None = None
+    spreads: np.ndarray | None = None
     terms: Terms | None = None
-    levels: Any = None
+    levels: Levels | None = None
 
     @property
     def aic(self) -> float:
@@ -132,7 +136,7 @@ class Summary(Estimate):
         known = 0 * self.stderr.ravel()
         return self.uncertainty.covariance + np.add.outer(known, known)
 
-    def _weights(self, combinations: Iterable[Mapping[str, Any]]) -> np.ndarray:
+    def _weights(self, combinations: Iterable[Mapping[str, float]]) -> np.ndarray:
         if self.uncertainty is None:
             reason = self.notes[0] if np.isnan(self.stderr).all() else "Fit the model again."
             raise ValueError(f"This needs the coefficients' covariance. {reason}")
@@ -142,12 +146,15 @@ class Summary(Estimate):
         rows = [[checks.finite(name, own.get(name, 0)) for name in labels] for own in combinations]
         return np.array(rows).reshape(-1, len(labels))
 
-    def _estimate(self, combinations: Iterable[Mapping[str, Any]], shape: Any) -> Estimate:
+    def _estimate(
+        self, combinations: Iterable[Mapping[str, float]], shape: tuple[int, ...]
+    ) -> Estimate:
         weights = self._weights(combinations)
         variances = np.diagonal(self.uncertainty.of(weights))  # type: ignore[union-attr]
         coef, stderr = (v.reshape(shape)[()] for v in (weights @ self.coef.ravel(), variances**0.5))
-        shared: dict[str, Any] = {"level": self.level, "residual_df": self.residual_df}
-        return Estimate(loss=self.loss, coef=coef, stderr=stderr, **shared)
+        return Estimate(
+            loss=self.loss, coef=coef, stderr=stderr, level=self.level, residual_df=self.residual_df
+        )
 
     def contrast(self, weights: Mapping[str, float]) -> Estimate:
         """A sum of coefficients, each given by its entry in `labels`, times their weights."""
@@ -166,17 +173,18 @@ class Summary(Estimate):
         return WaldTest(statistic, df, float(special.fdtrc(df, self.residual_df, statistic / df)))
 
     def effect(
-        self, column: str, values: Any, reference: Any, *, at: Mapping[str, Any] | None = None
+        self, column: str, values: Data, reference: Label, *, at: Mapping[str, Label] | None = None
     ) -> Estimate:
         """The change in the score from one of the table's columns, at its values against one.
 
         `at` sets the columns that it interacts with. By default a category is at its first level,
         and a number at its mean. It is for two classes.
         """
+        assert self.means is not None
         levels, means = self.levels or {}, dict(zip(self.names, self.means, strict=False))
         plain = [name for name in means if name.partition("[")[0] not in levels]
         terms = self.terms or Terms((Variable("value", name),) for name in (*plain, *levels))
-        given = {**(at or {}), column: [*values, reference]}
+        given: dict[str, Any] = {**(at or {}), column: [*values, reference]}
         if self.coef.ndim > 1 or not set(given) <= set(terms.columns):
             raise ValueError(f"An effect needs two classes, and columns among {terms.columns}.")
         partners = {own.column for term in terms for own in term if column in Terms([term]).columns}
@@ -188,9 +196,9 @@ class Summary(Estimate):
             own = own if name == column else [own] * m
             rows[name] = np.array([levels[name].index(v) for v in own] if name in levels else own)
         X, names = terms.evaluate(rows, levels, m), terms.names(levels)
-        return self._estimate((dict(zip(names, row - X[-1], strict=True)) for row in X[:-1]), -1)
+        return self._estimate((dict(zip(names, row - X[-1], strict=True)) for row in X[:-1]), (-1,))
 
-    def plot_effect(self, column: str, **options: Any) -> Any:
+    def plot_effect(self, column: str, **options: Any) -> "Axes":
         """`radojax.plot.effect` of one column."""
         from radojax.plot import effect
 
@@ -220,6 +228,9 @@ class Summary(Estimate):
     def _has_the_weights_of(self, smaller: "Summary") -> bool:
         if self.means is None or smaller.means is None:  # Earlier versions did not record them.
             return True
+        assert not (
+            self.class_totals is None or smaller.class_totals is None or smaller.spreads is None
+        )
         own = dict(zip(self.names, self.means, strict=False))
         others = zip(smaller.names, smaller.means, smaller.spreads, strict=False)
         has_means = all(abs(own.get(n, m) - m) <= 1e-6 * (s + abs(m)) for n, m, s in others)
@@ -235,7 +246,7 @@ class Summary(Estimate):
             columns |= {"odds_low": self._odds(low), "odds_high": self._odds(high)}
         return {name: values.ravel() for name, values in columns.items()}
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         """A pandas DataFrame, indexed by name; with more than two classes, by outcome and name."""
         import pandas as pd
 
@@ -244,7 +255,7 @@ class Summary(Estimate):
             index = pd.MultiIndex.from_product([self.outcomes, index], names=["outcome", "name"])
         return pd.DataFrame(self._columns(), index)
 
-    def plot(self, *, ax: Any = None) -> Any:
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """`radojax.plot.forest` of this table."""
         from radojax.plot import forest
 

@@ -1,6 +1,6 @@
 """Cheap stand-ins for the Hessian, for the methods that never form it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -100,7 +100,7 @@ Preconditioner = Diagonal | Centred | ShiftsApart
 
 def preconditioner(problem: Problem, point: Point, curvature: Array) -> Preconditioner:
     """The best preconditioner that is worth its cost, given the Hessian's diagonal at the point."""
-    fit: Any = problem.fit
+    fit = problem.margin_fit
     ridge, count = problem.penalty.diagonal(), fit.num_scores
     free = np.flatnonzero(unpenalized_columns(problem.penalty.whole, len(ridge), count))
     is_off_centre = len(free) > 0 and not isinstance(fit.design, DenseDesign)
@@ -114,6 +114,7 @@ def preconditioner(problem: Problem, point: Point, curvature: Array) -> Precondi
         means = fit.own_products(point, intercept) * (1 - intercept[:, None]) / own
     inner: Diagonal | Kronecker
     if affords_kronecker(problem):
+        assert isinstance(fit, ClassFit)
         inner = _kronecker(fit, point, (curvature - ridge).sum(1), xp.sqrt(floor[:, 0]), intercept)
     else:
         inner = _diagonal(xp.maximum(curvature - own * means * means, floor), ridge)

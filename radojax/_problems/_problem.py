@@ -1,6 +1,6 @@
 """A data fit with its penalty."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -8,7 +8,7 @@ from jax import Array
 from radojax._backend import eps, ops, xp
 from radojax._problems._penalty import Penalty
 from radojax._problems._scaling import Scaling
-from radojax._problems.losses import DataFit, Point
+from radojax._problems.losses import DataFit, MarginFit, Point
 from radojax.regularizers import Regularizer, column_ridge, unpenalized_columns
 
 
@@ -24,7 +24,7 @@ class Problem(NamedTuple):
     penalty: Penalty
     scaling: Scaling
     loss_at_zero: Array
-    entry_rounding: Any = None
+    entry_rounding: Array | None = None
 
     @classmethod
     def of(cls, fit: DataFit, regularizer: Regularizer | None, scaling: Scaling) -> "Problem":
@@ -33,10 +33,21 @@ class Problem(NamedTuple):
         penalty = Penalty.of(regularizer, scaling.units)
         return cls(fit, penalty, scaling, ops.stop_gradient(fit.loss_at_zero()))
 
-    def with_omega(self, omega: Array) -> "Problem":
+    @property
+    def margin_fit(self) -> MarginFit:
+        """The fit, for a method that needs its rows at hand."""
+        assert isinstance(self.fit, MarginFit)
+        return self.fit
+
+    @property
+    def regularizer(self) -> Regularizer:
+        """The whole ω·Ω, for a method that needs one."""
         assert self.penalty.whole is not None
+        return self.penalty.whole
+
+    def with_omega(self, omega: Array) -> "Problem":
         return self._replace(
-            penalty=Penalty.of(self.penalty.whole.with_omega(omega), self.scaling.units)
+            penalty=Penalty.of(self.regularizer.with_omega(omega), self.scaling.units)
         )
 
     def objective(self, point: Point) -> Array:

@@ -9,8 +9,10 @@ from jax import Array
 from radojax._backend import (
     NUMPY,
     STATIC,
+    HostMatrix,
     Layout,
     Node,
+    SparseMatrix,
     aligned_empty,
     compiled,
     dot,
@@ -139,7 +141,7 @@ class Scaling(Node):
         offsets = 0 if self.center is None else self.center
         return np.hypot(1, offsets / np.where(spread > 0, spread, np.inf))
 
-    def apply(self, X: Any, num_rows: int | None = None) -> Any:
+    def apply(self, X: HostMatrix, num_rows: int | None = None) -> HostMatrix:
         """Host rows, scaled in their own dtype, followed by rows of zeros up to `num_rows`."""
         m, d = X.shape
         num_rows, factors = num_rows or m, self.factors[:d]
@@ -196,8 +198,8 @@ class Scaling(Node):
 
 
 def _scaled_sparse(
-    X: Any, center: np.ndarray, factors: np.ndarray, intercept: bool, num_rows: int
-) -> Any:
+    X: SparseMatrix, center: np.ndarray, factors: np.ndarray, intercept: bool, num_rows: int
+) -> HostMatrix:
     import scipy.sparse
 
     dtype = X.dtype

@@ -1,10 +1,10 @@
 """The training data as the estimators hand it to the functions: weighted, scaled and padded."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from radojax._backend import Backend
+from radojax._backend import Backend, HostMatrix
 from radojax._data import ColumnSummary, canonical, is_sparse, padded_length
 from radojax._problems._scaling import Scaling
 
@@ -15,7 +15,7 @@ class Table(NamedTuple):
     The weights are the sample weights times the `class_weights`, of which each class has one.
     """
 
-    X: Any
+    X: HostMatrix
     labels: np.ndarray
     weights: np.ndarray
     class_weights: np.ndarray
@@ -29,7 +29,7 @@ class Table(NamedTuple):
         count = int(self.labels.max()) + 1
         return (1,) if count == 2 else tuple(range(count))
 
-    def padded(self) -> tuple[Any, np.ndarray, np.ndarray]:
+    def padded(self) -> tuple[HostMatrix, np.ndarray, np.ndarray]:
         """The scaled rows, labels and weights; padded on JAX, so that folds share a compilation."""
         m = len(self.labels)
         with self.backend.activated():
@@ -49,10 +49,12 @@ class Table(NamedTuple):
         return self._replace(X=self.X[firsts], labels=self.labels[firsts], weights=weights)
 
 
-def _row_hashes(X: Any) -> np.ndarray:
+def _row_hashes(X: HostMatrix) -> np.ndarray:
     """64 bits for each row, to which zeros add nothing, so that sparse and dense rows agree."""
     # A fixed odd multiplier for each column.
-    columns = np.random.default_rng(0).bit_generator.random_raw(X.shape[1]) | np.uint64(1)
+    columns = np.asarray(np.random.default_rng(0).bit_generator.random_raw(X.shape[1])) | np.uint64(
+        1
+    )
 
     def mixed(values: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         bits = (values.astype(np.float64) + 0.0).view(np.uint64)  # Adding 0 turns −0 into 0.
@@ -61,8 +63,8 @@ def _row_hashes(X: Any) -> np.ndarray:
         return bits
 
     if is_sparse(X):
-        X = canonical(X)
-        sums = np.cumsum(np.append(np.uint64(0), mixed(X.data, columns[X.indices])))
-        return np.diff(sums[X.indptr])
+        rows = canonical(X)
+        sums = np.cumsum(np.append(np.uint64(0), mixed(rows.data, columns[rows.indices])))
+        return np.diff(sums[rows.indptr])
     blocks = np.array_split(X, max(X.size // 2**16, 1))
     return np.concatenate([mixed(block, columns).sum(1) for block in blocks])

@@ -9,15 +9,17 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from numbers import Real
-from typing import Any
+from typing import TypeVar, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from radojax._utils import frames
+from radojax._utils import Data, Label, frames
+
+T = TypeVar("T")
 
 _BOOLEANS = {"true": 1, "false": 0}
 
@@ -35,7 +37,7 @@ class SchemaError(ValueError):
         self.cause, self.row = cause, row
 
 
-def _tidy(text: Any) -> str:
+def _tidy(text: object) -> str:
     """Without the spaces around it, and with each accent in one form."""
     return unicodedata.normalize("NFC", str(text).strip())
 
@@ -45,7 +47,7 @@ def folded(text: object) -> str:
     return _tidy(text).casefold()
 
 
-def read_columns(source: Any, names: Iterable[str]) -> dict[str, Any]:
+def read_columns(source: Data, names: Iterable[str]) -> dict[str, nw.Series]:
     """Some columns of a frame, or of its pandas index, by name. The others may be anything."""
     labels = frames.column_labels(source)
     if labels is None:
@@ -67,7 +69,7 @@ def read_columns(source: Any, names: Iterable[str]) -> dict[str, Any]:
     return {name: nw.from_native(source[label], series_only=True) for name, label in own.items()}
 
 
-def _cells(column: Any) -> list[Any]:
+def _cells(column: nw.Series) -> list[object]:
     """Python values, with None for a null."""
     column = nw.from_native(column, series_only=True, pass_through=True)
     if not isinstance(column, nw.Series):
@@ -94,7 +96,7 @@ class CellRule:
         ignores_case: whether text that matches no level exactly may match one in another case.
     """
 
-    gaps: tuple[Any, ...] = ()
+    gaps: tuple[Label, ...] = ()
     decimal: str = "."
     thousands: str = ""
     ignores_case: bool = False
@@ -113,7 +115,7 @@ class CellRule:
         grouped = self._grouped.fullmatch(text)
         return text.replace(grouped[1], "") if grouped else text
 
-    def _value(self, cell: Any) -> Decimal | None:
+    def _value(self, cell: object) -> Decimal | None:
         """The number that a cell is or spells, or None."""
         if not isinstance(cell, Real | Decimal | str | np.bool_):
             return None
@@ -131,12 +133,12 @@ class CellRule:
     def _gap_values(self) -> list[Decimal]:
         return [value for value in map(self._value, self.gaps) if value is not None]
 
-    def _is_gap(self, cell: Any, value: Decimal | None) -> bool:
+    def _is_gap(self, cell: object, value: Decimal | None) -> bool:
         if value is not None:
             return value.is_nan() or value in self._gap_values
         return cell is None or (isinstance(cell, str) and _tidy(cell) in ("", *self.gaps))
 
-    def numbers(self, what: str, column: Any) -> np.ndarray:
+    def numbers(self, what: str, column: nw.Series) -> np.ndarray:
         """(m,) float64, with NaN at the gaps."""
         if column.dtype.is_integer() or column.dtype.is_float():
             values = column.to_numpy().astype(np.float64)  # Arrow's own cast would quote a cell.
@@ -146,7 +148,7 @@ class CellRule:
                 return values
 
         @functools.lru_cache(2**16)
-        def number(cell: Any) -> float | None:
+        def number(cell: object) -> float | None:
             if self._is_gap(cell, value := self._value(cell)):
                 return math.nan
             return None if value is None or math.isinf(value) else float(value)
@@ -154,16 +156,16 @@ class CellRule:
         advice = "no finite number. Make it one, or a gap."
         return np.array(_converted(number, column, what, advice, "number"), np.float64)
 
-    def codes(self, what: str, column: Any, levels: Sequence[Any]) -> np.ndarray:
+    def codes(self, what: str, column: nw.Series, levels: Sequence[Label]) -> np.ndarray:
         """(m,): the number of each cell's level, and −1 at the gaps."""
         texts = {v: code for code, v in enumerate(levels) if isinstance(v, str)}
         texts = {_tidy(level): code for level, code in texts.items()} | texts
         values = [CellRule()._value(level) for level in levels]
 
         @functools.lru_cache(2**16, typed=True)
-        def code_of(cell: Any) -> int | None:
+        def code_of(cell: object) -> int | None:
             is_text, value = isinstance(cell, str), self._value(cell)
-            if is_text and (code := texts.get(cell, texts.get(_tidy(cell)))) is not None:
+            if is_text and (code := texts.get(str(cell), texts.get(_tidy(cell)))) is not None:
                 return code
             is_number = value is not None and not value.is_nan()
             equal = [code for code, own in enumerate(values) if is_number and own == value]
@@ -180,16 +182,16 @@ class CellRule:
 
 
 def _converted(
-    convert: Callable[[Any], Any], column: Any, what: str, problem: str, cause: str
-) -> list[Any]:
+    convert: Callable[[object], T | None], column: nw.Series, what: str, problem: str, cause: str
+) -> list[T]:
     cells = _cells(column)
-    results = [convert(cell) if cell.__hash__ else None for cell in cells]
+    results = [convert(cell) if isinstance(cell, Hashable) else None for cell in cells]
     if None in results:
         row = results.index(None)
         error = SchemaError(f"In {what}, row {row} holds {problem}", cause, row)
         error.add_note(f"It holds {cells[row]!r}.")
         raise error
-    return results
+    return cast(list[T], results)
 
 
 def require_no_gaps(gaps: Mapping[str, np.ndarray], advice: str) -> None:

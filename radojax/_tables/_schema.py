@@ -7,13 +7,15 @@ import os
 import pathlib
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from radojax._backend import assign
 from radojax._tables._encoding import CellRule, read_columns, require_no_gaps
-from radojax._utils import checks
+from radojax._utils import Data, Label, checks
+
+T = TypeVar("T")
 
 _FORMAT, _VERSION = "radojax.schema", 1
 
@@ -42,10 +44,10 @@ class Schema:
         True
     """
 
-    numbers: Any = ()
-    categories: Any = None
-    classes: Any
-    bounds: Any = None
+    numbers: Sequence[str] = ()
+    categories: Mapping[str, Sequence[Label]] = dataclasses.field(default_factory=dict)
+    classes: Sequence[Label]
+    bounds: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
     missing: str = "error"
 
     def __post_init__(self) -> None:
@@ -91,7 +93,7 @@ class Schema:
 
     def bounds_of(self, names: Iterable[str]) -> np.ndarray:
         """(2, d): the public range of some encoded columns; infinite where none is given."""
-        ranges = dict.fromkeys(self.numbers, (-math.inf, math.inf)) | self.bounds
+        ranges = dict.fromkeys(self.numbers, (-math.inf, math.inf)) | dict(self.bounds)
         return np.array([ranges.get(name, (0.0, 1.0)) for name in names]).T
 
     def count_out_of_bounds(self, X: np.ndarray, names: Sequence[str]) -> dict[str, int]:
@@ -115,17 +117,19 @@ class Schema:
             bounds={column: self.bounds[column] for column in columns if column in self.bounds},
         )
 
-    def encode(self, frame: Any) -> np.ndarray:
+    def encode(self, frame: Data) -> np.ndarray:
         """(m, len(names)): a frame's rows as numbers. A gap is an error, whatever `missing` is."""
         X, gaps, _ = self._encode(frame)
         require_no_gaps(gaps, "Fill them, or drop those rows first.")
         return X
 
-    def encode_examples(self, frame: Any, y: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def encode_examples(self, frame: Data, y: Data) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows, the numbers of their classes, and which rows have no gap."""
         return self.read_examples(frame, y)[:3]
 
-    def read_examples(self, frame: Any, y: Any) -> tuple[Any, Any, Any, dict[str, int]]:
+    def read_examples(
+        self, frame: Data, y: Data
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[str, int]]:
         """`encode_examples`, and for each encoded column the number of gaps in the table's."""
         X, gaps, counts = self._encode(frame)
         if isinstance(y, str) and y in self.columns:
@@ -141,7 +145,7 @@ class Schema:
             require_no_gaps(gaps, "Fill them, or give the schema missing='drop'.")
         return X, labels, ~np.any(list(gaps.values()), axis=0), counts
 
-    def _encode(self, frame: Any) -> tuple[np.ndarray, dict[str, np.ndarray], dict[str, int]]:
+    def _encode(self, frame: Data) -> tuple[np.ndarray, dict[str, np.ndarray], dict[str, int]]:
         parts, gaps, counts = [], {}, dict[str, int]()
         for name, column in read_columns(frame, self.columns).items():
             what = f"column {name!r}"
@@ -160,7 +164,7 @@ class Schema:
 
     def difference(self, other: "Schema") -> str:
         """The first way in which another schema differs, or "". The columns' order is none."""
-        claims = {
+        claims: dict[str, tuple[object, object]] = {
             "the numeric columns are": (sorted(self.numbers), sorted(other.numbers)),
             "the categorical columns are": (sorted(self.categories), sorted(other.categories)),
             "the classes are": (self.classes, other.classes),
@@ -199,13 +203,13 @@ class Schema:
         return cls.from_text(pathlib.Path(path).read_bytes())
 
 
-def _listed(name: str, values: Any) -> list[Any]:
+def _listed(name: str, values: Iterable[T]) -> list[T]:
     if isinstance(values, str | set | frozenset) or not np.iterable(values):
         raise TypeError(f"{name} must be a list, in a fixed order; got {values!r}.")
     return [value.item() if isinstance(value, np.generic) else value for value in values]
 
 
-def _levels(name: str, values: Any) -> tuple[Any, ...]:
+def _levels(name: str, values: Iterable[Label]) -> tuple[Label, ...]:
     levels = _listed(name, values)
     is_valid = (
         v != "" if isinstance(v, str) else v is None or (isinstance(v, Real) and v == v)
@@ -216,7 +220,7 @@ def _levels(name: str, values: Any) -> tuple[Any, ...]:
     return tuple(int(v) if isinstance(v, float) and v.is_integer() else v for v in levels)
 
 
-def _range(name: str, ends: Any) -> tuple[float, float]:
+def _range(name: str, ends: Iterable[float]) -> tuple[float, float]:
     values = np.asarray(checks.numeric(f"The bounds of {name!r}", ends), float)
     if values.shape != (2,) or not -math.inf < values[0] < values[1] < math.inf:
         raise ValueError(f"The bounds of {name!r} must be finite, as (low, high); got {ends!r}.")

@@ -3,17 +3,17 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from radojax._utils import checks
+from radojax._utils import Label, checks
 
 MOST_COLUMNS, _MOST_KNOTS = 500, 30
 
 _LEAST_KNOTS = {"value": 0, "log": 0, "one": 0, "cut": 1, "rcs": 3}
 
-Levels = Mapping[str, Sequence[Any]]
+Levels = Mapping[str, Sequence[Label]]
 
 
 class Variable(NamedTuple):
@@ -93,7 +93,7 @@ class Terms(tuple[tuple[Variable, ...], ...]):
             blocks.append(block)
         return np.hstack(blocks)
 
-    def bounds(self, ranges: Mapping[str, Any], levels: Levels) -> np.ndarray:
+    def bounds(self, ranges: Mapping[str, tuple[float, float]], levels: Levels) -> np.ndarray:
         """(2, names): what follows from the columns' ranges; infinite if nothing does."""
         blocks = []
         for term in self._coded(levels):

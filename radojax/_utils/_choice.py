@@ -1,7 +1,7 @@
 """Which back end an entry point runs on. It follows the arguments, never the order of calls."""
 
 import math
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -19,7 +19,7 @@ _WORTH_AN_ACCELERATOR = 10**8
 _MOST_OF_MEMORY = 0.75
 
 
-def choose_backend(name: str, X: Any, *others: Any, needs_jax: str | None = None) -> Backend:
+def choose_backend(name: str, X: object, *others: object, needs_jax: str | None = None) -> Backend:
     """The back end for an entry point's `backend` argument.
 
     Args:

@@ -9,24 +9,24 @@ import math
 import numbers
 import operator
 import os
-from collections.abc import Callable, Collection
-from typing import Any
+import typing
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike, DTypeLike
 
+from radojax._backend import NUMPY, AnyArray, Flag, host_array, is_traced, ops, xp
 from radojax._backend import is_concrete as is_concrete
-from radojax._backend import is_traced, ops, xp
 from radojax._backend import is_tracing as is_tracing
+from radojax._utils._types import Data, Scalar
 from radojax._utils.frames import as_array, by_name, column_name
 
-# What users pass for an array: a list, or a NumPy, JAX or pandas object.
-Data = Any
-
-# What users pass for one number, which may be traced.
-Scalar = float | int | np.number | np.ndarray | Array
+ScalarT = TypeVar("ScalarT", bound=Scalar)
+ShapedT = TypeVar("ShapedT", bound=AnyArray)
 
 MAX_EXAMPLES = 2**31 - 1
 """Examples are counted and numbered in int32, the widest integer that JAX always has."""
@@ -43,14 +43,14 @@ _PER_FEATURE = (
 )
 
 
-def on_host(x: Any) -> np.ndarray:
+def on_host(x: ArrayLike) -> np.ndarray:
     """A concrete array as NumPy; of one spread over several processes, the part held here."""
     if isinstance(x, Array) and not (x.is_fully_addressable or x.is_fully_replicated):
         return np.concatenate([np.asarray(shard.data) for shard in x.addressable_shards])
     return np.asarray(x)
 
 
-def is_clean(x: Any) -> bool:
+def is_clean(x: AnyArray | float) -> bool:
     """Whether `x` is known to be finite: False for a tracer."""
     if is_traced(x):
         return False
@@ -70,7 +70,7 @@ class RoomError(ValueError):
     without_size = ""
 
 
-def require_room(what: str, shape: tuple[int, ...], dtype: Any, advice: str) -> None:
+def require_room(what: str, shape: tuple[int, ...], dtype: DTypeLike, advice: str) -> None:
     """Refuses at once a request for an array past the size limit."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     limit = float(os.environ.get("RADOJAX_MAX_GIB", 4))
@@ -96,28 +96,28 @@ def count(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> i
     return operator.index(value)
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     """True or False, and nothing that merely converts to one."""
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, got {value!r}.")
     return bool(value)
 
 
-def choice(name: str, value: Any, options: Collection[str]) -> str:
+def choice(name: str, value: object, options: Collection[str]) -> str:
     """One of some named options."""
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
     return value
 
 
-def exponent(name: str, value: Any) -> float:
+def exponent(name: str, value: Scalar) -> float:
     """A static norm exponent in [1, ∞]."""
     if is_traced(value):
         raise TypeError(f"{name} selects the norm, so it cannot be traced; mark it static.")
     return float(scalar(name, value, "in [1, inf]", lambda p: p >= 1))
 
 
-def require_scalar(name: str, value: Any) -> None:
+def require_scalar(name: str, value: Scalar) -> None:
     """Refuses a vector where one number belongs."""
     if not isinstance(value, int | float) and np.ndim(value) != 0:
         advice = _PER_FEATURE if name == "omega" else ""
@@ -127,41 +127,41 @@ def require_scalar(name: str, value: Any) -> None:
         )
 
 
-def scalar(name: str, value: Any, meaning: str, valid: Callable[[Any], Any]) -> Any:
+def scalar(name: str, value: ScalarT, meaning: str, valid: Callable[[Any], Flag]) -> ScalarT:
     """A number that satisfies `valid`: a Python float, or a tracer that is NaN if it does not."""
     require_scalar(name, value)
     if is_traced(value):
-        return jnp.where(valid(value), value, jnp.nan)
+        return typing.cast(ScalarT, jnp.where(valid(value), value, jnp.nan))
     if not isinstance(value, numbers.Real | np.ndarray | np.bool_ | Array):
         raise TypeError(f"{name} must be a number, got {value!r}.")
     if not valid(float(value)):
         raise ValueError(f"{name} must be {meaning}, got {value}.")
-    return float(value)
+    return typing.cast(ScalarT, float(value))
 
 
-def finite(name: str, value: Any) -> Any:
+def finite(name: str, value: ScalarT) -> ScalarT:
     """Any finite number."""
     return scalar(name, value, "finite", lambda x: abs(x) < math.inf)
 
 
-def positive(name: str, value: Any) -> Any:
+def positive(name: str, value: ScalarT) -> ScalarT:
     """A finite number above 0."""
     return scalar(name, value, "positive and finite", lambda x: (x > 0) & (x < math.inf))
 
 
-def non_negative(name: str, value: Any) -> Any:
+def non_negative(name: str, value: ScalarT) -> ScalarT:
     """A finite number of at least 0."""
     return scalar(name, value, "non-negative and finite", lambda x: (x >= 0) & (x < math.inf))
 
 
-def fraction(name: str, value: Any) -> Any:
+def fraction(name: str, value: ScalarT) -> ScalarT:
     """A number strictly between 0 and 1."""
     return scalar(name, value, "strictly between 0 and 1", lambda x: (x > 0) & (x < 1))
 
 
-def cast(value: Any, dtype: Any) -> Any:
+def cast(value: ArrayLike, dtype: DTypeLike) -> Array:
     """`value` with a strong dtype, so that `1`, `1.0` and a NumPy float share one compilation."""
-    return xp.asarray(value, dtype) if isinstance(value, Array) else np.asarray(value, dtype)
+    return (xp if isinstance(value, Array) else NUMPY.xp).asarray(value, dtype)
 
 
 def key(value: Any) -> Array:
@@ -177,7 +177,7 @@ def key(value: Any) -> Array:
     return value
 
 
-def numeric(name: str, value: Data) -> Any:
+def numeric(name: str, value: Data) -> Array:
     """Converts to an array of real numbers, without moving host data to a device."""
     if isinstance(value, Array):
         array: Any = value if ops.compiles else np.asarray(value)
@@ -194,13 +194,13 @@ def numeric(name: str, value: Data) -> Any:
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array: {error}") from None
     if array.dtype.kind in "OUSTMm":
-        return _unbox(name, array, value)
+        return host_array(_unbox(name, array, value))
     if array.dtype.kind == "c":
         raise TypeError(f"{name} must be real, got dtype {array.dtype}.")
     return array
 
 
-def _unbox(name: str, array: np.ndarray, source: Any) -> np.ndarray:
+def _unbox(name: str, array: np.ndarray, source: Data) -> np.ndarray:
     """Numbers out of an object array, which is what a mixed DataFrame converts to."""
     # Text makes NumPy turn a whole list into text, so look at the original objects.
     boxed = np.asarray(source, dtype=object) if array.dtype.kind in "US" else array
@@ -219,26 +219,26 @@ def _unbox(name: str, array: np.ndarray, source: Any) -> np.ndarray:
     return boxed.astype(np.float64)
 
 
-def _is_number(item: Any) -> bool:
+def _is_number(item: object) -> bool:
     return isinstance(item, numbers.Real | np.bool_) and not isinstance(item, np.timedelta64)
 
 
-def _spells_a_number(item: Any) -> bool:
+def _spells_a_number(item: object) -> bool:
     try:
-        float(item)
+        float(str(item))
     except (TypeError, ValueError):
         return False
     return isinstance(item, str)
 
 
-def float_dtype(array: Any) -> Any:
+def float_dtype(array: AnyArray) -> np.dtype:
     """The dtype that an array is computed in. JAX has float64 only while x64 is on."""
     wide = array.dtype.kind == "f" and array.dtype.itemsize >= 8
     dtype = np.dtype(np.float64 if wide else np.float32)
     return jax.dtypes.canonicalize_dtype(dtype) if ops.compiles else dtype
 
 
-def floats_in_place(name: str, value: Data) -> Any:
+def floats_in_place(name: str, value: Data) -> Array:
     """Like `floats`, but without moving host data to a device."""
     array = numeric(name, value)
     if isinstance(array, Array):
@@ -260,7 +260,7 @@ def matrix(name: str, value: Data) -> Array:
     return check_matrix(name, floats(name, value))
 
 
-def check_matrix(name: str, array: Any) -> Any:
+def check_matrix(name: str, array: ShapedT) -> ShapedT:
     """Refuses an array that is not a matrix, or is empty."""
     if array.ndim != 2:
         raise ValueError(
@@ -273,12 +273,14 @@ def check_matrix(name: str, array: Any) -> Any:
     return array
 
 
-def vector(name: str, value: Data, *, size: int | None = None, names: Any = None) -> Array:
+def vector(
+    name: str, value: Data, *, size: int | None = None, names: Sequence[str] | None = None
+) -> Array:
     """A non-empty float vector, finite if it is concrete. `names` are those of the columns."""
     return check_vector(name, floats(name, by_name(name, value, names)), size=size)
 
 
-def non_negative_vector(name: str, value: Data) -> Any:
+def non_negative_vector(name: str, value: Data) -> Array:
     """Like `vector`, without moving host data.
 
     A negative entry raises if it is concrete, and becomes NaN if it is traced.
@@ -288,7 +290,7 @@ def non_negative_vector(name: str, value: Data) -> Any:
         return jnp.where(array >= 0, array, jnp.nan)
     if (on_host(array) < 0).any():
         raise ValueError(f"{name} must be non-negative, got {array}.")
-    return on_host(array)
+    return host_array(on_host(array))
 
 
 def flattening_advice(name: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> str:
@@ -298,7 +300,7 @@ def flattening_advice(name: str, shape: tuple[int, ...], wanted: tuple[int, ...]
     return f" Pass np.ravel({name})." if len(wanted) == 1 else f" Pass {name}[..., 0]."
 
 
-def check_vector(name: str, array: Any, *, size: int | None = None) -> Any:
+def check_vector(name: str, array: ShapedT, *, size: int | None = None) -> ShapedT:
     """Refuses an array that is not a vector, or is concrete and not finite."""
     if array.ndim != 1 or array.size == 0 or size not in (None, array.size):
         wanted = "a non-empty vector" if size is None else f"of shape ({size},), one per feature"
@@ -309,7 +311,9 @@ def check_vector(name: str, array: Any, *, size: int | None = None) -> Any:
     return array
 
 
-def require_finite(name: str, array: Any, *, source: Any = None, rows: Any = True) -> None:
+def require_finite(
+    name: str, array: AnyArray, *, source: Data = None, rows: np.ndarray | bool = True
+) -> None:
     """Raises if a concrete array has NaN or inf in the given rows, naming the first one."""
     if is_traced(array) or is_clean(array):
         return

@@ -3,29 +3,30 @@
 import collections
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.stable.v2.dependencies import is_into_dataframe, is_pandas_dataframe, is_pandas_series
 
+from radojax._utils._types import Data
+
 Names = tuple[str, ...] | None
 
 
-def as_frame(source: Any) -> Any:
+def as_frame(source: Data) -> nw.DataFrame | None:
     """A narwhals frame, or None for anything that is no frame. Repeated names are an error."""
     if isinstance(source, np.ndarray) or not is_into_dataframe(source):
         return None
     return nw.from_native(source, eager_only=True)
 
 
-def column_labels(source: Any) -> list[Hashable] | None:
+def column_labels(source: Data) -> list[Hashable] | None:
     """A frame's column labels as they are, repeats included."""
     if isinstance(source, np.ndarray) or not is_into_dataframe(source):
         return None
     if is_pandas_dataframe(source):
         return source.columns.tolist()
-    return list(getattr(source, "column_names", None) or as_frame(source).columns)
+    return list(getattr(source, "column_names", None) or nw.from_native(source).columns)
 
 
 def numbered(count: int) -> tuple[str, ...]:
@@ -33,7 +34,7 @@ def numbered(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
-def column_names(source: Any, *, strict: bool = False) -> Names:
+def column_names(source: Data, *, strict: bool = False) -> Names:
     """A frame's column labels as text.
 
     Repeated labels and pandas' own numbering count as no names, unless `strict`: then the first
@@ -51,14 +52,14 @@ def column_names(source: Any, *, strict: bool = False) -> Names:
     return names if strict or labels != list(range(len(labels))) else None
 
 
-def column_name(source: Any, index: int) -> str:
+def column_name(source: Data, index: int) -> str:
     """How an error refers to a column: by position, and by name if it has one."""
     labels = column_labels(source)
     unnamed = labels is None or labels[index] == index
     return f"column {index}" + ("" if unnamed else f" ({labels[index]!r})")  # type: ignore[index]
 
 
-def as_array(source: Any) -> np.ndarray:
+def as_array(source: Data) -> np.ndarray:
     """`np.asarray`, except that a frame's dates and text never turn into numbers."""
     frame = None if is_pandas_dataframe(source) else as_frame(source)
     if frame is None:
@@ -68,7 +69,7 @@ def as_array(source: Any) -> np.ndarray:
     return np.array(frame.rows(), object).reshape(frame.shape)
 
 
-def has_dates(source: Any) -> bool:
+def has_dates(source: Data) -> bool:
     """Whether this is a frame with a column of dates, times or durations."""
     if is_pandas_dataframe(source):
         return any(dtype.kind in "Mm" for dtype in source.dtypes)
@@ -76,7 +77,7 @@ def has_dates(source: Any) -> bool:
     return frame is not None and any(dtype.is_temporal() for dtype in frame.schema.dtypes())
 
 
-def feature_labels(value: Any) -> Names:
+def feature_labels(value: Data) -> Names:
     """A per-feature argument's names: a mapping's keys, a Series' index or a frame's columns."""
     if isinstance(value, Mapping):
         return tuple(map(str, value))
@@ -86,7 +87,7 @@ def feature_labels(value: Any) -> Names:
     return column_names(value)
 
 
-def order_by_name(name: str, labels: Names, names: Sequence[str] | None) -> Any:
+def order_by_name(name: str, labels: Names, names: Sequence[str] | None) -> np.ndarray | slice:
     """An index that puts the labelled entries of the argument `name` in the columns' order."""
     if labels is None:
         return slice(None)
@@ -106,7 +107,7 @@ def order_by_name(name: str, labels: Names, names: Sequence[str] | None) -> Any:
     return np.array([position[column] for column in names])
 
 
-def by_name(name: str, value: Any, names: Sequence[str] | None) -> Any:
+def by_name(name: str, value: Data, names: Sequence[str] | None) -> Data:
     """A per-feature argument, with its last axis in the columns' order if it has names."""
     labels = feature_labels(value)
     if labels is None:
@@ -115,7 +116,7 @@ def by_name(name: str, value: Any, names: Sequence[str] | None) -> Any:
     return values[..., order_by_name(name, labels, names)]
 
 
-def require_one_row_order(**per_row: Any) -> None:
+def require_one_row_order(**per_row: Data) -> None:
     """Refuses pandas arguments whose indexes hold the same labels in different orders.
 
     Rows are paired by position, so one of them was most likely sorted or shuffled without the

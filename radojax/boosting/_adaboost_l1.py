@@ -1,7 +1,7 @@
 """AdaBoost+L1: boosting that refits the features in use within a growing ℓ1 budget."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -17,6 +17,7 @@ from radojax.solvers import (
     Log,
     LogSize,
     Newton,
+    NewtonState,
     default_tol,
     drive,
     require_room_for_hessian,
@@ -111,7 +112,7 @@ class _Allowed(Regularizer):
 
 
 class _Round(NamedTuple):
-    newton: Any
+    newton: NewtonState
     allowed: _Allowed
     residual: Array
 
@@ -123,7 +124,7 @@ def _boost(center: Array, offsets: Array, shrinkage: Array, num_rounds: int) -> 
     largest = jnp.abs(center[None] + offsets).max(0)
     scaled = {"center": ratio(center, largest), "offsets": ratio(offsets, largest[None])}
     fit = RadoFit.of(build(Rados, **scaled, num_examples=one), LOG_EXP, one)
-    problem: Any = Problem.of(fit, None, Scaling(jnp.ones_like(center)))
+    problem: Problem = Problem.of(fit, None, Scaling(jnp.ones_like(center)))
     method, tol = Newton(True, seeks_rays=False), default_tol(one.dtype) * one
 
     def refit(state: _Round) -> _Round:
@@ -133,6 +134,7 @@ def _boost(center: Array, offsets: Array, shrinkage: Array, num_rounds: int) -> 
         return _Round(outcome.state, state.allowed, outcome.residual)
 
     def one_round(state: _Round, _: None) -> tuple[_Round, tuple[Array, ...]]:
+        assert state.newton.derivatives is not None
         edges = -state.newton.derivatives.gradient
         k = jnp.abs(edges).argmax()
         # An edge of 1 would ask for an infinite budget.

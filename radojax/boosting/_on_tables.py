@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import JAX, compiled
+from radojax._backend import JAX, AnyArray, compiled
 from radojax._data import Design
 from radojax._problems import Sampler, Scaling
 from radojax.boosting._adaboost import BoostResult, boost
@@ -50,7 +50,7 @@ def _boost(rados: Rados, **options: Any) -> BoostResult:
 
 def boost_class(
     sampler: Sampler, positive: int, intercept: bool, **options: Any
-) -> tuple[Any, np.ndarray, np.ndarray]:
+) -> tuple[AnyArray, np.ndarray, np.ndarray]:
     """Boosts one class against the rest.
 
     Returns:
@@ -100,7 +100,7 @@ def calibration(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple
 
 
 def training_errors(
-    sampler: Sampler, positive: int, features: np.ndarray, moves: np.ndarray, start: np.ndarray
+    sampler: Sampler, positive: int, features: AnyArray, moves: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
     """(T,): the weight of the rows that are on the wrong side after each round."""
     dtype = sampler.X.dtype

@@ -1,11 +1,10 @@
 """`RadoClassifier.fit_holders` and `score_holders`: the estimator's one way into the studies."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from radojax._backend import Backend
+from radojax._backend import Attributes, Backend
 from radojax._inference import fit_model
 from radojax._utils import Data
 from radojax.estimators._private import fit_privately, fit_releases
@@ -13,6 +12,7 @@ from radojax.estimators._rado import RadoClassifier, in_order
 from radojax.holders import (
     PRIVATE_ROUNDS,
     HolderError,
+    HolderLike,
     Pooled,
     RemoteRows,
     Scores,
@@ -28,11 +28,11 @@ from radojax.solvers import LossPlan
 
 def fit(
     model: RadoClassifier,
-    holders: Iterable[Any],
+    holders: Iterable[HolderLike],
     classes: Data | None,
-    columns: Iterable[Any] | None,
+    columns: Iterable[str | int] | None,
     privacy: Budget | None,
-    earlier: dict[str, Any],
+    earlier: Attributes,
 ) -> None:
     """Sets the model's fitted attributes. `earlier` holds those from before this fit."""
     backend, sites = model._backend_for(None), Sites(holders, None, columns, model._terms_)
@@ -103,7 +103,7 @@ def _require_private(model: RadoClassifier, budget: Budget | None) -> None:
         raise TypeError(f"privacy must be a radojax.privacy.Budget, got {budget!r}.")
 
 
-def score(model: RadoClassifier, holders: Iterable[Any], pair: LossPair) -> Scores:
+def score(model: RadoClassifier, holders: Iterable[HolderLike], pair: LossPair) -> Scores:
     """The scores of a fitted model, whose loss is the pair's."""
     _require_sums_for(model)
     names = getattr(model, "_names_", getattr(model, "feature_names_in_", None))
@@ -122,7 +122,7 @@ def score(model: RadoClassifier, holders: Iterable[Any], pair: LossPair) -> Scor
     weights = np.column_stack([model.coef_, model.intercept_])
     weights = np.pad(weights, ((0, 0), (0, int(model._is_null))))
     weights = in_order(weights, model.classes_, declared)
-    loss: dict[str, Any] = {"pair": pair.name, "mu": 1.0, "margin": pair.facts.margin}
+    loss = {"pair": pair.name, "mu": 1.0, "margin": pair.facts.margin}
     if len(declared) > 2:
         loss["joint"] = "multinomial" if getattr(model, "_is_multinomial_", False) else "ovr"
     return score_sites(sites, summary, weights[:, :-1], weights[:, -1], loss, ())

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import numbers
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -12,13 +12,14 @@ import numpy as np
 from jax import Array
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from radojax._backend import NUMPY, Backend
+from radojax._backend import NUMPY, Attributes, Backend, HostMatrix
 from radojax._data import (
+    ColumnSummary,
     canonical,
     is_sparse,
     read_weights,
@@ -27,9 +28,12 @@ from radojax._data import (
 )
 from radojax._inference import Features, advice
 from radojax._problems import Scaling, Table
-from radojax._utils import Data, checks, frames
+from radojax._utils import Data, Label, checks, frames
 from radojax.regularizers import ElasticNet, Lasso, LInf, Lq, Regularizer, Ridge, Slope, Unpenalized
 from radojax.solvers import Solution
+
+ClassWeight = Mapping[Label, float] | str | None
+RandomState = int | np.random.RandomState | Array | None
 
 _NEVER = -100.0  # The score of a class that has no weight.
 
@@ -49,21 +53,21 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     fit_intercept: bool
     standardize: bool
     # Estimators that earlier versions pickled lack these, and take them from here.
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     backend = "auto"
 
     _has_weight_: np.ndarray | None = None
     _takes_sparse: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
+    def _fit_table(self, table: Table, earlier: Attributes) -> np.ndarray:
         """The weights on the scaled rows, for each separator. May set fitted attributes of its own.
 
         `earlier` holds the attributes from before this fit.
         """
 
     @abc.abstractmethod
-    def _backend_for(self, X: Data, *others: Any) -> Backend:
+    def _backend_for(self, X: Data, *others: object) -> Backend:
         """The back end for this data and these parameters."""
 
     def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
@@ -103,7 +107,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         weights: np.ndarray,
         classes: np.ndarray,
         backend: Backend,
-        earlier: dict[str, Any],
+        earlier: Attributes,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients and intercepts. The labels are positions in `classes_`."""
         factors = self._class_weights(np.bincount(labels, weights, len(self.classes_)), classes)
@@ -131,7 +135,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         return weights[:, :-1], weights[:, -1]
 
     @contextlib.contextmanager
-    def _refitting(self) -> Iterator[dict[str, Any]]:
+    def _refitting(self) -> Iterator[Attributes]:
         """Clears the fitted attributes and yields them. They are restored if the new fit raises."""
         for name in ("fit_intercept", "standardize"):
             checks.flag(name, getattr(self, name))
@@ -167,7 +171,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             )
         return factors
 
-    def _scaling(self, columns: Any, sparse: bool) -> Scaling:
+    def _scaling(self, columns: ColumnSummary, sparse: bool) -> Scaling:
         intercept = self._features().has_intercept
         options = {"standardize": bool(self.standardize), "intercept": bool(intercept)}
         return Scaling.standardizing(columns, sparse=sparse, **options)
@@ -175,12 +179,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self._takes_sparse
         return tags
 
-    def _validate(self, X: Data, **options: Any) -> Any:
+    def _validate(self, X: Data, **options: object) -> Any:
         """scikit-learn's validation, with an error that names the column to blame."""
         formats = "csr" if self._takes_sparse else False
         if is_sparse(X) and X.ndim == 2 and X.dtype == bool:
@@ -201,7 +205,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
                     raise cause from error
             raise
 
-    def _read(self, X: Data) -> Any:
+    def _read(self, X: Data) -> HostMatrix:
         check_is_fitted(self)
         return self._validate(self._own_columns(X), reset=False)
 
@@ -224,7 +228,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             )
         return X.set_axis(names, axis=1) if has_text_names else checks.numeric("X", X)
 
-    def _scores(self, X: Any, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    def _scores(self, X: HostMatrix, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         scores = X @ coef.T + intercept
         return scores[:, 0] if len(coef) == 1 else scores
 
@@ -265,7 +269,7 @@ class RegularizedClassifier(LinearClassifier):
     omega: float | str
     l1_ratio: float
     q: float | None
-    random_state: Any
+    random_state: RandomState
 
     @property
     def penalty(self) -> str | None:
@@ -286,7 +290,7 @@ class RegularizedClassifier(LinearClassifier):
             return float(self.regularizer.omega)
         return self.omega
 
-    def _regularizer(self, omega: Any, free: Sequence[int] = ()) -> Regularizer | None:
+    def _regularizer(self, omega: float, free: Sequence[int] = ()) -> Regularizer | None:
         """ω·Ω on all the weights but some."""
         if self.regularizer is None:
             return None

@@ -2,16 +2,16 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from radojax._backend import JAX, Backend
+from radojax._backend import JAX, Attributes, Backend
 from radojax._problems import Sampler, Table
 from radojax._stored import booster_state
 from radojax._utils import Data, checks
 from radojax.boosting import Rounds, boost_class, training_errors
-from radojax.estimators._base import RegularizedClassifier
+from radojax.estimators._base import ClassWeight, RandomState, RegularizedClassifier
 from radojax.rados import METHODS
 from radojax.regularizers import Regularizer
 
@@ -55,10 +55,10 @@ class RadoBoostClassifier(RegularizedClassifier):
         keep_best: bool = False,
         n_rados: int = 1024,
         method: str = "iid",
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         fit_intercept: bool = True,
         standardize: bool = True,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.regularizer = regularizer
         self.omega = omega
@@ -75,20 +75,20 @@ class RadoBoostClassifier(RegularizedClassifier):
         self.standardize = standardize
         self.random_state = random_state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Attributes) -> None:
         super().__setstate__(booster_state(state))
 
-    def _backend_for(self, X: Data, *others: Any) -> Backend:
+    def _backend_for(self, X: Data, *others: object) -> Backend:
         return JAX
 
-    def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
+    def _fit_table(self, table: Table, earlier: Attributes) -> np.ndarray:
         n, method = (
             checks.count("n_rados", self.n_rados),
             checks.choice("method", self.method, METHODS),
         )
         sampler, classes = Sampler(table.merged(), self._key(), n, method), table.positives
         options = {name: getattr(self, name) for name in ("num_rounds", "max_edge", "rank_capped")}
-        options["regularizer"] = self._regularizer(self._omega)
+        options["regularizer"] = self._regularizer(cast(float, self._omega))
         runs = [boost_class(sampler, k, self.fit_intercept, **options) for k in classes]
         features, moves, starts = map(np.array, zip(*runs, strict=True))
         self._rounds_ = Rounds(features, moves, starts, table.scaling)

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from radojax._backend import Backend, replace
+from radojax._backend import Attributes, Backend, replace
+from radojax._data import ColumnSummary
 from radojax._problems import Scaling, Table
 from radojax._utils import Data, choose_backend
 from radojax.boosting import calibration
-from radojax.estimators._base import LinearClassifier
+from radojax.estimators._base import ClassWeight, LinearClassifier
 from radojax.margins import soft_margin
 from radojax.solvers import Solution
 
@@ -50,7 +51,7 @@ class LqMarginClassifier(LinearClassifier):
         *,
         p: float = 2.0,
         C: float = 1.0,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         fit_intercept: bool = True,
         standardize: bool = True,
         tol: float | None = None,
@@ -66,7 +67,7 @@ class LqMarginClassifier(LinearClassifier):
         self.max_steps = max_steps
         self.backend = backend
 
-    def _scaling(self, columns: Any, sparse: bool) -> Scaling:
+    def _scaling(self, columns: ColumnSummary, sparse: bool) -> Scaling:
         # Centring changes the rows' norms, and so this model: it is part of standardising.
         d, intercept = len(columns.mean), bool(self.fit_intercept)
         if not self.standardize:
@@ -74,10 +75,10 @@ class LqMarginClassifier(LinearClassifier):
         factors = super()._scaling(columns, sparse).factors[:d]
         return Scaling.of(columns.mean * intercept, factors, intercept)
 
-    def _backend_for(self, X: Data, *others: Any) -> Backend:
+    def _backend_for(self, X: Data, *others: object) -> Backend:
         return choose_backend(self.backend, X, *others)
 
-    def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
+    def _fit_table(self, table: Table, earlier: Attributes) -> np.ndarray:
         X, labels, weights = table.merged().padded()
         options: dict[str, Any] = {"C": self.C, "tol": self.tol, "max_steps": self.max_steps}
         options |= {"free_intercept": self.fit_intercept}

@@ -11,6 +11,7 @@ from radojax._inference import Fit, Specification, summary_of
 from radojax._problems import Scaling
 from radojax._utils import checks
 from radojax.holders import (
+    Message,
     Noise,
     PrivateLearner,
     Sites,
@@ -56,7 +57,7 @@ def fit_privately(model: Specification, sites: Sites, budget: Budget, backend: B
     if not sites.use_every_column:
         raise ValueError("A private fit of some columns needs holders whose columns have names.")
     # Everything that can be wrong with the options is found before any budget is spent.
-    regularizer = bind(model.regularizer(model.omega), sites.width + 1, np.float64)
+    regularizer = bind(model.regularizer(float(model.omega)), sites.width + 1, np.float64)
     checks.non_negative("tol", model.tol)
     learner = PrivateLearner(sites, budget, sites.bounds)
     guarantee = Spent(budget.epsilon, budget.delta)
@@ -71,14 +72,21 @@ def fit_privately(model: Specification, sites: Sites, budget: Budget, backend: B
 def _least_squares(
     model: Specification,
     sites: Sites,
-    releases: list[Any],
+    releases: list[Message],
     scaling: Scaling,
     backend: Backend,
     guarantee: Spent,
 ) -> Fit:
-    options: dict[str, Any] = {"tol": model.tol, "max_steps": model.max_steps, "solver": "newton"}
-    options |= {"regularizer": model.regularizer(model.omega), "backend": backend.name}
-    run = jax.device_get(fit_rados(private_moments(releases), SQUARE_MEAN_VARIANCE, **options))
+    run = fit_rados(
+        private_moments(releases),
+        SQUARE_MEAN_VARIANCE,
+        regularizer=model.regularizer(float(model.omega)),
+        solver="newton",
+        tol=model.tol,
+        max_steps=model.max_steps,
+        backend=backend.name,
+    )
+    run = jax.device_get(run)
     noise = pooled_releases(releases)[2]
     return _recorded(model, sites, scaling, run.theta, [run], noise, guarantee)
 

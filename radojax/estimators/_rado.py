@@ -1,8 +1,8 @@
 """The main classifier."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Self
 
 import jax
 import narwhals.stable.v2 as nw
@@ -11,7 +11,7 @@ from jax import Array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from radojax._backend import Backend
+from radojax._backend import Attributes, Backend, HostMatrix
 from radojax._data import is_sparse
 from radojax._inference import (
     Features,
@@ -24,7 +24,7 @@ from radojax._inference import (
 from radojax._problems import Table
 from radojax._tables import Levels, Schema, Terms, decoded, parse_formula
 from radojax._utils import Data, checks, choose_backend, frames
-from radojax.estimators._base import RegularizedClassifier
+from radojax.estimators._base import ClassWeight, RandomState, RegularizedClassifier
 from radojax.estimators._table import model_table
 from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE
 from radojax.rados import METHODS
@@ -32,7 +32,7 @@ from radojax.regularizers import ElasticNet, Lasso, Regularizer, Ridge
 from radojax.solvers import LossPlan, backend_for
 
 if TYPE_CHECKING:
-    from radojax.holders import Scores
+    from radojax.holders import HolderLike, Scores
     from radojax.privacy import Budget
 
 _LOSSES = {"logistic": LOG_EXP, "square": SQUARE_MEAN_VARIANCE, "hinge": HINGE_MAX}
@@ -94,7 +94,7 @@ class RadoClassifier(RegularizedClassifier):
 
     # Estimators that earlier versions pickled lack these, and take them from here.
     multi_class, warm_start, cov_type = "ovr", False, "nonrobust"
-    unpenalized: Any = None
+    unpenalized: Sequence[str | int] | None = None
     _terms_: Terms | None = None
 
     def __init__(
@@ -108,16 +108,16 @@ class RadoClassifier(RegularizedClassifier):
         n_rados: int | None = None,
         method: str = "iid",
         multi_class: str = "auto",
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         fit_intercept: bool = True,
         standardize: bool = True,
         tol: float = 1e-4,
         max_steps: int | None = None,
         warm_start: bool = False,
-        random_state: Any = None,
+        random_state: RandomState = None,
         cov_type: str = "nonrobust",
         backend: str = "auto",
-        unpenalized: Any = None,
+        unpenalized: Sequence[str | int] | None = None,
     ) -> None:
         self.loss = loss
         self.regularizer = regularizer
@@ -152,7 +152,7 @@ class RadoClassifier(RegularizedClassifier):
             raise ValueError("multi_class='multinomial' needs n_rados=None.")
         return LossPlan(pair, pair.facts.margin, n, key)
 
-    def _backend_for(self, X: Data, *others: Any) -> Backend:
+    def _backend_for(self, X: Data, *others: object) -> Backend:
         loss = self._loss()
         if X is not None and loss.n is not None:
             return choose_backend(self.backend, None, needs_jax="the sampler that n_rados asks for")
@@ -185,7 +185,7 @@ class RadoClassifier(RegularizedClassifier):
             max_steps=self.max_steps,
         )
 
-    def _warm_start(self, earlier: dict[str, Any], classes: np.ndarray) -> np.ndarray | None:
+    def _warm_start(self, earlier: Attributes, classes: np.ndarray) -> np.ndarray | None:
         same_shape = "coef_" in earlier and earlier["coef_"].shape[1] == self.n_features_in_
         has_weight = earlier.get("_has_weight_", np.True_)
         if (
@@ -206,7 +206,7 @@ class RadoClassifier(RegularizedClassifier):
             self.omega_, self.omegas_, self.omega_losses_ = fit.path.best, *fit.path[:2]
         return fit.thetas
 
-    def _fit_table(self, table: Table, earlier: dict[str, Any]) -> np.ndarray:
+    def _fit_table(self, table: Table, earlier: Attributes) -> np.ndarray:
         loss = self._loss(None if self.n_rados is None else self._key())
         rows, start = LocalRows(table, loss, self.method), self._warm_start(earlier, self.classes_)
         weights = table.weights / table.class_weights[table.labels]
@@ -250,10 +250,10 @@ class RadoClassifier(RegularizedClassifier):
 
     def fit_holders(
         self,
-        holders: Iterable[Any],
+        holders: Iterable["HolderLike"],
         *,
         classes: Data | None = None,
-        columns: Iterable[Any] | None = None,
+        columns: Iterable[str | int] | None = None,
         privacy: "Budget | None" = None,
         formula: str | None = None,
     ) -> Self:
@@ -310,14 +310,14 @@ class RadoClassifier(RegularizedClassifier):
     def _features(self) -> Features:
         return super()._features()._replace(has_intercept=self.fit_intercept and not self._is_null)
 
-    def score_holders(self, holders: Iterable[Any]) -> "Scores":
+    def score_holders(self, holders: Iterable["HolderLike"]) -> "Scores":
         """`radojax.score_holders` for this model, with its own loss and any number of classes."""
         from radojax.estimators import _across_sites
 
         check_is_fitted(self)
         return _across_sites.score(self, holders, _LOSSES[self.loss])
 
-    def _read(self, X: Data) -> Any:
+    def _read(self, X: Data) -> HostMatrix:
         """A raw frame is encoded by the holders' schema, and cut down to a sub-model's columns."""
         check_is_fitted(self)
         schema, columns = getattr(self, "schema_", None), getattr(self, "_columns_", None)

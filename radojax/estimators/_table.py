@@ -48,11 +48,13 @@ def model_table(
         checks.require_finite("The formula's columns", X)
     in_use = given and (given.select(used) if used else given)
     dropped = int((~kept).sum())
-    return ModelTable(X, labels[counted], weights[counted], names, schema.classes, in_use, dropped)
+    return ModelTable(
+        X, labels[counted], weights[counted], names, tuple(schema.classes), in_use, dropped
+    )
 
 
 def _numeric_schema(frame: Data, y: Data, terms: Terms | None) -> Schema:
     if terms is None or not terms.columns:
         raise ValueError("The formula '1' needs a schema, which says which rows to fit it to.")
     labels = read_columns(frame, [y])[y].to_numpy() if isinstance(y, str) else np.asarray(y)
-    return Schema(numbers=terms.columns, classes=np.unique(labels))
+    return Schema(numbers=terms.columns, classes=np.unique(labels).tolist())

@@ -25,6 +25,7 @@ from radojax.holders.learner import (
     score_holders,
     score_sites,
 )
+from radojax.holders.protocol import HolderLike, Message
 from radojax.holders.site import BudgetError, Holder, Ledger, Masks, Policy, Rows
 
 __all__ = [

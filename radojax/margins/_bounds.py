@@ -134,7 +134,8 @@ def separable_bound(
     fat = fat_shattering_bound(checks.positive("gamma", gamma) / 16, p, num_features, growth=growth)
     # The formula turns down again past k = 8m, long after it has passed 1.
     k = jnp.clip(fat, 1, 8 * m)
-    return 2 / m * (k * jnp.log2(8 * math.e * m / k) * jnp.log2(32 * m) + jnp.log2(8 * m / delta))
+    complexity = k * jnp.log2(8 * math.e * m / k) * jnp.log2(32 * m)
+    return jnp.asarray(2 / m * (complexity + jnp.log2(8 * m / delta)))
 
 
 def separable_rate(

@@ -1,7 +1,6 @@
 """Lr-norm multiple kernel learning, which is Lq regularization over the kernels' features."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,7 +8,7 @@ from jax import Array
 from radojax._backend import power, ratio
 from radojax._utils import Data, checks
 from radojax.margins._norms import unit_rows
-from radojax.regularizers import Lq
+from radojax.regularizers import Groups, Lq
 
 
 def q_from_r(r: float) -> float:
@@ -35,7 +34,7 @@ def r_from_q(q: float) -> float:
     return math.inf if q == 2 else q / (2 - q)
 
 
-def kernel_weights(w: Data, r: float, *, groups: Any = None) -> Array:
+def kernel_weights(w: Data, r: float, *, groups: Groups | None = None) -> Array:
     """The kernel weights β_k ∝ ‖w_k‖^(2/(r + 1)), with ‖β‖_r = 1, of a solution w.
 
     They minimise Σ ‖w_k‖²/β_k, which then equals the square of `Lq(1, q_from_r(r), groups)(w)`.

@@ -1,7 +1,6 @@
 """The hard-margin and soft-margin programs, with certificates."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from jax import Array
@@ -159,7 +158,7 @@ class _UnitEdges:
 @compiled(4, 5, 6)
 def _solve(
     examples: Examples,
-    cost: Any,
+    cost: Array | None,
     tol: Array,
     max_steps: Array,
     method: InteriorPoint,

@@ -1,10 +1,10 @@
 """Making a pair that a user wrote ready for a fit."""
 
 import functools
-from typing import Any
 
 import jax
 from jax import Array
+from numpy.typing import DTypeLike
 
 from radojax._backend import Closure, assign, xp
 from radojax._utils import checks
@@ -12,7 +12,7 @@ from radojax.pairs._four import PAIRS
 from radojax.pairs._pair import LossPair
 
 
-def require_sum_of_terms(pair: LossPair, dtype: Any) -> None:
+def require_sum_of_terms(pair: LossPair, dtype: DTypeLike) -> None:
     """Refuses a loss that is no plain sum over examples, unless tracing hides its values."""
     if pair in PAIRS:
         return
@@ -40,7 +40,7 @@ jax.tree_util.register_pytree_node(
 )
 
 
-def with_closure_as_leaves(pair: LossPair, dtype: Any, *, on_rados: bool = False) -> LossPair:
+def with_closure_as_leaves(pair: LossPair, dtype: DTypeLike, *, on_rados: bool = False) -> LossPair:
     """A pair that a fit can be differentiated through, in whatever its loss closes over."""
 
     def trial() -> Array:

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import jax
 from jax import Array
+from numpy.typing import DTypeLike
 
-from radojax._backend import assign, xp
+from radojax._backend import Attributes, assign, xp
 from radojax._utils import Data, Scalar, checks
 
 Loss = Callable[[Array, Array], Array]
@@ -192,10 +193,10 @@ class LossPair:
         """`to_example_scale`, for arguments that are already checked."""
         return self._to_example_scale(value, xp.asarray(m, value.dtype))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Attributes:
         return {name: value for name, value in vars(self).items() if name != "facts"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Attributes) -> None:
         from radojax.pairs._four import PAIRS
 
         # One of the four gets today's facts, whichever version pickled it.
@@ -217,7 +218,7 @@ def _summed(function: Callable[[Array], Array], z: Array, mu: Array) -> Array:
     return losses.sum()
 
 
-def _no_rado_side(name: str, *_: Any) -> NoReturn:
+def _no_rado_side(name: str, *_: object) -> NoReturn:
     raise ValueError(
         f"Pair {name!r} was made by from_margins, so it has no loss on rados. Use fit_examples "
         "or fit_rados with over='all', or give LossPair both losses."
@@ -236,18 +237,18 @@ def _finite_loss(loss: Loss, margins: Array, mu: Array) -> Array:
     return (value * xp.where(xp.isfinite(margins).all(), 1, xp.nan)).astype(margins.dtype)
 
 
-def check_pair(pair: Any) -> LossPair:
+def check_pair(pair: object) -> LossPair:
     """Refuses anything but a `LossPair`."""
     if not isinstance(pair, LossPair):
         raise TypeError(f"pair must be a LossPair such as radojax.LOG_EXP, got {pair!r}.")
     return pair
 
 
-def margin_of(pair: LossPair, margin: Scalar | None) -> Any:
+def margin_of(pair: LossPair, margin: Scalar | None) -> Scalar:
     """A checked margin κ; for None, the pair's own."""
     return check_pair(pair).facts.margin if margin is None else checks.finite("margin", margin)
 
 
-def read_margin(margin: Scalar, dtype: Any) -> Any:
+def read_margin(margin: Scalar, dtype: DTypeLike) -> Array | None:
     """A checked margin in the data's dtype, or None if it is known to be 0."""
     return checks.cast(margin, dtype) if checks.is_traced(margin) or margin else None

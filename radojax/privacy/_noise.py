@@ -5,9 +5,13 @@ import functools
 import math
 import threading
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from opendp.mod import Measurement
 
 GRID = 2**15
 """Rows become integers of this norm at most. Their products then sum exactly in int64 for up to
@@ -20,7 +24,7 @@ _features_lock = threading.RLock()
 
 
 @contextlib.contextmanager
-def _opendp() -> Iterator[Any]:
+def _opendp() -> Iterator[ModuleType]:
     """OpenDP, with the feature that its Gaussian mechanism needs enabled for the time being."""
     with _features_lock:  # The features are global, so another thread's exit would disable ours.
         try:
@@ -39,7 +43,7 @@ def _opendp() -> Iterator[Any]:
                 dp.disable_features("contrib")
 
 
-def _gaussian(dp: Any, deviation: float) -> Any:
+def _gaussian(dp: ModuleType, deviation: float) -> "Measurement":
     space = dp.vector_domain(dp.atom_domain(T="i64")), dp.l2_distance(T="f64")
     return dp.m.make_gaussian(*space, scale=deviation)
 

@@ -1,12 +1,12 @@
 """One pass over batches of any lengths, in constant memory and with one compilation."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from radojax._backend import aligned_empty
+from radojax._backend import AnyArray, aligned_empty
 from radojax._data import check_labels, padded_length, read_labels, read_matrix, read_weights
 from radojax._utils import Data, Names, checks, frames
 
@@ -20,13 +20,13 @@ class Batches:
 
     def __init__(self, batches: Iterable[tuple[Data, ...]]) -> None:
         self._batches = batches
-        self._columns: list[Any] = []
+        self._columns: list[Hashable] = []
         self._negatives: set[float] = set()
         self.names: Names = None
         self.constants: np.ndarray | None = None
         self.num_rows, self.has_weights = 0, False
 
-    def total(self, sums: Callable[..., Any], progress: bool) -> list[np.ndarray]:
+    def total(self, sums: Callable[..., Sequence[AnyArray]], progress: bool) -> list[np.ndarray]:
         """Adds up `sums(X, signs, weights, rows before)` over the chunks, in float64.
 
         Rows past the end of the data have weight 0. The totals come back in the dtype of X.
@@ -83,7 +83,7 @@ class Batches:
         constants[columns] *= (X[:, columns] == constants[columns]).all(0)
         self.constants = constants
 
-    def _read(self, batch: Any) -> Rows | None:
+    def _read(self, batch: Sequence[Data]) -> Rows | None:
         """A batch as NumPy arrays with labels ±1, less its rows of weight 0; None if empty."""
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             raise ValueError(
@@ -106,12 +106,12 @@ class Batches:
         self._check_columns(source, X.shape[1])
         signs = 2 * (y > 0).astype(np.int8) - 1
         if not given:
-            return X, signs, np.ones(len(X), np.int8)
+            return np.asarray(X), signs, np.ones(len(X), np.int8)
         self.has_weights = True
         weights = read_weights(given[0], len(X), may_be_zero=True)
-        return X[weights > 0], signs[weights > 0], weights[weights > 0]
+        return np.asarray(X)[weights > 0], signs[weights > 0], weights[weights > 0]
 
-    def _check_columns(self, source: Any, width: int) -> None:
+    def _check_columns(self, source: Data, width: int) -> None:
         columns = frames.column_labels(source) or [None] * width
         if not self._columns:
             self._columns, self.names = columns, frames.column_names(source)

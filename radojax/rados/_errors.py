@@ -1,11 +1,9 @@
 """Standard errors from tilted moments."""
 
-from typing import Any
-
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, dot, eps, norm, ops, xp
+from radojax._backend import AnyArray, compiled, dot, eps, norm, ops, xp
 from radojax._utils import Data, checks, frames
 from radojax.rados._moments import Moments, check_moments
 
@@ -72,6 +70,6 @@ def inverse_root(hessian: Array, rounding: float) -> tuple[Array, Array]:
     return xp.where(is_flat.any(), xp.nan, inverse), flatness
 
 
-def flat_columns(flatness: Any) -> list[int]:
+def flat_columns(flatness: AnyArray) -> list[int]:
     """The columns that take a real part in the flat directions."""
     return np.flatnonzero(np.asarray(flatness) >= 0.1 * np.max(flatness)).tolist()

@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import STATIC, Layout, assign, compiled, over_rows, pytree, replace
+from radojax._backend import STATIC, AnyArray, Layout, assign, compiled, over_rows, pytree, replace
 from radojax._data import Design, Examples, common_constants, constant_columns, read_examples
 from radojax._utils import Data, Names, checks, frames
 from radojax.pairs import LOG_EXP
@@ -54,7 +53,7 @@ class Moments:
         total_weight: Data,
         *,
         theta: Data | None = None,
-        feature_names: Any = None,
+        feature_names: Iterable[str] | None = None,
         constants: Data | None = None,
     ) -> None:
         covariance = checks.floats("covariance", covariance)
@@ -72,7 +71,7 @@ class Moments:
             constants=read_constants(constants, center),
         )
 
-    def explain(self, result: Any) -> None:
+    def explain(self, result: AnyArray | float) -> None:
         """Raises on concrete NaN or inf in these moments, unless `result` is finite."""
         if not checks.is_clean(result):
             checks.require_finite("moments.center", self.center)
@@ -124,7 +123,9 @@ def tilted_moments(design: Design, slopes: Array, curvatures: Array) -> tuple[Ar
 
 @compiled(2)
 def _moments(examples: Examples, theta: Array | None, layout: Layout) -> Moments:
-    def local(theta: Array | None, design: Design, signs: Array, weights: Array) -> Any:
+    def local(
+        theta: Array | None, design: Design, signs: Array, weights: Array
+    ) -> tuple[Array, ...]:
         z = jnp.zeros_like(signs) if theta is None else signs * design.times(theta)
         one = jnp.ones((), z.dtype)
         slopes = weights * signs * LOG_EXP.slopes_at(z, one)
@@ -175,7 +176,7 @@ def merge_moments(*parts: Moments) -> Moments:
     return replace(merged, feature_names=names)
 
 
-def _reordered(moments: Moments, order: Any) -> Moments:
+def _reordered(moments: Moments, order: np.ndarray | slice) -> Moments:
     if isinstance(order, slice):
         return replace(moments, feature_names=None)
     return build(
@@ -222,10 +223,12 @@ def stream_moments(
         [[2.]]
     """
 
-    def tilt() -> Any:
+    def tilt() -> tuple[Array, Array]:
         return frames.by_name("theta", theta, stream.names)
 
-    def sums(X: np.ndarray, labels: np.ndarray, weights: np.ndarray, first: int) -> Any:
+    def sums(
+        X: np.ndarray, labels: np.ndarray, weights: np.ndarray, first: int
+    ) -> tuple[AnyArray, ...]:
         moments = rado_moments(X, labels, theta=tilt(), sample_weight=weights)
         return moments.center, moments.covariance, moments.total_weight
 
@@ -234,7 +237,7 @@ def stream_moments(
     return Moments(*totals, theta=tilt(), feature_names=stream.names, constants=stream.constants)
 
 
-def check_moments(moments: Any, *, name: str = "moments") -> Moments:
+def check_moments(moments: object, *, name: str = "moments") -> Moments:
     """Refuses anything but one set of moments."""
     if not isinstance(moments, Moments):
         raise TypeError(f"{name} must be Moments from rado_moments, got {type(moments).__name__}.")

@@ -1,14 +1,14 @@
 """Column names, which travel with rados and moments so that merging cannot mix up columns."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from radojax._utils import Data
 from radojax._utils.frames import Names, numbered
 
 
-def read_names(names: Any, num_features: int) -> Names:
+def read_names(names: Data, num_features: int) -> Names:
     """One distinct name for each feature, or None."""
     if names is None:
         return None
@@ -20,7 +20,9 @@ def read_names(names: Any, num_features: int) -> Names:
     return tuple(map(str, listed))
 
 
-def align_columns(names: Sequence[Names], owners: Sequence[str]) -> tuple[Names, list[Any]]:
+def align_columns(
+    names: Sequence[Names], owners: Sequence[str]
+) -> tuple[Names, list[np.ndarray | slice]]:
     """The names of the first part that has any, and for each part an index into that order.
 
     A part with no names is taken to be in that order already. So is one that pandas numbered,
@@ -34,7 +36,7 @@ def align_columns(names: Sequence[Names], owners: Sequence[str]) -> tuple[Names,
     is_numbered = common is not None and set(common) == set(plain)
     if first and is_numbered:
         common = plain  # The first part has these too, in their plain order.
-    orders: list[Any] = []
+    orders: list[np.ndarray | slice] = []
     for own, owner in zip(names, owners, strict=True):
         if own is None and is_numbered:
             own = plain

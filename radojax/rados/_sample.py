@@ -1,12 +1,12 @@
 """Uniform rados, from data on one device or on many."""
 
 import math
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import DTypeLike
 
 from radojax._backend import Layout, compiled, over_rows, replace
 from radojax._data import Design, Examples, constant_columns, read_examples
@@ -51,13 +51,13 @@ def sample_rados(
     return replace(rados, feature_names=frames.column_names(X))
 
 
-def require_room_for_rados(n: int, d: int, dtype: Any) -> None:
+def require_room_for_rados(n: int, d: int, dtype: DTypeLike) -> None:
     """Refuses too many rados. The samplers' scratch counts as 16 features at least."""
     advice = "Use a smaller n, or rado_moments, which stands for all the rados."
     checks.require_room(f"{n:,} rados of {d:,} features", (n, max(d, 16)), dtype, advice)
 
 
-def _work(key: Array, examples: Examples, n: int, *_: Any) -> int:
+def _work(key: Array, examples: Examples, n: int, *_: object) -> int:
     # A look-up or a product in the sampler costs far less than a step of a solver.
     return n * math.prod(examples.design.shape) // 1024
 

@@ -1,7 +1,6 @@
 """Rados of data that arrives in parts."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -101,7 +100,9 @@ def stream_rados(
     key, n = checks.key(key), checks.count("n", n)
     method = checks.choice("method", method, METHODS)
 
-    def sums(X: np.ndarray, signs: np.ndarray, weights: np.ndarray, first: int) -> Any:
+    def sums(
+        X: np.ndarray, signs: np.ndarray, weights: np.ndarray, first: int
+    ) -> tuple[Array, ...]:
         require_room_for_rados(n, X.shape[1], X.dtype)
         _check_count(first + int(np.count_nonzero(weights)))
         # Offsets scaled by √w have the covariance of w copies of the example.
@@ -124,7 +125,9 @@ def stream_rados(
 
 
 @compiled(4, 5)
-def _chunk_sums(key: Array, X: Array, labels: Array, first: Array, n: int, method: str) -> Any:
+def _chunk_sums(
+    key: Array, X: Array, labels: Array, first: Array, n: int, method: str
+) -> tuple[Array, ...]:
     return partial_sums(key, Dense(X), labels, n, method, first, gaps=False)
 
 

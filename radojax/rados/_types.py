@@ -2,15 +2,17 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import STATIC, assign, ops, pytree
+from radojax._backend import STATIC, AnyArray, assign, ops, pytree
 from radojax._utils import Data, Names, Scalar, checks
 from radojax.rados._names import read_names
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -43,7 +45,7 @@ class _RadoSet:
         """The rados themselves, `center + offsets`, of shape (..., n, d)."""
         return self.center[..., None, :] + self.offsets
 
-    def explain(self, result: Any) -> None:
+    def explain(self, result: AnyArray | float) -> None:
         """Raises on concrete NaN or inf in these rados, unless `result` is finite."""
         if not checks.is_clean(result):
             checks.require_finite("rados.center", self.center)
@@ -158,12 +160,12 @@ class TiltedRados(_RadoSet):
         assign(self, theta=theta, loss=loss)
 
 
-def build(cls: type, **fields: Any) -> Any:
+def build(cls: type[T], **fields: object) -> T:
     """Rados or moments from fields that this package computed, and which need no validation."""
     return assign(object.__new__(cls), **fields)
 
 
-def check_rados(rados: Any, *, name: str = "rados") -> Rados:
+def check_rados(rados: object, *, name: str = "rados") -> Rados:
     """Refuses anything but one set of uniform rados."""
     if isinstance(rados, TiltedRados):
         raise TypeError(
@@ -182,7 +184,7 @@ def check_rados(rados: Any, *, name: str = "rados") -> Rados:
     return rados
 
 
-def center_and_offsets(rados: Any) -> tuple[Array, Array]:
+def center_and_offsets(rados: "Rados | Data") -> tuple[Array, Array]:
     """The two parts of `Rados`, as the boosters take them; a plain matrix is all offsets."""
     if isinstance(rados, Rados | TiltedRados):
         return check_rados(rados).center, rados.offsets

@@ -5,7 +5,7 @@ are in `_separable.py`, `_sorted.py` and `_lq.py`, and `_unpenalized.py` wraps a
 """
 
 from radojax.regularizers._closed import with_closure_as_leaves
-from radojax.regularizers._lq import Lq
+from radojax.regularizers._lq import Groups, Lq
 from radojax.regularizers._regularizer import (
     Regularizer,
     bind,

@@ -4,8 +4,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
-from radojax._backend import Closure, assign, replace, xp
+from radojax._backend import Closure, Tree, assign, replace, xp
+from radojax._utils import Scalar
 from radojax.regularizers._regularizer import Regularizer, is_built_in
 
 
@@ -20,7 +22,7 @@ class _Closed(Regularizer):
     def __init__(self, regularizer: Regularizer, closure: Closure) -> None:
         assign(self, regularizer=regularizer, closure=closure)
 
-    def _call(self, hook: str, *arguments: Array) -> Any:
+    def _call(self, hook: str, *arguments: Array) -> Array:
         return self.closure.call(
             getattr(type(self.regularizer), hook), self.regularizer, *arguments
         )
@@ -47,19 +49,21 @@ class _Closed(Regularizer):
     def unpenalized_indices(self, num_features: int) -> np.ndarray:
         return self.regularizer.unpenalized_indices(num_features)
 
-    def with_omega(self, omega: Any) -> Self:
+    def with_omega(self, omega: Scalar) -> Self:
         return replace(self, regularizer=self.regularizer.with_omega(omega))
 
     def _innermost(self) -> Regularizer:
         return self.regularizer._innermost()
 
 
-def with_closure_as_leaves(regularizer: Regularizer | None, d: int, dtype: Any) -> Any:
+def with_closure_as_leaves(
+    regularizer: Regularizer | None, d: int, dtype: DTypeLike
+) -> Regularizer | None:
     """A bound regularizer that a fit can be differentiated through, in whatever it closes over."""
     if regularizer is None or is_built_in(regularizer):
         return regularizer
 
-    def trial(own: Regularizer) -> Any:
+    def trial(own: Regularizer) -> Tree:
         theta = xp.ones(d, dtype)
         quadratic, rest = own.split(theta)
         parts = [part for part in (own, rest) if part is not None]

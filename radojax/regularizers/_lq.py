@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
 from radojax._backend import (
     STATIC,
@@ -23,9 +24,12 @@ from radojax._backend import (
     replace,
     while_loop,
 )
-from radojax._utils import checks, frames
+from radojax._utils import Data, checks, frames
 from radojax.regularizers._regularizer import Regularizer
 from radojax.regularizers._sorted import clip_top, top_face
+
+Groups = Sequence[int] | Sequence[Sequence[int]] | np.ndarray
+"""A label for each feature, or the indices of each group's features."""
 
 
 class Lq(Regularizer):
@@ -53,7 +57,7 @@ class Lq(Regularizer):
             self._keep_labels(self.groups)
             assign(self, groups=_labels(self.groups))
 
-    def bind(self, num_features: int, dtype: Any) -> Self:
+    def bind(self, num_features: int, dtype: DTypeLike) -> Self:
         if self.groups is not None and len(self.groups) != num_features:
             raise ValueError(
                 f"groups must cover the {num_features} penalised features, got {len(self.groups)}."
@@ -121,7 +125,7 @@ class Lq(Regularizer):
         return lambda v: jnp.where(moves, v, 0)
 
 
-def _labels(groups: Any) -> tuple[int, ...]:
+def _labels(groups: Data) -> tuple[int, ...]:
     """Group labels 0, 1, … for each feature, from labels or from lists of indices."""
     items = list(groups) if np.iterable(groups) else []
     if items and all(np.ndim(item) == 1 for item in items):

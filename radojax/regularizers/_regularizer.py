@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
 from radojax._backend import Node, assign, compiled, replace, xp
 from radojax._utils import Data, Scalar, checks, frames
@@ -59,7 +60,7 @@ class Regularizer(Node, abc.ABC):
     def penalty_prox(self, theta: Array, weight: Array) -> Array:
         """The minimiser of ½‖x − θ‖² + weight·Ω(x)."""
 
-    def bind(self, num_features: int, dtype: Any) -> Self:
+    def bind(self, num_features: int, dtype: DTypeLike) -> Self:
         """A copy checked against the data's width and cast to its dtype, as the solvers use it."""
         omega = checks.non_negative("omega", self.omega)
         return jax.tree.map(lambda leaf: checks.cast(leaf, dtype), replace(self, omega=omega))
@@ -100,7 +101,7 @@ class Regularizer(Node, abc.ABC):
         """The coordinates that Ω ignores, whatever its parameters."""
         return np.zeros(0, np.int32)
 
-    def with_omega(self, omega: Any) -> Self:
+    def with_omega(self, omega: Scalar) -> Self:
         """A copy with another ω."""
         return replace(self, omega=omega)
 
@@ -119,10 +120,10 @@ class Regularizer(Node, abc.ABC):
         """With parameters that were given by name put in the order of these columns."""
         return self
 
-    def _order(self, parameter: str, names: frames.Names) -> Any:
+    def _order(self, parameter: str, names: frames.Names) -> np.ndarray | slice:
         return frames.order_by_name(parameter, vars(self).get("_labels"), names)
 
-    def _keep_labels(self, parameter: Any) -> None:
+    def _keep_labels(self, parameter: Data) -> None:
         if labels := frames.feature_labels(parameter):
             assign(self, _labels=labels)
 
@@ -142,7 +143,7 @@ def widened(regularizer: Regularizer, extra: int, num_features: int) -> Regulari
 
 
 def for_classes(
-    regularizer: Any, count: int, num_features: int, names: frames.Names = None
+    regularizer: Regularizer | None, count: int, num_features: int, names: frames.Names = None
 ) -> Regularizer | None:
     """An entry point's `regularizer`, for a (features, classes) matrix that is flattened."""
     if regularizer is None:
@@ -190,7 +191,7 @@ def _prox(regularizer: Regularizer, theta: Array, step: Array) -> Array:
 
 
 def bind(
-    regularizer: Any, num_features: int, dtype: Any, names: frames.Names = None
+    regularizer: Regularizer | None, num_features: int, dtype: DTypeLike, names: frames.Names = None
 ) -> Regularizer | None:
     """Checks an entry point's `regularizer` argument and binds it to the data."""
     if regularizer is None:
@@ -198,7 +199,7 @@ def bind(
     return require_regularizer(regularizer)._in_order(names, num_features).bind(num_features, dtype)
 
 
-def require_regularizer(regularizer: Any) -> Regularizer:
+def require_regularizer(regularizer: object) -> Regularizer:
     if not isinstance(regularizer, Regularizer):
         raise TypeError(f"regularizer must be one such as radojax.Ridge(1.0), got {regularizer!r}.")
     return regularizer

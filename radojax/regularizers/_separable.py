@@ -1,12 +1,13 @@
 """Ridge, the lasso and their mixture."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
 from radojax._backend import assign, dot, magnitude, ops, replace, xp
-from radojax._utils import checks, frames
+from radojax._utils import Data, Scalar, checks, frames
 from radojax.regularizers._regularizer import Regularizer, is_built_in
 from radojax.regularizers._weights import (
     pad,
@@ -30,7 +31,7 @@ class Ridge(Regularizer):
         3.0
     """
 
-    gamma: Any = None
+    gamma: Data = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -38,7 +39,7 @@ class Ridge(Regularizer):
             self._keep_labels(self.gamma)
             assign(self, gamma=read_gamma(self.gamma))
 
-    def bind(self, num_features: int, dtype: Any) -> Self:
+    def bind(self, num_features: int, dtype: DTypeLike) -> Self:
         shapes = [(num_features,), (num_features, num_features)]
         if self.gamma is not None and self.gamma.shape not in shapes:
             raise ValueError(
@@ -103,10 +104,10 @@ class _PerFeature(Regularizer):
             assign(self, weights=read_feature_weights(self.weights, non_increasing=False))
 
     @property
-    def _factors(self) -> Any:
+    def _factors(self) -> Array | float:
         return 1 if self.weights is None else self.weights
 
-    def bind(self, num_features: int, dtype: Any) -> Self:
+    def bind(self, num_features: int, dtype: DTypeLike) -> Self:
         require_one_per_feature(self.weights, num_features)
         return super().bind(num_features, dtype)
 
@@ -142,7 +143,7 @@ class Lasso(_PerFeature):
         [2. 0.]
     """
 
-    weights: Any = None
+    weights: Data = None
 
     is_norm = True
 
@@ -179,15 +180,15 @@ class ElasticNet(_PerFeature):
         3.0
     """
 
-    l1_ratio: Any = 0.5
-    weights: Any = None
+    l1_ratio: Scalar = 0.5
+    weights: Data = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         rho = checks.scalar("l1_ratio", self.l1_ratio, "in [0, 1]", lambda x: (x >= 0) & (x <= 1))
         assign(self, l1_ratio=rho)
 
-    def bind(self, num_features: int, dtype: Any) -> Self:
+    def bind(self, num_features: int, dtype: DTypeLike) -> Self:
         checks.require_scalar("l1_ratio", self.l1_ratio)
         return super().bind(num_features, dtype)
 

@@ -1,15 +1,16 @@
 """Norms of the sorted magnitudes: SLOPE and ℓ∞."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
 import scipy.special
 from jax import Array
+from numpy.typing import DTypeLike
 
 from radojax._backend import assign, magnitude, ops, replace, xp
-from radojax._utils import checks
+from radojax._utils import Data, Scalar, checks
 from radojax.regularizers._regularizer import Regularizer
 from radojax.regularizers._weights import (
     pad,
@@ -76,8 +77,8 @@ class Slope(Regularizer):
         [4. 3. 2. 1.]
     """
 
-    q: Any = 0.1
-    weights: Any = None
+    q: Scalar = 0.1
+    weights: Data = None
 
     is_norm = True
 
@@ -87,13 +88,13 @@ class Slope(Regularizer):
         if self.weights is not None:
             assign(self, weights=read_feature_weights(self.weights, non_increasing=True))
 
-    def bind(self, num_features: int, dtype: Any) -> Self:
+    def bind(self, num_features: int, dtype: DTypeLike) -> Self:
         checks.require_scalar("q", self.q)
         require_one_per_feature(self.weights, num_features)
         bound = super().bind(num_features, dtype)
         return replace(bound, weights=bound._xi(num_features, dtype))
 
-    def _xi(self, d: int, dtype: Any) -> Any:
+    def _xi(self, d: int, dtype: DTypeLike) -> Array:
         if self.weights is not None:
             return checks.cast(self.weights, dtype)
         # The lower tail keeps the digits that 1 − kq/(2d) would round away.

@@ -2,19 +2,22 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
 from radojax._backend import STATIC, assign, ops, replace, xp
-from radojax._utils import frames
+from radojax._utils import Scalar, frames
 from radojax.regularizers._regularizer import Regularizer, require_regularizer, widened
 
 
 @functools.lru_cache(maxsize=64)
-def _partition(indices: tuple[int, ...], d: int) -> tuple[np.ndarray, np.ndarray, Any]:
+def _partition(
+    indices: tuple[int, ...], d: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | slice]:
     """The penalised coordinates, the others, and an index for the first: a slice if it can be."""
     if not all(-d <= index < d for index in indices):
         raise ValueError(f"indices must lie within the {d} features, got {indices}.")
@@ -42,7 +45,9 @@ class Unpenalized(Regularizer):
     omega: ClassVar[Any] = property(lambda self: self.regularizer.omega)  # type: ignore[misc]
     is_norm: ClassVar[Any] = property(lambda self: self.regularizer.is_norm)
 
-    def __init__(self, regularizer: Regularizer, indices: Any) -> None:
+    def __init__(
+        self, regularizer: Regularizer, indices: int | str | Sequence[int] | Sequence[str]
+    ) -> None:
         listed = np.atleast_1d(indices)
         if listed.ndim != 1 or (listed.size and listed.dtype.kind not in "iu"):
             raise ValueError(
@@ -55,7 +60,7 @@ class Unpenalized(Regularizer):
         """The penalised coordinates and the others."""
         return _partition(self.indices, d)[:2]
 
-    def _where(self, d: int) -> Any:
+    def _where(self, d: int) -> np.ndarray | slice:
         return _partition(self.indices, d)[2]
 
     def _inside(self, values: Array) -> Array:
@@ -68,7 +73,7 @@ class Unpenalized(Regularizer):
             return xp.concatenate([outside[: where.start], inside, outside[where.stop :]])
         return ops.set_at(outside, where, inside)
 
-    def bind(self, num_features: int, dtype: Any) -> Self:
+    def bind(self, num_features: int, dtype: DTypeLike) -> Self:
         inside, _ = self._parts(num_features)
         if not len(inside):
             raise ValueError(
@@ -110,7 +115,7 @@ class Unpenalized(Regularizer):
         inside, free = self._parts(num_features)
         return np.sort(np.append(free, inside[self.regularizer.unpenalized_indices(len(inside))]))
 
-    def with_omega(self, omega: Any) -> Self:
+    def with_omega(self, omega: Scalar) -> Self:
         return replace(self, regularizer=self.regularizer.with_omega(omega))
 
     def on_columns(self, columns: Array) -> Regularizer | None:

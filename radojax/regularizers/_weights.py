@@ -1,21 +1,24 @@
 """Parameters with one entry for each feature."""
 
-from typing import Any
+from types import ModuleType
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._utils import checks
+from radojax._backend import host_array
+from radojax._utils import Data, checks
 
 
-def read_feature_weights(value: Any, *, non_increasing: bool) -> Any:
+def read_feature_weights(value: Data, *, non_increasing: bool) -> Array | None:
     """Finite, non-negative weights of shape (d,); if traced, NaN unless they are."""
     weights = checks.numeric("weights", value)
     if weights.ndim != 1 or weights.size == 0:
         raise ValueError(f"weights must have shape (d,), got {weights.shape}.")
     traced = checks.is_traced(weights)
-    weights = checks.floats("weights", weights) if traced else np.array(weights, np.float64)
+    weights = (
+        checks.floats("weights", weights) if traced else host_array(np.array(weights, np.float64))
+    )
     valid = ((weights >= 0) & (weights < np.inf)).all()
     if non_increasing:
         valid &= (weights[1:] <= weights[:-1]).all()
@@ -27,7 +30,7 @@ def read_feature_weights(value: Any, *, non_increasing: bool) -> Any:
     return weights
 
 
-def require_one_per_feature(weights: Any, num_features: int) -> None:
+def require_one_per_feature(weights: Array | None, num_features: int) -> None:
     """Refuses weights of another length; None suits any."""
     if weights is not None and weights.shape != (num_features,):
         raise ValueError(
@@ -36,19 +39,21 @@ def require_one_per_feature(weights: Any, num_features: int) -> None:
         )
 
 
-def repeated(weights: Any, count: int, num_features: int) -> Any:
+def repeated(weights: Array | None, count: int, num_features: int) -> Array | None:
     """One weight for each feature, as one for each of its classes. Any others stay as they are."""
-    return weights.repeat(count) if np.shape(weights) == (num_features,) else weights
+    if weights is None or weights.shape != (num_features,):
+        return weights
+    return weights.repeat(count)
 
 
-def pad(weights: Any, widths: tuple[int, int], fill: float) -> Any:
+def pad(weights: Array | None, widths: tuple[int, int], fill: float) -> Array | None:
     """Pads weights where they are, on the host or not; None stays None."""
     if weights is None:
         return None
     return (jnp if isinstance(weights, Array) else np).pad(weights, widths, constant_values=fill)
 
 
-def read_gamma(value: Any) -> Any:
+def read_gamma(value: Data) -> Array | None:
     """A positive diagonal or a positive definite matrix; if traced, NaN unless it is one."""
     gamma = checks.numeric("gamma", value)
     if (
@@ -58,8 +63,8 @@ def read_gamma(value: Any) -> Any:
     ):
         raise ValueError(f"gamma must have shape (d,) or (d, d), got {gamma.shape}.")
     traced = checks.is_traced(gamma)
-    xp: Any = jnp if traced else np
-    gamma = 1.0 * gamma if traced else np.array(gamma, np.float64)
+    xp: ModuleType = jnp if traced else np
+    gamma = 1.0 * gamma if traced else host_array(np.array(gamma, np.float64))
     valid = xp.isfinite(gamma).all()
     if gamma.ndim == 1:
         lowest = gamma.min()

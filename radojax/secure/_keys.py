@@ -3,10 +3,14 @@
 import os
 import re
 import stat
-from typing import Any, Self
+from types import ModuleType
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 
-def _x25519() -> Any:
+def _x25519() -> ModuleType:
     try:
         from cryptography.hazmat.primitives.asymmetric import x25519
     except ImportError:
@@ -16,7 +20,7 @@ def _x25519() -> Any:
     return x25519
 
 
-def read_public_key(text: Any) -> str:
+def read_public_key(text: object) -> str:
     """A public key in its one spelling."""
     if not isinstance(text, str) or not re.fullmatch("[0-9a-fA-F]{64}", text.strip()):
         raise ValueError("A roster lists each site's key.public, which is 64 hexadecimal digits.")
@@ -38,7 +42,7 @@ class SiteKey:
         self._secret = secret
         self.public: str = self._key().public_key().public_bytes_raw().hex()
 
-    def _key(self) -> Any:
+    def _key(self) -> "X25519PrivateKey":
         return _x25519().X25519PrivateKey.from_private_bytes(self._secret)
 
     def __repr__(self) -> str:
@@ -69,7 +73,7 @@ class SiteKey:
             ):
                 raise ValueError(f"Others can read the key {path}. Run: chmod 600 {path}")
             try:
-                key: Any = load_pem_private_key(file.read(), None)
+                key: object = load_pem_private_key(file.read(), None)
             except (ValueError, TypeError):
                 key = None
         if not isinstance(key, kind):

@@ -4,16 +4,26 @@ import dataclasses
 import os
 import pathlib
 import tomllib
-from typing import Any, Self
+from collections.abc import Sequence
+from types import UnionType
+from typing import Self
 
 from radojax._io import MAX_MESSAGE_BYTES
 from radojax._tables import Levels, Schema
-from radojax._utils import checks
+from radojax._utils import Label, checks
 from radojax.holders import Policy
 from radojax.secure import Group, SiteKey
 
-_TYPES: dict[str, Any] = {"schema": str | dict, "policy": dict, "roster": list, "gaps": list}
-_TYPES |= {"allow_two": bool, "trust_learner": bool, "max_message_bytes": int}
+# What the file may hold, for the keys that are not text.
+_TYPES: dict[str, type | UnionType] = {
+    "schema": str | dict,
+    "policy": dict,
+    "roster": list,
+    "gaps": list,
+    "allow_two": bool,
+    "trust_learner": bool,
+    "max_message_bytes": int,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,21 +33,21 @@ class Settings:
     folder: pathlib.Path
     table: str
     label: str
-    schema: Any
+    schema: Schema
     weights: str | None = None
     socket: str = "site.sock"
     socket_group: str | None = None
     ledger: str = "ledger.jsonl"
-    policy: Any = None
+    policy: Policy
     key: str | None = None
-    roster: Any = None
+    roster: Sequence[str] = ()
     allow_two: bool = False
     trust_learner: bool = False
     max_message_bytes: int = MAX_MESSAGE_BYTES
     separator: str | None = None
     decimal: str | None = None
     encoding: str = "utf-8"
-    gaps: Any = ("", "NA")
+    gaps: Sequence[Label] = ("", "NA")
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
@@ -53,22 +63,18 @@ class Settings:
                 raise ValueError(f"it must set {', '.join(missing)}.")
             if ("key" in given) != ("roster" in given):
                 raise ValueError("secure sums need both key and roster.")
-            settings = cls(folder=path.parent, **given)
-            checks.count("max_message_bytes", settings.max_message_bytes)
+            checks.count("max_message_bytes", given.get("max_message_bytes", MAX_MESSAGE_BYTES))
             for name in ("separator", "decimal"):
                 if name in given and len(given[name]) != 1:
                     raise ValueError(f"{name} must be one character.")
-            schema = settings.schema
+            schema, policy = given.pop("schema"), given.pop("policy", {})
             if isinstance(schema, dict):
                 _require_known(schema, Schema, "key of the schema")
-            _require_known(settings.policy or {}, Policy, "rule of the policy")
-            return dataclasses.replace(
-                settings,
-                schema=Schema(**schema)
-                if isinstance(schema, dict)
-                else Schema.load(path.parent / schema),
-                policy=Policy(**settings.policy or {}),
+            _require_known(policy, Policy, "rule of the policy")
+            schema = (
+                Schema(**schema) if isinstance(schema, dict) else Schema.load(path.parent / schema)
             )
+            return cls(folder=path.parent, schema=schema, policy=Policy(**policy), **given)
         except (TypeError, ValueError) as error:
             raise ValueError(f"In {path}: {error}") from None
 
@@ -89,7 +95,7 @@ class Settings:
         return Group(SiteKey.load(self.folder / self.key), self.roster, allow_two=self.allow_two)
 
 
-def _require_known(given: dict[str, Any], kind: Any, noun: str) -> None:
+def _require_known(given: dict[str, object], kind: type, noun: str) -> None:
     known = [field.name for field in dataclasses.fields(kind) if field.name != "folder"]
     if offending := [name for name in given if name not in known]:
         raise ValueError(f"{offending[0]!r} is no {noun}. These are: {', '.join(known)}.")

@@ -7,7 +7,8 @@ import pathlib
 import warnings
 import zipfile
 import zlib
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from radojax._tables import CellRule, SchemaError, read_columns
 from radojax.holders import Holder
 from radojax.site._csv import read_cells
 from radojax.site._settings import Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _ADVICE = {
     "columns": "",
@@ -31,12 +35,12 @@ _OTHER_THOUSANDS = " '’"
 class _File(NamedTuple):
     """A pandas frame; and if it is of text from a CSV file, each row's line and the separator."""
 
-    table: Any
+    table: "pd.DataFrame"
     lines: list[int] | None = None
     separator: str | None = None
 
 
-def _pandas() -> Any:
+def _pandas() -> ModuleType:
     try:
         import pandas
     except ImportError:
@@ -73,7 +77,7 @@ def _read(settings: Settings) -> _File:
         raise ValueError(f"{path} cannot be read: {error}") from None
 
 
-def _typed(file: _File, settings: Settings, decimal: str) -> Any:
+def _typed(file: _File, settings: Settings, decimal: str) -> "pd.DataFrame":
     """The columns in use, as the schema's numbers and levels, given the decimal mark."""
     thousands = _OTHER_THOUSANDS + {".": ",", ",": "."}.get(decimal, "")
     rule, typed = CellRule(tuple(settings.gaps), decimal, thousands, ignores_case=True), {}
@@ -86,7 +90,7 @@ def _typed(file: _File, settings: Settings, decimal: str) -> Any:
     return _pandas().DataFrame(typed)
 
 
-def _only_reading(file: _File, settings: Settings) -> Any:
+def _only_reading(file: _File, settings: Settings) -> "pd.DataFrame":
     """`_typed` with the decimal mark that is set, or else with the one that fits the cells."""
     readings, errors = [], []
     for decimal in settings.decimal or ".,":

@@ -15,7 +15,14 @@ from radojax.solvers._api import (
 from radojax.solvers._examples import SMALL_TABLE, Task, solve_examples
 from radojax.solvers._minimise import minimise
 from radojax.solvers._multinomial import by_class, fit_multinomial
-from radojax.solvers._options import Options, backend_for, default_tol, read_options
+from radojax.solvers._options import (
+    FitOptions,
+    Options,
+    SolveOptions,
+    backend_for,
+    default_tol,
+    read_options,
+)
 from radojax.solvers._rados import fit_rados, solve_aggregates
 from radojax.solvers._rounds import (
     Proposal,
@@ -27,7 +34,13 @@ from radojax.solvers._rounds import (
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers._tasks import LossPlan, Multinomial, SampledRounds, TwoClasses
 from radojax.solvers.core import Log, LogSize, Method, drive, trimmed, without_derivatives
-from radojax.solvers.methods import InteriorPoint, Newton, Program, require_room_for_hessian
+from radojax.solvers.methods import (
+    InteriorPoint,
+    Newton,
+    NewtonState,
+    Program,
+    require_room_for_hessian,
+)
 from radojax.solvers.stopping import Optimality, dense_model, residual_of
 
 __all__ = [

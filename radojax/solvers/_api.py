@@ -1,7 +1,5 @@
 """The entry points that minimise an objective on examples of two classes."""
 
-from typing import Any
-
 from jax import Array
 
 from radojax._data import read_examples
@@ -10,7 +8,7 @@ from radojax.pairs import LOG_EXP, LossPair, margin_of, read_margin, with_closur
 from radojax.rados import TiltedPlan
 from radojax.regularizers import Regularizer, grows_everywhere
 from radojax.solvers._examples import solve_examples
-from radojax.solvers._options import Options, Plan, Solver, backend_for, read_options
+from radojax.solvers._options import FitOptions, Options, Plan, Solver, backend_for, read_options
 from radojax.solvers._solution import Solution
 from radojax.solvers._tasks import SampledRounds, TwoClasses
 
@@ -70,9 +68,9 @@ def fit_examples(
         >>> print(f"{weight(6.0):.4f} {jax.grad(weight)(6.0):.4f}")
         0.2500 -0.0156
     """
-    options = {"solver": solver, "init": init, "tol": tol, "max_steps": max_steps}
+    options = FitOptions(init=init, tol=tol, max_steps=max_steps, keep_path=keep_path)
     data = (X, y, mask, sample_weight)
-    return _fit(data, pair, regularizer, mu, margin, None, backend, keep_path=keep_path, **options)
+    return _fit(data, pair, regularizer, mu, margin, None, solver, backend, options)
 
 
 def fit_path(
@@ -112,11 +110,9 @@ def fit_path(
     """
     if regularizer is None:
         raise TypeError("regularizer must be one such as radojax.Lasso(1.0), got None.")
-    options = {"solver": solver, "init": init, "tol": tol, "max_steps": max_steps}
+    options = FitOptions(init=init, tol=tol, max_steps=max_steps, keep_path=keep_path)
     data = (X, y, mask, sample_weight)
-    return _fit(
-        data, pair, regularizer, mu, margin, omegas, backend, keep_path=keep_path, **options
-    )
+    return _fit(data, pair, regularizer, mu, margin, omegas, solver, backend, options)
 
 
 def _fit(
@@ -125,11 +121,12 @@ def _fit(
     regularizer: Regularizer | None,
     mu: Scalar,
     margin: Scalar | None,
-    omegas: Any,
+    omegas: Data,
+    solver: Solver,
     backend: str,
-    **given: Any,
+    given: FitOptions,
 ) -> Solution:
-    arrays, solver = (mu, margin, omegas, given["init"], given["tol"]), given["solver"]
+    arrays = (mu, margin, omegas, given["init"], given["tol"])
     chosen = backend_for(backend, *data, arrays, pair=pair, regularizer=regularizer, solver=solver)
     with chosen.activated():
         examples = read_examples(*data, sparse=True)
@@ -139,9 +136,14 @@ def _fit(
         mu = checks.cast(checks.positive("mu", mu), dtype)
         kappa = read_margin(margin_of(pair, margin), dtype)
         task = TwoClasses(with_closure_as_leaves(pair, dtype), mu, kappa, omegas=omegas)
-        given["names"] = frames.column_names(data[0])
         options, plan = read_options(
-            examples.design, pair, regularizer=regularizer, has_margin=kappa is not None, **given
+            examples.design,
+            pair,
+            regularizer=regularizer,
+            solver=solver,
+            has_margin=kappa is not None,
+            names=frames.column_names(data[0]),
+            **given,
         )
         if options.regularizer is not None and omegas is not None:
             _require_room_for_path(len(omegas), options, plan)
@@ -203,9 +205,13 @@ def fit_tilted(
     key, examples = checks.key(key), read_examples(X, y, mask, sample_weight, sparse=True)
     one = checks.cast(1, examples.design.dtype)
     task = SampledRounds(LOG_EXP, one, None, key, TiltedPlan.choose(n, examples.design))
-    given: dict[str, Any] = {"init": init, "tol": tol, "max_steps": max_steps, "solver": "newton"}
-    given["names"] = frames.column_names(X)
+    given = FitOptions(init=init, tol=tol, max_steps=max_steps, keep_path=keep_path)
     options, plan = read_options(
-        examples.design, LOG_EXP, regularizer=regularizer, keep_path=keep_path, **given
+        examples.design,
+        LOG_EXP,
+        regularizer=regularizer,
+        solver="newton",
+        names=frames.column_names(X),
+        **given,
     )
     return solve_examples(task, examples, options, plan, X)

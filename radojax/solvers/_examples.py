@@ -3,13 +3,12 @@
 import abc
 import dataclasses
 import math
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from radojax._backend import Layout, Node, compiled, ops, over_rows, xp
+from radojax._backend import Layout, Node, compiled, host_array, ops, over_rows, xp
 from radojax._data import DenseDesign, Design, Examples, check_labels, design_of
 from radojax._problems import DataFit, Scaling
 from radojax._utils import Data, checks
@@ -26,7 +25,7 @@ SMALL_TABLE = 2**20
 class Task(Node, abc.ABC):
     """What is to be fitted to the examples, with the values that are particular to it."""
 
-    omegas: Any = dataclasses.field(default=None, kw_only=True)
+    omegas: Array | None = dataclasses.field(default=None, kw_only=True)
 
     def repeats(self) -> int:
         """Roughly how many plain fits' work it is."""
@@ -97,8 +96,10 @@ def _spare_columns(task: Task, design: Design, options: Options) -> tuple[int, O
     init = np.asarray(options.init)
     init = np.pad(init, [(0, 0)] * (init.ndim - 1) + [(coordinates, 0)])
     if options.entry_rounding is not None:
-        options = options._replace(entry_rounding=np.pad(options.entry_rounding, (coordinates, 0)))
-    return extra, options._replace(regularizer=regularizer, init=init)
+        options = options._replace(
+            entry_rounding=host_array(np.pad(options.entry_rounding, (coordinates, 0)))
+        )
+    return extra, options._replace(regularizer=regularizer, init=host_array(init))
 
 
 def _unpenalized(task: Task, design: Design, regularizer: Regularizer | None) -> tuple[int, ...]:
@@ -123,7 +124,7 @@ def _find_centring(examples: Examples, unpenalized: tuple[int, ...], layout: Lay
     return over_rows(local, layout, None, examples.design, kept)
 
 
-def _work(task: Task, examples: Examples, *_: Any) -> int:
+def _work(task: Task, examples: Examples, *_: object) -> int:
     return sum(map(np.size, jax.tree.leaves(examples.design))) * task.repeats()
 
 
@@ -136,9 +137,12 @@ def _solve(
     plan: Plan,
     layout: Layout,
 ) -> Solution:
-    def local(shared: Any, design: Any, targets: Array, weights: Array) -> Solution:
+    def local(
+        shared: tuple[Task, Options, Scaling | None], design: Design, targets: Array, weights: Array
+    ) -> Solution:
         task, options, centring = shared
         if centring is not None:
+            assert isinstance(design, DenseDesign)
             design = design.less_multiples(centring.anchor, centring.center)
         fit = task.data_fit(design, targets, weights, layout)
         return minimise(fit, options, plan, centring, task.omegas)

@@ -1,7 +1,5 @@
 """The entry point for K classes."""
 
-from typing import Any
-
 import jax
 from jax import Array
 
@@ -11,7 +9,7 @@ from radojax._utils import Data, Scalar, as_jax_arrays, checks, frames
 from radojax.pairs import LOG_EXP, LossPair, class_forms, margin_of, read_margin
 from radojax.regularizers import Regularizer, for_classes, unpenalized_columns
 from radojax.solvers._examples import solve_examples
-from radojax.solvers._options import Solver, backend_for, read_options
+from radojax.solvers._options import FitOptions, Solver, backend_for, read_options
 from radojax.solvers._solution import Solution
 from radojax.solvers._tasks import Multinomial
 
@@ -76,13 +74,13 @@ def fit_multinomial(
             if init.shape != (count, d):
                 raise ValueError(f"init must have shape ({count}, {d}), got {init.shape}.")
             init = init.T.ravel()
-        given: dict[str, Any] = {"init": init, "tol": tol, "max_steps": max_steps, "solver": solver}
+        given = FitOptions(init=init, tol=tol, max_steps=max_steps, keep_path=keep_path)
         options, plan = read_options(
             jax.ShapeDtypeStruct((m, d * count), dtype),
             pair,
             has_margin=kappa is not None,
             regularizer=for_classes(regularizer, count, d, names),
-            keep_path=keep_path,
+            solver=solver,
             has_classes=True,
             **given,
         )

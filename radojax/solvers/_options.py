@@ -1,10 +1,12 @@
 """Reading the options that every fit takes."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypedDict, cast
 
 import numpy as np
+from jax import Array
+from numpy.typing import DTypeLike
 
-from radojax._backend import Backend
+from radojax._backend import AnyArray, Backend, Shaped
 from radojax._utils import Data, Scalar, checks, choose_backend, frames
 from radojax.pairs import PAIRS, LossPair, check_pair
 from radojax.regularizers import (
@@ -18,18 +20,38 @@ from radojax.regularizers import (
 from radojax.solvers.core import LogSize
 from radojax.solvers.methods import suits_newton
 
-Solver: TypeAlias = Any
+if TYPE_CHECKING:
+    import optax
+
+Solver: TypeAlias = "str | optax.GradientTransformation"
 """A name, or an optax optimizer."""
+
+
+class FitOptions(TypedDict, total=False):
+    """What users may say about a fit, before `read_options` has checked it."""
+
+    init: Data | None
+    tol: Scalar | None
+    max_steps: int | None
+    keep_path: bool
+
+
+class SolveOptions(FitOptions, total=False):
+    """The same with the regularizer, and with what is known of the columns."""
+
+    regularizer: Regularizer | None
+    names: frames.Names
+    entry_rounding: np.ndarray | None
 
 
 class Options(NamedTuple):
     """The values, other than data, that a compiled fit takes."""
 
     regularizer: Regularizer | None
-    init: Any
-    tol: Any
-    max_steps: Any
-    entry_rounding: Any = None
+    init: Array
+    tol: Array
+    max_steps: Array
+    entry_rounding: Array | None = None
 
 
 class Plan(NamedTuple):
@@ -42,7 +64,7 @@ class Plan(NamedTuple):
         is_cautious: whether to use the general methods, even where a ridge allows cheaper ones.
     """
 
-    solver: Any
+    solver: Solver
     log_size: LogSize
     has_minimiser: bool
     standardized: bool = False
@@ -50,7 +72,12 @@ class Plan(NamedTuple):
 
 
 def backend_for(
-    name: str, X: Any, *others: Any, pair: LossPair, regularizer: Any, solver: Solver = "auto"
+    name: str,
+    X: object,
+    *others: object,
+    pair: LossPair,
+    regularizer: Regularizer | None,
+    solver: Solver = "auto",
 ) -> Backend:
     """The back end of a fit. `others` are its other arguments that may hold arrays."""
     needs_jax = None
@@ -67,13 +94,13 @@ def backend_for(
     return choose_backend(name, X, regularizer, *others, needs_jax=needs_jax)
 
 
-def default_tol(dtype: Any) -> float:
+def default_tol(dtype: DTypeLike) -> float:
     """About the square root of the precision, since the residual's square is a relative gain."""
     return 1e-4 if dtype == np.float32 else 1e-7
 
 
 def read_options(
-    data: Any,
+    data: Shaped,
     pair: LossPair,
     *,
     regularizer: Regularizer | None,
@@ -109,13 +136,13 @@ def read_options(
             max_steps = max(max_steps, min(d, 10_000))
     max_steps = checks.count("max_steps", max_steps, most=checks.MAX_STEPS)
     init = frames.by_name("init", init, names)
-    start: Any = np.zeros(d) if init is None else checks.floats_in_place("init", init)
+    start: AnyArray = np.zeros(d) if init is None else checks.floats_in_place("init", init)
     checks.check_vector("init", start, size=d)
     options = Options(
         with_closure_as_leaves(bind(regularizer, d, dtype, names), d, dtype),
         checks.cast(start, dtype),
         checks.cast(checks.non_negative("tol", tol), dtype),
-        np.int32(max_steps),
+        cast(Array, np.int32(max_steps)),
         None if entry_rounding is None else checks.cast(entry_rounding, dtype),
     )
     log_size = LogSize.for_steps(max_steps, keep_path, data, not checks.is_tracing())

@@ -87,7 +87,7 @@ def solution_of(
         iterates = scaling.outward(log.iterates.T).T
         outcome = outcome._replace(log=log._replace(iterates=iterates))
     note = _NO_MARGIN if isinstance(method, AtZero) else ""
-    return outcome.solution(theta, objective, ray=scaling.outward(outcome.ray), note=note)
+    return outcome.solution(theta, objective, Solution, ray=scaling.outward(outcome.ray), note=note)
 
 
 def _rounded(

@@ -1,7 +1,5 @@
 """The entry point that learns from rados or their moments alone."""
 
-from typing import Any
-
 import jax
 import numpy as np
 from jax import Array
@@ -15,7 +13,7 @@ from radojax.rados import Moments, Rados, with_named_intercept
 from radojax.regularizers import Regularizer
 from radojax.solvers._api import fit_examples
 from radojax.solvers._minimise import minimise
-from radojax.solvers._options import Options, Plan, Solver, backend_for, read_options
+from radojax.solvers._options import FitOptions, Options, Plan, Solver, backend_for, read_options
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers.core import trimmed
 
@@ -65,19 +63,29 @@ def fit_rados(
     has_margin = checks.is_traced(kappa) or kappa != 0
     if is_given and has_margin:
         raise ValueError("over='given' is the paper's formula, which takes no margin. Use 'all'.")
-    given: dict[str, Any] = {"init": init, "tol": tol, "max_steps": max_steps, "solver": solver}
-    given |= {"regularizer": regularizer, "keep_path": keep_path}
+    given = FitOptions(init=init, tol=tol, max_steps=max_steps, keep_path=keep_path)
     is_direct = is_given or (not has_margin and _gives_the_whole_loss(rados, check_pair(pair)))
     if not is_direct and isinstance(rados, Rados) and rados.is_complete:
         edges = _edges(rados)
-        given |= {"mu": mu, "margin": kappa, "backend": backend}
-        return fit_examples(edges, np.ones(len(edges)), pair, **given)
+        return fit_examples(
+            edges,
+            np.ones(len(edges)),
+            pair,
+            regularizer=regularizer,
+            mu=mu,
+            margin=kappa,
+            solver=solver,
+            backend=backend,
+            **given,
+        )
     arrays = (rados, mu, kappa, init, tol)
     chosen = backend_for(backend, None, arrays, pair=pair, regularizer=regularizer, solver=solver)
     # Taking the expectation smooths a kink, so every solver applies.
     solved = pair if is_direct else pair.facts.smoothed or pair
     with chosen.activated():
-        options, plan = read_options(data, solved, names=rados.feature_names, **given)
+        options, plan = read_options(
+            data, solved, regularizer=regularizer, solver=solver, names=rados.feature_names, **given
+        )
         mu = checks.cast(checks.positive("mu", mu), data.dtype)
         unnamed = jax.tree.map(chosen.xp.asarray, replace(rados, feature_names=None))
         closed = with_closure_as_leaves(pair, data.dtype, on_rados=is_direct)

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -75,10 +76,10 @@ class _PerStep:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __set__(self, solution: Any, value: Any) -> None:
+    def __set__(self, solution: "Solution", value: Array | None) -> None:
         vars(solution)[self.name] = value
 
-    def __get__(self, solution: Any, owner: type) -> Any:
+    def __get__(self, solution: "Solution | None", owner: type) -> object:
         if solution is None:
             return self
         values, steps = vars(solution)[self.name], solution.num_steps
@@ -91,7 +92,7 @@ class _PerStep:
         numbers = numbers.reshape((1,) * axis + (-1,) + (1,) * (values.ndim - axis - 1))
         shape = np.shape(steps) + (1,) * (values.ndim - axis)
 
-        def hidden(xp: Any, values: Array, steps: Array) -> Array:
+        def hidden(xp: ModuleType, values: Array, steps: Array) -> Array:
             return xp.where(numbers < steps.reshape(shape), values, np.nan)
 
         with jax.debug_nans(False):

@@ -32,8 +32,8 @@ class TwoClasses(Task):
     """A pair's example loss."""
 
     pair: LossPair
-    mu: Any
-    margin: Any
+    mu: Array
+    margin: Array | None
 
     def data_fit(
         self, design: Design, targets: Array, weights: Array, layout: Layout

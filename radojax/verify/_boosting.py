@@ -1,12 +1,12 @@
 """Checks a finished boosting run against its guarantees, by replaying it in float64 NumPy."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from radojax._backend import replace
+from radojax._backend import host_array, replace
 from radojax._utils import Data, checks
 from radojax.boosting import Boosted, BoostResult
 from radojax.objectives import penalty
@@ -18,11 +18,11 @@ from radojax.verify._report import Report, worst
 class _Run(NamedTuple):
     """A run and its rados in float64, and the rounding unit that it ran with."""
 
-    result: Any
+    result: BoostResult
     center: np.ndarray
     offsets: np.ndarray
     largest: np.ndarray
-    regularizer: Any
+    regularizer: Regularizer | None
     eps: float
 
 
@@ -61,7 +61,7 @@ def boosting_bound(
     trace, rounds = run.result, len(run.result.steps)
     path, edges, log_z, log_risk, reach = _replay(run)
     with jax.enable_x64(True):
-        penalties = np.asarray(jax.vmap(penalty, (None, 0))(run.regularizer, path))
+        penalties = np.asarray(jax.vmap(penalty, (None, 0))(run.regularizer, host_array(path)))
     log_risk += penalties
 
     # Errors add up over the rounds, in proportion to the terms that have entered the log weights.
@@ -141,7 +141,7 @@ def _read(result: BoostResult, rados: Rados | Data, regularizer: Regularizer | N
     return _Run(trace, center, offsets, largest, bound, float(np.finfo(result.theta.dtype).eps))
 
 
-def _replay(run: _Run) -> tuple[Any, ...]:
+def _replay(run: _Run) -> tuple[np.ndarray, ...]:
     """Per round: θ, the capped edge, log Z and log R less ω·Ω, and the margins' size."""
     trace, (n, d) = run.result, run.offsets.shape
     columns = np.ascontiguousarray(run.offsets.T)
@@ -186,7 +186,7 @@ def _theorem(run: _Run) -> _Theorem | None:
     ):
         paying = rounds  # The theorem's T*.
         if isinstance(regularizer, LInf):
-            paying = (trace.features == np.abs(trace.theta).argmax()).sum()
+            paying = int((trace.features == np.abs(trace.theta).argmax()).sum())
 
         def log_bound(omega: float) -> float:
             return -(g**2) * (rounds - paying + omega / least * paying) / 2

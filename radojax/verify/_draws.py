@@ -38,7 +38,7 @@ def subset_sums(z: Array) -> Array:
     return (subset_sums(z[8:])[:, None] + subset_sums(z[:8])[None]).ravel()
 
 
-def limited_examples(value: Any, limit: int, reason: str) -> int:
+def limited_examples(value: int, limit: int, reason: str) -> int:
     """Checks a number of examples whose 2^m rados will be enumerated."""
     m = checks.count("num_examples", value)
     if m > limit:

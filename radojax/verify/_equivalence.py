@@ -120,7 +120,7 @@ def _compare(results: np.ndarray, draws: list[dict[str, Any]]) -> tuple[list[Che
     return [*claims, Check("no overflow", np.inf, 0.0, draws[first])], [note]
 
 
-def _width(regularizer: Any) -> int:
+def _width(regularizer: Regularizer | None) -> int:
     if isinstance(regularizer, Unpenalized):
         needed = max(
             (index + 1 if index >= 0 else -index for index in regularizer.indices), default=0

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from radojax.pairs import LossPair
 from radojax.verify._closed_forms import CLOSED_FORMS, ClosedForm
 from radojax.verify._draws import limited_examples, subset_sums
 
-Function = Callable[[Any], Any]
+Function = Callable[[Array], Array]
 Domain = tuple[float, float]
 REALS = (-math.inf, math.inf)
 
@@ -105,21 +105,21 @@ def game_constant(pair: LossPair, num_examples: int, *, mu: float = 1.0) -> floa
     return _closed_form(pair).constant * mu * (m - 1)
 
 
-def check_size(m: int, generator: Any) -> int:
+def check_size(m: int, generator: object) -> int:
     """Refuses a rado game that is too large to solve."""
     return limited_examples(m, 22 if isinstance(generator, LossPair) else 14, "for this game")
 
 
 def _read(z: Data, mu: Scalar) -> tuple[Array, float]:
     margins = np.asarray(checks.numeric("z", z), np.float64)
-    return checks.vector("z", margins), checks.positive("mu", mu)
+    return checks.vector("z", margins), cast(float, checks.positive("mu", mu))
 
 
 def _game(weights: Array, value: Array) -> Game:
     return Game(np.asarray(weights), float(value))
 
 
-def _closed_form(pair: Any) -> ClosedForm:
+def _closed_form(pair: object) -> ClosedForm:
     if pair not in CLOSED_FORMS:
         raise ValueError(
             f"Closed forms exist for the four pairs only, got {pair!r}. Pass the generator, "
@@ -150,7 +150,7 @@ def symmetric_domain(domain: Domain) -> Domain:
     return _bounds((low, 1 - low))
 
 
-def checked(generator: Any, domain: Domain, m: int = 1) -> Function:
+def checked(generator: Function, domain: Domain, m: int = 1) -> Function:
     """Refuses a generator that is not strictly convex, or whose games have no feasible point."""
     if not callable(generator):
         raise TypeError(f"generator must be a pair or a function of one number, got {generator!r}.")

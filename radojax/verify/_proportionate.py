@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 import scipy
 from jax import Array
 
+from radojax._backend import host_array
 from radojax._utils import Scalar, checks
 from radojax.pairs import LossPair
 from radojax.verify import _games
@@ -56,7 +57,7 @@ def proportionate(
         False
     """
     rng, m = generator_from(key), _games.check_size(num_examples, generator)
-    mu_e = checks.positive("mu_e", mu_e)
+    mu_e = float(checks.positive("mu_e", mu_e))
     closed_form = isinstance(generator, LossPair)
     if closed_form and example_generator is not None:
         raise ValueError("example_generator needs generator to be a function, got a pair.")
@@ -82,7 +83,7 @@ def proportionate(
         used = (
             (candidate() or mu_e)
             if searches
-            else checks.positive("mu_r", 1.0 if mu_r is None else mu_r)
+            else checks.positive("mu_r", 1.0 if mu_r is None else cast(float, mu_r))
         )
         claims, b = games(used)
         notes = [f"At z = 0, b = L_e - L_r = {b:.12g}."]
@@ -172,7 +173,7 @@ def _lemma_4(phi: Function, phi_e: Function, domain: Domain) -> Check:
     games = [_games.rado_game([z], phi, domain=domain) for z in margins]
     p = np.array([game.weights[1] for game in games])
     implied = np.array([game.value for game in games]) - p * margins
-    given = np.asarray(jax.vmap(phi_e)(p))
+    given = np.asarray(jax.vmap(phi_e)(host_array(p)))
     centred = implied - implied.mean()
     gaps = np.abs(given - given.mean() - centred * (centred @ given) / (centred @ centred))
     tolerance = _RELATIVE**0.75 * np.abs(given).max()

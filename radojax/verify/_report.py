@@ -3,9 +3,9 @@
 import dataclasses
 import html
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Check:
     name: str
     gap: float
     tolerance: float
-    input: Mapping[str, Any]
+    input: Mapping[str, object]
 
     @property
     def ok(self) -> bool:
@@ -40,7 +40,9 @@ class Check:
         return excess if np.isfinite(self.gap + self.tolerance) else np.inf
 
 
-def worst(name: str, gaps: Any, tolerances: Any, inputs: Sequence[Mapping[str, Any]]) -> Check:
+def worst(
+    name: str, gaps: ArrayLike, tolerances: ArrayLike, inputs: Sequence[Mapping[str, object]]
+) -> Check:
     """The check of the trial with the largest excess."""
     trials = zip(*np.broadcast_arrays(gaps, tolerances), inputs, strict=True)
     checks = (Check(name, float(gap), float(tolerance), at) for gap, tolerance, at in trials)
@@ -76,7 +78,7 @@ class Report:
         return {check.name: check.gap for check in self.checks}
 
     @property
-    def worst_input(self) -> Mapping[str, Any] | None:
+    def worst_input(self) -> Mapping[str, object] | None:
         """The input of the worst failure, or None if `ok`."""
         return None if self.ok else max(self.checks, key=lambda check: check.excess).input
 

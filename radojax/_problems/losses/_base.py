@@ -36,7 +36,7 @@ class DataFit(Node, abc.ABC):
     """All that Newton's method and the stopping rule need. Margins are in units of μ."""
 
     pair: LossPair
-    mu: Any
+    mu: Array
 
     cancels: ClassVar[bool] = False
     """Whether the loss is a difference of terms as large as its value at 0."""
@@ -80,7 +80,7 @@ class DataFit(Node, abc.ABC):
     @abc.abstractmethod
     def at(self, theta: Array) -> Point: ...
 
-    def toward(self, point: Point, theta: Array, likely_length: Any = 1) -> Point:
+    def toward(self, point: Point, theta: Array, likely_length: Array | float = 1) -> Point:
         """`at`, for the end of a step from `point`, so that sites can answer in one exchange.
 
         `likely_length` is the multiple of the step that will probably be taken, or 0 if the step is
@@ -95,7 +95,7 @@ class DataFit(Node, abc.ABC):
     @abc.abstractmethod
     def loss(self, point: Point) -> Array: ...
 
-    def precise_loss(self, point: Point) -> Any:
+    def precise_loss(self, point: Point) -> Array:
         """On the host: the loss, summed in float64 whatever the rows' precision."""
         return self.loss(point)
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from jax import Array
 
-from radojax._backend import STATIC, Layout, eps, ops, ratio, xp
+from radojax._backend import STATIC, Layout, eps, host_array, ops, ratio, xp
 from radojax._data import Design
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._rows import RowFit
@@ -129,7 +129,7 @@ class ClassFit(RowFit):
         upper = np.triu_indices(count, 1)
         numbers = np.zeros((count, count), np.int32)
         numbers[upper] = np.arange(len(upper[0]))
-        blocks = self.layout.total(ops.map(block, np.array(upper, np.int32).T))
+        blocks = self.layout.total(ops.map(block, host_array(upper, np.int32).T))
         is_own = np.eye(count, dtype=bool)[:, :, None, None]
         blocks = xp.where(is_own, 0, blocks[numbers + numbers.T])
         blocks = xp.where(is_own, blocks.sum(1, keepdims=True), -blocks)

@@ -1,6 +1,6 @@
 """The fit to weighted examples of two classes."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from jax import Array
@@ -34,8 +34,8 @@ class ExampleFit(RowFit):
     """
 
     signs: Array
-    margin: Any = None
-    temperature: Any = None
+    margin: Array | None = None
+    temperature: Array | None = None
 
     def smoothed(self, temperature: Array) -> Self:
         """The smooth fit that tends to this one, which has a kink, as the temperature falls."""

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from jax import Array
@@ -53,7 +53,7 @@ class MarginFit(DataFit):
         """z, with its derivative in μ. The design was divided by a μ that is held constant."""
         return ops.with_derivative_rule(lambda z: z * (ops.stop_gradient(self.mu) / self.mu), z)
 
-    def precise_loss(self, point: Point) -> Any:
+    def precise_loss(self, point: Point) -> Array:
         return self.value(np.asarray(point.margins, np.float64))  # type: ignore[arg-type]
 
     def gradient(self, point: Point) -> Array:
@@ -131,7 +131,9 @@ class MarginFit(DataFit):
         self, start: Point, end: Point, directions: Array
     ) -> tuple[Array, Array]:
         z, curvature = start.margins, self.curvature(start.margins)
-        feasible: Any = self.pair.facts.quadratic or self._feasible_rows(z, end.margins - z)
+        feasible: Array | bool = self.pair.facts.quadratic or self._feasible_rows(
+            z, end.margins - z
+        )
 
         def one(direction: Array) -> tuple[Array, Array]:
             change = xp.where(feasible, self.margins(direction), 0)

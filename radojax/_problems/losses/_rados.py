@@ -1,7 +1,6 @@
 """The fit to a set of rados."""
 
 import abc
-from typing import Any
 
 import jax
 from jax import Array
@@ -24,7 +23,7 @@ class CoupledFit(MarginFit):
 
     def _columns_and_products(self, z: Array) -> tuple[Array, Array]:
         assert isinstance(self.design, DenseDesign)
-        columns = self.design.rows.T * self.design.factors[:, None]
+        columns = self.design.dense().T
         return columns, ops.vectorized_map(self.curvature(z), columns)
 
     def hessian(self, z: Array, sample_share: Array | None) -> tuple[Array, Array]:
@@ -44,7 +43,7 @@ class CoupledFit(MarginFit):
 class AggregateFit(CoupledFit):
     """A fit to rados or to their moments. Its first margin is that of the mean rado."""
 
-    total_weight: Any
+    total_weight: Array
 
     cancels = True
 

@@ -2,12 +2,11 @@
 
 import abc
 import dataclasses
-from typing import Any
 
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, ops, ratio, xp
+from radojax._backend import AnyArray, compiled, ops, ratio, xp
 from radojax._data import DenseDesign
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._margins import MarginFit
@@ -27,7 +26,7 @@ class RowFit(MarginFit):
     """
 
     weights: Array
-    class_weights: Any = dataclasses.field(default=None, kw_only=True)
+    class_weights: Array | None = dataclasses.field(default=None, kw_only=True)
 
     @abc.abstractmethod
     def ray_rates(self, z: Array, rounding: Array | None = None) -> tuple[Array, Array]:
@@ -68,7 +67,7 @@ class RowFit(MarginFit):
         shares = xp.where(scatter > 0, ratio(scatter, (rows * rows).sum(0)), 1)
         return xp.repeat(-self.layout.largest(-shares), self.num_scores)
 
-    def _one_copy(self) -> Any:
+    def _one_copy(self) -> AnyArray:
         """The weight of one copy of each row."""
         return np.ones((), self.weights.dtype) if self.class_weights is None else self.class_weights
 

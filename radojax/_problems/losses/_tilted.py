@@ -1,7 +1,7 @@
 """Newton's derivatives from a sample of tilted rados. Every kind of sampled round uses these."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 from jax import Array
@@ -24,7 +24,7 @@ class TiltedSample(NamedTuple):
     loss: Array
     center: Array
     offsets: Array
-    variances: Any = None
+    variances: Array | None = None
 
     @classmethod
     def draw(
@@ -44,7 +44,7 @@ class TiltedSample(NamedTuple):
         # The inverse of a sample's covariance is 1/(1 − d/n) too large, which this undoes.
         hessian = dot(self.offsets.T, self.offsets) / max(n - d, n / 2)
         overestimate, conclusive = xp.ones_like(self.loss), self.variances is not None
-        if conclusive:  # One lucky draw of a rare example overstates its curvature.
+        if self.variances is not None:  # One lucky draw of a rare example overstates its curvature.
             overestimate = xp.maximum(ratio(ops.diagonal(hessian), self.variances).max(), 1)
         return Derivatives(self.loss, -self.center, hessian, overestimate, xp.asarray(conclusive))
 

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeGuard, cast
 
 import numpy as np
 
 from radojax._tables import Schema
+from radojax.holders.learner._columns import Columns
 from radojax.holders.learner._pooled import Pooled
 from radojax.holders.learner._unmasking import masked_length
 from radojax.holders.protocol import (
@@ -17,6 +18,8 @@ from radojax.holders.protocol import (
     PRIVATE_FILE,
     PUBLIC,
     SUMMARY_FILE,
+    Answering,
+    HolderLike,
     Message,
     checked,
     num_limbs,
@@ -38,7 +41,7 @@ class HolderError(ValueError):
     """
 
 
-def is_path(holder: Any) -> bool:
+def is_path(holder: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(holder, str | os.PathLike)
 
 
@@ -54,7 +57,7 @@ class Connection:
         columns: where the learner's columns are among its own.
     """
 
-    def __init__(self, number: int, holder: Any) -> None:
+    def __init__(self, number: int, holder: HolderLike) -> None:
         name = holder if is_path(holder) else getattr(holder, "name", None)
         self.owner = f"holder {number}" + (f" ({name})" if is_path(name) else "")
         self._holder, self.is_live = holder, hasattr(holder, "answer")
@@ -65,12 +68,14 @@ class Connection:
             )
         self.local_shape: tuple[int, int] | None = None if self.is_live else (0, 0)
         if self.is_live:
-            self.local_shape = getattr(type(holder), "local_shape", None) and holder.local_shape
+            self.local_shape = getattr(type(holder), "local_shape", None) and getattr(
+                holder, "local_shape", None
+            )
         self.identity = os.path.realpath(holder) if is_path(holder) else id(holder)
         self.release_version, self.num_bytes = 0, 0
         self.public: Message = {}
         self.schema: Schema | None = None
-        self.columns: Any = None
+        self.columns: Columns
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -101,7 +106,7 @@ class Connection:
         if not KINDS[name].greets:
             own = self.columns.scattered(request, KINDS[name].request, self.num_scores(request))
         try:
-            reply = self._holder.answer(own) if self.is_live else self._load()
+            reply = cast(Answering, self._holder).answer(own) if self.is_live else self._load()
         except Exception as error:
             raise HolderError(f"{self.owner} raised {type(error).__name__}: {error}") from error
         try:
@@ -111,13 +116,13 @@ class Connection:
         self.num_bytes += sum(np.asarray(v).nbytes for v in (*own.values(), *reply.values()))
         return result
 
-    def _load(self) -> Mapping[str, Any]:
+    def _load(self) -> Mapping[str, np.ndarray]:
         if not is_path(self._holder):
-            return self._holder
+            return cast(Mapping[str, np.ndarray], self._holder)
         with SUMMARY_FILE.load(self._holder, also=PRIVATE_FILE) as arrays:
             return arrays
 
-    def _read(self, request: Message, reply: Any) -> Message:
+    def _read(self, request: Message, reply: Mapping[str, np.ndarray]) -> Message:
         kind = str(request["kind"])
         if self.is_live:
             require_version(reply)
@@ -145,7 +150,7 @@ class Connection:
             raise ValueError(f"the message is malformed: {error}") from None
         return sums
 
-    def _read_release(self, reply: Mapping[str, Any]) -> Message:
+    def _read_release(self, reply: Mapping[str, np.ndarray]) -> Message:
         self.release_version = PRIVATE_FILE.read_version(reply)
         d = np.size(reply.get("center", ()))
         release = checked(reply, PRIVATE, {"d": d, "w": d + 1})

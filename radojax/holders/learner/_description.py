@@ -3,14 +3,17 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from radojax._tables import Levels
-from radojax._utils import as_html, as_text
+from radojax._utils import Label, as_html, as_text
 from radojax.holders.learner._sites import Sites, pooled
-from radojax.holders.protocol import Message
+from radojax.holders.protocol import HolderLike, Message
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 
@@ -42,7 +45,7 @@ class Description:
         [2. 8.]
     """
 
-    classes: tuple[Any, ...]
+    classes: tuple[Label, ...]
     num_rows: np.ndarray
     num_dropped: int
     mean: dict[str, np.ndarray]
@@ -79,7 +82,7 @@ class Description:
         used = self.num_rows.sum()
         return [f"Characteristics of {used:,} rows, with {self.num_dropped:,} dropped"]
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         """The printed table, as a pandas DataFrame of text."""
         import pandas as pd
 
@@ -93,7 +96,9 @@ class Description:
         return as_html(self._heading(), self._cells(), ())
 
 
-def describe_holders(holders: Iterable[Any], columns: Iterable[Any] | None = None) -> Description:
+def describe_holders(
+    holders: Iterable[HolderLike], columns: Iterable[str | int] | None = None
+) -> Description:
     """Describes the holders' rows by class, in three exchanges after the greeting.
 
     A policy holds each class in each level to its `min_cell`.

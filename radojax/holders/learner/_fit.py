@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
 
 from jax import Array
 
@@ -10,9 +9,10 @@ from radojax._backend import STATIC, pytree
 from radojax._utils import Data, Scalar, frames
 from radojax.holders.learner._learner import RemoteRows, greeting_for, read_loss
 from radojax.holders.learner._sites import Sites, pooled
+from radojax.holders.protocol import HolderLike
 from radojax.pairs import LossPair
 from radojax.regularizers import Regularizer
-from radojax.solvers import Solution, backend_for
+from radojax.solvers import FitOptions, Solution, backend_for
 
 
 @pytree
@@ -37,7 +37,7 @@ class HolderSolution(Solution):
 
 
 def fit_holders(
-    holders: Iterable[Any],
+    holders: Iterable[HolderLike],
     pair: LossPair,
     *,
     regularizer: Regularizer | None = None,
@@ -49,7 +49,7 @@ def fit_holders(
     tol: Scalar | None = None,
     max_steps: int | None = None,
     keep_path: bool = False,
-    columns: Iterable[Any] | None = None,
+    columns: Iterable[str | int] | None = None,
     backend: str = "auto",
 ) -> HolderSolution:
     """The fit that `fit_examples` would give on the holders' pooled rows, without pooling them.
@@ -93,16 +93,15 @@ def fit_holders(
         raise ValueError(
             f"The holders have {sites.num_classes} classes. Use RadoClassifier().fit_holders."
         )
-    options: dict[str, Any] = {
-        "init": init,
-        "tol": tol,
-        "max_steps": max_steps,
-        "names": sites.names,
-    }
+    options = FitOptions(init=init, tol=tol, max_steps=max_steps, keep_path=keep_path)
     rows = RemoteRows(sites, pooled(totals), None, loss, chosen)
     solution = rows.solve(
-        1, None, False, regularizer=regularizer, mu=mu, keep_path=keep_path, **options
+        1, None, False, regularizer=regularizer, mu=mu, names=sites.names, **options
     )
     names = None if sites.names == frames.numbered(sites.width) else sites.names
-    traffic: dict[str, Any] = {"num_exchanges": sites.num_exchanges, "num_bytes": sites.num_bytes}
-    return HolderSolution(**vars(solution), **traffic, feature_names=names)
+    return HolderSolution(
+        **vars(solution),
+        num_exchanges=sites.num_exchanges,
+        num_bytes=sites.num_bytes,
+        feature_names=names,
+    )

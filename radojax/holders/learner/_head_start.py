@@ -18,6 +18,7 @@ def head_start(pooled: Pooled, scaling: Scaling, options: Options) -> Array:
     Every row then has one probability, so the summary gives the gradient and the Hessian.
     """
     init, total = np.asarray(options.init), float(pooled.columns.total_weight)
+    assert pooled.scatter is not None
     if init[: len(pooled.scatter)].any():
         return options.init
     first, second = pooled.scaled_sums(scaling)

@@ -1,12 +1,14 @@
 """The learner's side of an exact fit. Nothing here sees a row."""
 
-from typing import Any, Self, cast
+from collections.abc import Hashable
+from typing import Any, Self, Unpack, cast
 
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
-from radojax._backend import NUMPY, Backend, replace
+from radojax._backend import NUMPY, Backend, host_array, replace
 from radojax._data import Fold
 from radojax._problems import DataFit, MomentFit, Scaling
 from radojax._utils import Scalar, checks
@@ -21,6 +23,7 @@ from radojax.regularizers import Regularizer
 from radojax.solvers import (
     LossPlan,
     Solution,
+    SolveOptions,
     minimise,
     read_options,
     solve_aggregates,
@@ -35,7 +38,7 @@ def read_loss(pair: LossPair, margin: Scalar | None, n: int | None, key: Array |
     if n is not None and pair.facts.quadratic and kappa:
         raise ValueError(f"With sampled rados, pair {pair.name!r} takes no margin.")
     n = None if n is None else checks.count("n", n)
-    return LossPlan(pair, kappa, n, None if key is None else checks.key(key))
+    return LossPlan(pair, cast(float, kappa), n, None if key is None else checks.key(key))
 
 
 def greeting_for(loss: LossPlan) -> str:
@@ -61,7 +64,12 @@ class RemoteRows:
     """
 
     def __init__(
-        self, sites: Sites, summary: Pooled, scaling: Any, loss: LossPlan, backend: Backend
+        self,
+        sites: Sites,
+        summary: Pooled,
+        scaling: Any,
+        loss: LossPlan,
+        backend: Backend,
     ) -> None:
         self.sites, self.pooled, self.scaling, self.backend = sites, summary, scaling, backend
         self.class_totals, self.num_rows, self.num_dropped = summary[1:4]
@@ -71,7 +79,7 @@ class RemoteRows:
         self._is_one_message = self._is_quadratic and loss.n is None
         is_single = "float32" in sites.announced("precision") and not self._is_one_message
         self.dtype = np.dtype(np.float32 if is_single else np.float64)
-        self._channel: tuple[Any, Any] = (None, None)
+        self._channel: tuple[Hashable, Channel | None] = (None, None)
 
     def solve(
         self,
@@ -79,7 +87,7 @@ class RemoteRows:
         fold: Fold | None,
         has_minimiser: bool,
         mu: Scalar = 1.0,
-        **given: Any,
+        **given: Unpack[SolveOptions],
     ) -> Solution:
         """A solution of NumPy arrays, given the options of `fit_examples`."""
         scaling = self.scaling
@@ -114,15 +122,15 @@ class RemoteRows:
         self, positive: int | None, fold: Fold | None = None, needs_rows: bool = True
     ) -> DataFit:
         """The loss on the scaled rows, for the host. With `needs_rows`, one message will not do."""
-        one: Any = np.ones((), self.dtype)
+        one = host_array(1, self.dtype)
         if needs_rows or not self._is_one_message:
             return self._remote(self.scaling, positive, fold, one)
         return MomentFit.of(cast(Moments, self._aggregates(self.scaling)), self._pair, one)
 
-    def logistic_gradient(self, positive: int | None, theta: np.ndarray) -> Any:
+    def logistic_gradient(self, positive: int | None, theta: Array) -> np.ndarray:
         """The gradient of the logistic loss, whichever loss is being fitted."""
-        fit = self._remote(self.scaling, positive, None, np.ones((), self.dtype), LOG_EXP)
-        return -replace(fit, margin=None).ask("moments", theta=theta)["center"]
+        fit = self._remote(self.scaling, positive, None, host_array(1, self.dtype), LOG_EXP)
+        return -np.asarray(replace(fit, margin=None).ask("moments", theta=theta)["center"])
 
     def smoothed(self) -> "RemoteRows":
         """The same rows under the logistic loss."""
@@ -140,7 +148,7 @@ class RemoteRows:
         # The holders centre in float64, so any constant column can absorb the offsets, once it is
         # scaled to 1.
         units = np.where((spread == 0) & (mean != 0), mean, 1)
-        sample: Any = (mean + np.outer([-0.5, 0.5], spread)) / units
+        sample = host_array((mean + np.outer([-0.5, 0.5], spread)) / units)
         if len(free) and not any(self.sites.announced("sparse")):
             with NUMPY.activated():
                 found = Scaling.centring(sample, free)
@@ -155,7 +163,7 @@ class RemoteRows:
         scaling: Scaling,
         positive: int | None,
         fold: Fold | None,
-        mu: Any,
+        mu: Array,
         pair: LossPair | None = None,
     ) -> RemoteFit:
         pair, columns, d = pair or self._pair, self.pooled.columns, self.sites.width
@@ -163,9 +171,9 @@ class RemoteRows:
         # A fit and its standard errors share a channel, so the moments at the optimum are not
         # requested twice.
         purpose, channel = self._channel
-        if purpose != (scaling, positive, fold, pair):
+        if channel is None or purpose != (scaling, positive, fold, pair):
             center = np.zeros(d) if scaling.center is None else scaling.center[:d]
-            common: dict[str, Any] = {"center": center, "factors": scaling.factors[:d]}
+            common: dict[str, ArrayLike | None] = {"center": center, "factors": scaling.factors[:d]}
             common |= {"pair": MULTINOMIAL if positive is None else pair.name, "positive": positive}
             common |= {"intercept": scaling.intercept, "fold": fold and np.array(fold, int)}
             sizes = np.hypot(columns.spread, columns.mean - center) * scaling.factors[:d]
@@ -175,7 +183,9 @@ class RemoteRows:
             channel = Channel(self.sites, pair, common, sizes, total, count, n, self._key)
             self._channel = ((scaling, positive, fold, pair), channel)
         factors = np.ones(scaling.width * count, self.dtype)
-        return RemoteFit(pair, mu, channel, read_margin(self._margin, self.dtype), factors)
+        return RemoteFit(
+            pair, mu, channel, read_margin(self._margin, self.dtype), host_array(factors)
+        )
 
     def _aggregates(self, scaling: Scaling) -> Moments | Rados:
         """The pooled moments, or sampled rados, that one exchange gives."""
@@ -184,8 +194,8 @@ class RemoteRows:
             first, second = self.pooled.scaled_sums(scaling)
             return build(Moments, center=first / 2, covariance=second / 4, total_weight=total)
         # Rados tilted at θ = 0 are uniform.
-        fit = self._remote(scaling, 1, None, np.ones((), self.dtype), LOG_EXP)
-        sample = fit.sample(np.zeros(scaling.width, self.dtype), 0)
+        fit = self._remote(scaling, 1, None, host_array(1, self.dtype), LOG_EXP)
+        sample = fit.sample(host_array(np.zeros(scaling.width), self.dtype), 0)
         return build(Rados, center=sample.center, offsets=sample.offsets, num_examples=total)
 
 

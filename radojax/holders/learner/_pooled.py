@@ -1,7 +1,7 @@
 """Adding up raw sums, and centring the totals on the pooled mean without cancellation."""
 
 import contextlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,9 +38,9 @@ class Pooled(NamedTuple):
     class_totals: np.ndarray
     num_rows: float
     num_dropped: float
-    scatter: Any = None
-    label_sum: Any = None
-    label_products: Any = None
+    scatter: np.ndarray | None = None
+    label_sum: np.ndarray | None = None
+    label_products: np.ndarray | None = None
 
     @classmethod
     def of(cls, totals: Message) -> "Pooled":
@@ -83,6 +83,7 @@ class Pooled(NamedTuple):
         extra, factors = (0, int(scaling.intercept)), scaling.factors
         mean = np.pad(self.columns.mean, extra, constant_values=1)
         mean = (mean if scaling.center is None else mean - scaling.center) * factors
+        assert self.scatter is not None and self.label_products is not None
         first = np.pad(self.label_products, extra) * factors + self.label_sum * mean
         scatter = np.pad(self.scatter, extra) * np.outer(factors, factors)
         return first, scatter + self.columns.total_weight * np.outer(mean, mean)

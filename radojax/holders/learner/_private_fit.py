@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from radojax._problems import Penalty, Scaling
 from radojax.holders.learner._releases import Noise, floored, signal_to_noise
@@ -64,7 +65,7 @@ class PrivateLearner:
     def scaling(self) -> Scaling:
         return Scaling.of(self._center, inverse(self._scale), True)
 
-    def _ask(self, kind: str, rho: float, **fields: Any) -> dict[str, np.ndarray]:
+    def _ask(self, kind: str, rho: float, **fields: ArrayLike) -> dict[str, np.ndarray]:
         fields |= {"center": self._center, "factors": inverse(self._scale), "delta": self._delta}
         if self._sites.honest_sites > 1:
             fields["honest_sites"] = self._sites.honest_sites
@@ -98,11 +99,11 @@ class PrivateLearner:
         self._scale = _TIGHTENING * np.maximum(self._scale, least)
         return (1 - _SCALING_SHARE) * self._rho
 
-    def release(self) -> dict[str, Any]:
+    def release(self) -> dict[str, np.ndarray]:
         """The total of the sites' one-message releases, for the square loss."""
         rho = self._find_scaling()
         totals = self._ask("private_moments", rho, with_labels=True)
-        return totals | {"sigma": self._noise(rho, math.sqrt(2))}
+        return totals | {"sigma": np.asarray(self._noise(rho, math.sqrt(2)))}
 
     def fit_logistic(self, regularizer: Regularizer | None) -> tuple[np.ndarray, Noise]:
         """The weights on the scaled rows for a bound regularizer, and the noise in them."""
@@ -149,7 +150,7 @@ def _descend(
 ) -> np.ndarray:
     """Proximal steps with momentum. A line search or a stopping rule would cost privacy."""
 
-    def step_from(theta: Any, slope: Any) -> np.ndarray:
+    def step_from(theta: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """The minimiser of the penalty plus the loss's quadratic upper bound."""
         numbers: Any = (bound, penalty, np.array(size), np.array(1e-6))
         return np.asarray(dense_model(theta, slope, *numbers)[0].target)

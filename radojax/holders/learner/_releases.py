@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from radojax.holders.protocol import Message
 from radojax.rados import Moments, build
 
 
@@ -41,7 +42,9 @@ def signal_to_noise(second: np.ndarray, sigma: float) -> float:
     return float(np.trace(second) / len(second) / (math.sqrt(2 * len(second)) * sigma))
 
 
-def pooled_releases(releases: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, np.ndarray, Noise]:
+def pooled_releases(
+    releases: Sequence[Mapping[str, np.ndarray]],
+) -> tuple[np.ndarray, np.ndarray, Noise]:
     """Σ c²·y·x̃, Σ c²·x̃·x̃ᵀ and the noise, over all the releases. It costs no privacy.
 
     Each counts by its signal over its variance, from the noise and from the sampling of its rows.
@@ -66,7 +69,7 @@ def pooled_releases(releases: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, 
     return math.sqrt(width) * first, matrix, noise
 
 
-def private_moments(releases: Any) -> Moments:
+def private_moments(releases: Sequence[Message]) -> Moments:
     """The moments that private releases stand for."""
     first, second, _ = pooled_releases(releases)
     # The number of rows is not released. It only sets the objective's constant.

@@ -5,12 +5,15 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import threadpoolctl
 
 from radojax.holders.protocol import Message
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 # With fewer entries in a holder's rows, threads spend their time waiting for the interpreter.
 _LEAST_ENTRIES = 2**19
@@ -59,5 +62,5 @@ def _side_by_side(
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas() -> "ThreadpoolController":
     return threadpoolctl.ThreadpoolController().select(user_api="blas")

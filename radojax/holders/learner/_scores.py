@@ -1,17 +1,18 @@
 """Judging candidate models on rows that stay with their holders."""
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
+from radojax._backend import AnyArray
 from radojax._utils import Data, Scalar, checks, frames
 from radojax.holders.learner._learner import check_known
 from radojax.holders.learner._pooled import Pooled
 from radojax.holders.learner._sites import Sites, pooled
-from radojax.holders.protocol import TENTHS
+from radojax.holders.protocol import TENTHS, HolderLike, Reply
 from radojax.pairs import LOG_EXP, LossPair, margin_of
 from radojax.solvers import Solution
 
@@ -63,7 +64,7 @@ class Scores(_Means):
         0.5 1.0
     """
 
-    auc: Any = np.nan
+    auc: AnyArray | float = np.nan
     calibration: Calibration | None = None
 
     def __repr__(self) -> str:
@@ -71,15 +72,15 @@ class Scores(_Means):
 
 
 def score_holders(
-    holders: Iterable[Any],
+    holders: Iterable[HolderLike],
     models: Data,
     pair: LossPair,
     *,
     intercept: Data = 0.0,
     mu: Scalar = 1.0,
     margin: Scalar | None = None,
-    feature_names: Any = None,
-    columns: Iterable[Any] | None = None,
+    feature_names: Sequence[str] | None = None,
+    columns: Iterable[str | int] | None = None,
 ) -> Scores:
     """Scores linear models on validation holders, so that ω can be chosen.
 
@@ -138,7 +139,7 @@ def score_sites(
     summary: Pooled,
     models: np.ndarray,
     intercepts: np.ndarray,
-    loss: dict[str, Any],
+    loss: Reply,
     shape: tuple[int, ...],
 ) -> Scores:
     """The scores of (k, d) models, in a shape; or of one model of k classes, if it is `joint`."""
@@ -174,7 +175,9 @@ def score_sites(
     return scores
 
 
-def _areas(bins: np.ndarray, exact_placements: Callable[[np.ndarray], Any] | None) -> np.ndarray:
+def _areas(
+    bins: np.ndarray, exact_placements: Callable[[np.ndarray], np.ndarray] | None
+) -> np.ndarray:
     """The chance that a positive row scores above a negative one; one half within a bin.
 
     That is the mean, over one class, of the share of the other that scores lower. Coarse bins move
@@ -187,7 +190,7 @@ def _areas(bins: np.ndarray, exact_placements: Callable[[np.ndarray], Any] | Non
     return np.where(sizes[:, 1] <= sizes[:, 0], means[:, 1], 1 - means[:, 0])
 
 
-def _placements(sites: Sites, request: dict[str, Any], ranks: np.ndarray) -> np.ndarray:
+def _placements(sites: Sites, request: Reply, ranks: np.ndarray) -> np.ndarray:
     return sites.total("scores", request | {"ranks": ranks})["placements"]
 
 

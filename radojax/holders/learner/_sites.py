@@ -3,10 +3,10 @@
 import functools
 import os
 import secrets
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from radojax._tables import Levels, Schema, Terms
 from radojax._utils import frames
@@ -15,7 +15,14 @@ from radojax.holders.learner._connection import Connection, HolderError
 from radojax.holders.learner._pooled import Pooled, added
 from radojax.holders.learner._scheduling import replies_of
 from radojax.holders.learner._unmasking import unmasked
-from radojax.holders.protocol import PRIVATE, Message, reply_fields, stamped, term_fields
+from radojax.holders.protocol import (
+    PRIVATE,
+    HolderLike,
+    Message,
+    reply_fields,
+    stamped,
+    term_fields,
+)
 from radojax.rados import align_columns, read_names
 
 
@@ -38,9 +45,9 @@ class Sites:
 
     def __init__(
         self,
-        holders: Iterable[Any],
-        names: Any = None,
-        columns: Any = None,
+        holders: Iterable[HolderLike],
+        names: Sequence[str] | None = None,
+        columns: Iterable[str | int] | None = None,
         terms: Terms | None = None,
     ) -> None:
         if terms is not None and columns is not None:
@@ -50,7 +57,7 @@ class Sites:
         self._sites = [Connection(number, holder) for number, holder in enumerate(holders)]
         if not self._sites:
             raise ValueError("holders is empty; pass at least one.")
-        seen: dict[Any, str] = {}
+        seen: dict[Hashable, str] = {}
         for site in self._sites:
             if (first := seen.setdefault(site.identity, site.owner)) != site.owner:
                 raise HolderError(f"{site.owner} is {first} again, so its rows would count twice.")
@@ -107,9 +114,9 @@ class Sites:
     def honest_sites(self) -> int:
         """Among how many sites the noise may be shared: the fewest that any of them trusts."""
         counts = self.announced("honest_sites")
-        return max(min(counts), 1) if self._is_masked and len(counts) == len(self) else 1
+        return max(min(map(int, counts)), 1) if self._is_masked and len(counts) == len(self) else 1
 
-    def announced(self, name: str) -> list[Any]:
+    def announced(self, name: str) -> list[np.ndarray]:
         """A public field, from each holder that gave it."""
         return [site.public[name].item() for site in self._sites if name in site.public]
 
@@ -121,7 +128,7 @@ class Sites:
             return np.array([-1, 1])
         return np.array([0, 1], bool if all(self.announced("boolean")) else int)
 
-    def greet(self, kind: str, fields: Mapping[str, Any]) -> Message:
+    def greet(self, kind: str, fields: Mapping[str, ArrayLike | None]) -> Message:
         """Opens the conversation, and aligns the columns. Returns the greeting's `total`."""
         request = self._request(kind, fields)
         replies = self._ask(request)
@@ -137,20 +144,25 @@ class Sites:
             return self.total(kind, fields) if reply_fields(request) else {}
         return self._added(request, replies)
 
-    def total(self, kind: str, fields: Mapping[str, Any], keys: Any = None) -> Message:
+    def total(
+        self,
+        kind: str,
+        fields: Mapping[str, ArrayLike | None],
+        keys: np.ndarray | None = None,
+    ) -> Message:
         """The sums of all the holders' replies. `keys` has one for each, for their samplers."""
         request = self._request(kind, fields)
         replies = self._ask(request, keys)
         self._require_one_roster(replies)
         return self._added(request, replies)
 
-    def _request(self, kind: str, fields: Mapping[str, Any]) -> Message:
+    def _request(self, kind: str, fields: Mapping[str, ArrayLike | None]) -> Message:
         common = {"kind": kind, "nonce": secrets.token_hex(16), "salts": self._salts}
         rows = {"columns": self.columns, "class_weights": self.class_weights}
         terms = term_fields(self.terms) if self.terms else {}
         return stamped({**common, **rows, **terms, **fields})
 
-    def _ask(self, request: Message, keys: Any = None) -> list[Message]:
+    def _ask(self, request: Message, keys: np.ndarray | None = None) -> list[Message]:
         def ask(number: int) -> Message:
             own = {} if keys is None else {"key": keys[number]}
             return self._sites[number].ask(request | own)
@@ -214,7 +226,9 @@ class Sites:
                     f"{self.width}."
                 )
 
-    def _offered(self, site: Connection, wanted: Any) -> tuple[frames.Names, np.ndarray]:
+    def _offered(
+        self, site: Connection, wanted: tuple[str, ...] | None
+    ) -> tuple[frames.Names, np.ndarray]:
         """The names of a site's columns that are in use, and where they are in its sums."""
         names, width = site.names, int(site.public["shape"][0])
         if wanted is None:
@@ -270,7 +284,7 @@ class Sites:
                 )
 
 
-def _read_columns(columns: Any) -> tuple[str, ...] | None:
+def _read_columns(columns: Iterable[str | int] | None) -> tuple[str, ...] | None:
     if columns is None:
         return None
     names = () if isinstance(columns, str) or not np.iterable(columns) else tuple(map(str, columns))
@@ -279,7 +293,7 @@ def _read_columns(columns: Any) -> tuple[str, ...] | None:
     return names
 
 
-def pooled(totals: Any) -> Pooled:
+def pooled(totals: Message) -> Pooled:
     """The summary of all the rows, from the totals of a greeting."""
     try:
         return Pooled.of(totals)

@@ -1,7 +1,9 @@
 """The releases that a site publishes. Unlike messages they are stored, so every version opens."""
 
 from collections.abc import Mapping
-from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from radojax._io import Archive
 from radojax.holders.protocol._messages import Fields, Message, checked, field_of, stamped
@@ -22,13 +24,13 @@ SUMMARY_FILE = _archive("radojax.summary", 1, _SUMMARY)
 PRIVATE_FILE = _archive("radojax.private_summary", 2, PRIVATE)
 
 
-def summary_release(fields: Mapping[str, Any]) -> Message:
+def summary_release(fields: Mapping[str, ArrayLike]) -> Message:
     """A plain release, from a site's public fields and its sums about its own mean."""
     names = (name.rstrip("?") for name in _SUMMARY)
     return stamped({name: fields[name] for name in names}, SUMMARY_FILE.version)
 
 
-def read_summary(release: Mapping[str, Any]) -> Message:
+def read_summary(release: Mapping[str, np.ndarray]) -> Message:
     """A plain release as the reply that its site would give to a "summary"."""
     fields = checked(release, _SUMMARY, {})
     classes, shape = fields["classes"], (len(fields["mean"]), 2)

@@ -9,10 +9,12 @@ is either public or a sum over the rows.
 
 import functools
 import hashlib
+import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from radojax._io import Field
@@ -27,6 +29,19 @@ MULTINOMIAL = "multinomial"
 
 Message = dict[str, np.ndarray]
 Fields = Mapping[str, str]
+
+Reply = dict[str, Any]
+"""A message's fields before they are made arrays: numbers, text, sequences or None."""
+
+
+class Answering(Protocol):
+    """A holder, or whatever carries messages to one."""
+
+    def answer(self, request: Message) -> Message: ...
+
+
+HolderLike: TypeAlias = Answering | str | os.PathLike[str] | Mapping[str, np.ndarray]
+"""A live holder, the path of a published file, or a release."""
 
 _NAMES_BY_DTYPE_KINDS = {
     "U": "kind pair precision feature_names table_order nonce columns schema joint roster site"
@@ -122,16 +137,16 @@ def field_of(name: str, axes: str) -> Field:
     return Field(_KINDS.get(name.rstrip("?"), "f"), len(axes), name.endswith("?"))
 
 
-def reply_fields(request: Mapping[str, Any]) -> dict[str, str]:
+def reply_fields(request: Mapping[str, ArrayLike]) -> dict[str, str]:
     """The sums that a request asks for."""
     fields = dict(KINDS[str(request["kind"])].reply)
     for name, more in _ON_REQUEST.items():
-        if name in request and (request[name].ndim or request[name]):
+        if name in request and (np.ndim(request[name]) or request[name]):
             fields |= more
     return fields
 
 
-def stamped(fields: Mapping[str, Any], version: int = VERSION) -> Message:
+def stamped(fields: Mapping[str, object], version: int = VERSION) -> Message:
     """A message of a version. Fields that are None are left out."""
     arrays = {name: np.array(value) for name, value in fields.items() if value is not None}
     return arrays | {"version": np.array(version)}
@@ -150,7 +165,9 @@ def require_version(message: object) -> None:
         )
 
 
-def checked(message: Mapping[str, Any], fields: Fields, lengths: Mapping[str, int]) -> Message:
+def checked(
+    message: Mapping[str, ArrayLike], fields: Fields, lengths: Mapping[str, int]
+) -> Message:
     """The message's fields, if they are well formed and finite.
 
     `lengths` gives those of the axes that are known. The others need only agree with each other.
@@ -183,7 +200,7 @@ def _shape(axes: str, value: np.ndarray, known: dict[str, int]) -> tuple[int, ..
     return tuple(known.setdefault(axis, size) for axis, size in zip(axes, value.shape, strict=True))
 
 
-def width_of(request: Mapping[str, Any], d: int, num_classes: int) -> int:
+def width_of(request: Mapping[str, np.ndarray], d: int, num_classes: int) -> int:
     """The length of the axis w."""
     intercept = KINDS[str(request["kind"])].is_private or bool(request.get("intercept", False))
     return (d + intercept) * (num_classes if request.get("pair") == MULTINOMIAL else 1)
@@ -196,7 +213,7 @@ class Request(dict[str, np.ndarray]):
         num_features: how many columns it is about, if it has an axis over them.
     """
 
-    def __init__(self, message: Any, num_classes: int) -> None:
+    def __init__(self, message: Mapping[str, np.ndarray], num_classes: int) -> None:
         require_version(message)
         envelope = checked(message, ENVELOPE, {})
         self.name = checks.choice("kind", str(envelope["kind"])[:40], KINDS)

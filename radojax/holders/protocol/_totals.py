@@ -1,15 +1,15 @@
 """Raw sums, which add across sites, in extended precision so that they can be centred again."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from radojax._utils import extended
 from radojax.holders.protocol._messages import Message
 
 
-def raw_sums(reply: Mapping[str, Any]) -> Message:
+def raw_sums(reply: Mapping[str, ArrayLike]) -> Message:
     """The sums of a "describe" or a "summary", from those about the site's own mean."""
     total, signed, mean = (
         np.asarray(reply[name], float) for name in ("total_weight", "label_sum", "mean")

@@ -1,11 +1,12 @@
 """Coarsening values, so that no bin of a histogram is a small cell."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 
-def coarsened(values: np.ndarray, weights: np.ndarray, size: int, cuts: Any = ()) -> np.ndarray:
+def coarsened(
+    values: np.ndarray, weights: np.ndarray, size: int, cuts: ArrayLike = ()
+) -> np.ndarray:
     """Each value as the mean of a run of neighbours that counts as `size` rows or more.
 
     A run crosses one of the `cuts` only if there are too few rows between two of them.

@@ -10,16 +10,22 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
-from radojax._backend import NUMPY, compiled, ops, xp
-from radojax._data import design_of, is_sparse, row_blocks
-from radojax._problems import FULL_COLUMN, Point, RowFit, Scaling, TiltedSample
+from radojax._backend import NUMPY, compiled, host_array, ops, xp
+from radojax._data import ColumnSummary, design_of, is_sparse, row_blocks
+from radojax._problems import (
+    FULL_COLUMN,
+    ExampleFit,
+    HingeFit,
+    Point,
+    Scaling,
+    TiltedSample,
+)
 from radojax._utils import checks
-from radojax.holders.protocol import Message
+from radojax.holders.protocol import Message, Reply
 from radojax.holders.site._rows import Rows
 from radojax.rados import TiltedPlan, require_room_for_rados, tilted_moments
-
-Reply = dict[str, Any]
 
 # A far trial point may overflow. Its loss is sent as this, which any line search rejects.
 _HUGE = 1e30
@@ -52,7 +58,7 @@ def _normal_rados(moments: Reply, n: int, words: np.ndarray) -> Reply:
     return {**moments, "offsets": offsets, "variances": variances}
 
 
-def _smooth(fit: Any, temperature: Array | None) -> Any:
+def _smooth(fit: HingeFit, temperature: Array | None) -> HingeFit:
     return fit if temperature is None else fit.smoothed(temperature)
 
 
@@ -61,28 +67,30 @@ def _bounded(sums: Reply) -> Reply:
 
 
 @compiled()
-def margins_of(fit: RowFit, theta: Array) -> Array:
+def margins_of(fit: HingeFit, theta: Array) -> Array:
     return fit.margins(theta)
 
 
 @compiled()
-def _moments(fit: RowFit, temperature: Array | None, point: Point) -> Reply:
+def _moments(fit: HingeFit, temperature: Array | None, point: Point) -> Reply:
     """The tilted center is minus the gradient, and the tilted covariance is the Hessian."""
-    derivatives = _smooth(fit, temperature).derivatives(point, xp.ones_like(fit.mu), 0)
+    derivatives = _smooth(fit, temperature).derivatives(point, xp.ones_like(fit.mu), xp.int32(0))
     loss, gradient, hessian, *_ = derivatives
     return {"loss": loss, "center": -gradient, "covariance": hessian}
 
 
 @compiled(4)
 def _rados(
-    fit: RowFit, temperature: Array | None, point: Point, key: Array, plan: TiltedPlan
+    fit: ExampleFit, temperature: Array | None, point: Point, key: Array, plan: TiltedPlan
 ) -> Reply:
-    return TiltedSample.draw(_smooth(fit, temperature), key, point, plan, True)._asdict()
+    return TiltedSample.draw(
+        fit if temperature is None else fit.smoothed(temperature), key, point, plan, True
+    )._asdict()
 
 
 @compiled()
 def _step(
-    fit: RowFit,
+    fit: HingeFit,
     temperature: Array | None,
     start: Point,
     end: Point,
@@ -106,25 +114,25 @@ def _step(
 
 @compiled()
 def _products(
-    fit: RowFit, temperature: Array | None, start: Point, end: Point, directions: Array
+    fit: HingeFit, temperature: Array | None, start: Point, end: Point, directions: Array
 ) -> Reply:
     products, energies = _smooth(fit, temperature).dual_feasible_products(start, end, directions)
     return {"products": products, "energies": energies}
 
 
 @compiled()
-def _rays(fit: RowFit, directions: Array) -> Reply:
+def _rays(fit: HingeFit, directions: Array) -> Reply:
     rate, separated = fit.rounded_ray_rates(directions)
     return {"rate": rate, "gainers": separated.astype(rate.dtype)}
 
 
 @compiled(2)
-def _sandwich(fit: RowFit, point: Point, sampling: bool) -> Reply:
+def _sandwich(fit: HingeFit, point: Point, sampling: bool) -> Reply:
     return {"score_products": fit.score_products(point, sampling)}
 
 
 @compiled()
-def _leave_one_out(fit: RowFit, point: Point, root: Array, has_kink: Array) -> Reply:
+def _leave_one_out(fit: HingeFit, point: Point, root: Array, has_kink: Array) -> Reply:
     return _bounded({"loss": fit.leave_one_out_loss(point, root, has_kink)})
 
 
@@ -172,7 +180,7 @@ def round_sums(
     return _moments(fit, temperature, fit.between(start, end, numbers("moments"))) | sums
 
 
-def summary(rows: Rows, columns: Any, weights: np.ndarray, whole: bool) -> dict[str, Any]:
+def summary(rows: Rows, columns: ColumnSummary, weights: np.ndarray, whole: bool) -> Reply:
     """The sums of a "describe", or if `whole` of a "summary", about the rows' own mean."""
     signs = rows.signs()
     total, label_sum, d = columns.total_weight, weights @ signs, rows.X.shape[1]
@@ -191,7 +199,7 @@ def summary(rows: Rows, columns: Any, weights: np.ndarray, whole: bool) -> dict[
     size = len(weights) if is_sparse(rows.X) else max(_PART // d, 4 * d)
     for part in row_blocks(rows.X, size):
         design = design_of(scaling.apply(rows.X[part].astype(np.float64, copy=False)))
-        own: Any = weights[part]
+        own = host_array(weights[part])
         first, second = tilted_moments(design, -own * signs[part], own)
         products, scatter = products + np.asarray(first), scatter + np.asarray(second)
         rest += np.asarray(design.transpose_times(own)) / total
@@ -201,7 +209,7 @@ def summary(rows: Rows, columns: Any, weights: np.ndarray, whole: bool) -> dict[
     return reply | {"label_products": products - label_sum * rest}
 
 
-def _require_room(width: int, dtype: Any) -> None:
+def _require_room(width: int, dtype: DTypeLike) -> None:
     checks.require_room(
         f"The covariance of {width:,} features", (width, width), dtype, "Use fewer."
     )

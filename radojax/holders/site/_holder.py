@@ -1,12 +1,11 @@
 """A site's side of the conversation."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from radojax._backend import JAX
+from radojax._backend import JAX, Attributes
 from radojax._data import is_sparse
 from radojax._tables import Schema
 from radojax._utils import Data, checks, choose_backend
@@ -14,6 +13,7 @@ from radojax.holders.protocol import (
     PRIVATE_FILE,
     SUMMARY_FILE,
     Message,
+    Reply,
     Request,
     raw_sums,
     reply_fields,
@@ -113,7 +113,7 @@ class Holder:
         self._policy, self._masks = policy, None if secure is None else Masks(secure)
         self._honest_sites = _trusted_sites(policy, secure)
         self._ledger = Ledger(policy.cap if policy else None, ledger)
-        self._responders: dict[Any, Responder] = {}
+        self._responders: dict[Hashable, Responder] = {}
 
     @property
     def schema(self) -> Schema | None:
@@ -139,7 +139,7 @@ class Holder:
     def spent(self, value: Spent) -> None:
         self._ledger.releases = Spent(*value)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Attributes:
         return {**vars(self), "_responders": {}}
 
     def answer(self, request: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -182,7 +182,8 @@ class Holder:
         responder, masks = self._responder(request), self._masks
         key = request.pop("key", None)  # Each site gets its own, so the masks must not bind it.
         hides_rows = bool(masks or self._policy)
-        rows, reply = responder.rows, {"nonce": request.get("nonce")}
+        rows = responder.rows
+        reply: Reply = {"nonce": request.get("nonce")}
         if request.num_features not in (None, rows.X.shape[1]):
             raise ValueError(f"the message is malformed: there are {rows.X.shape[1]} columns.")
         if request.kind.greets:
@@ -221,7 +222,7 @@ class Holder:
             self._responders = {key: (responder := Responder(rows, self.backend, self._policy))}
         return responder
 
-    def _public(self, rows: Rows) -> dict[str, Any]:
+    def _public(self, rows: Rows) -> Reply:
         """What a greeting says that depends on no row."""
         return {
             "shape": (rows.X.shape[1], rows.num_classes),

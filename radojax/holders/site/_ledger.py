@@ -13,7 +13,11 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from radojax._backend import Attributes
 from radojax.privacy import LEAST_RHO, MOST_RHO, Spent, concentrated_budget, epsilon_of
+
+Entry = dict[str, Any]
+"""One line of the file, as JSON gives it."""
 
 # A line that a crash cut short: a prefix of the printable text that `json` writes. A line with zero
 # bytes is damage instead.
@@ -23,11 +27,11 @@ _COST, _SHARE = {"rho", "delta"}, {"honest_sites", "rho_if_alone"}
 _KINDS_OF_LINE = [{"kind"}, {"refused"}, {"digest"}, _COST, _COST | {"epsilon"}, _COST | _SHARE]
 
 
-def _checksum(entry: dict[str, Any]) -> str:
+def _checksum(entry: Entry) -> str:
     return f"{zlib.crc32(json.dumps(entry).encode()):08x}"
 
 
-def _entry_of(line: bytes) -> dict[str, Any]:
+def _entry_of(line: bytes) -> Entry:
     """Parses one line, and raises if it is damaged. Lines from before 0.5 have no checksum."""
     entry = json.loads(line)
     checksum = entry.pop("checksum", None)
@@ -62,10 +66,10 @@ class Ledger:
                 os.fsync(folder := os.open(self._path.parent, os.O_RDONLY))
                 os.close(folder)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Attributes:
         return {name: value for name, value in vars(self).items() if name != "_lock"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Attributes) -> None:
         vars(self).update(state, _lock=threading.Lock())
 
     @contextlib.contextmanager
@@ -107,7 +111,7 @@ class Ledger:
         if self._read_to > file.seek(0, os.SEEK_END):
             file.write(b"\n")
 
-    def _add(self, entry: dict[str, Any]) -> None:
+    def _add(self, entry: Entry) -> None:
         if not 0 <= (rho := entry.get("rho", 0)) < math.inf:
             raise ValueError(rho)
         self.rho += rho
@@ -119,7 +123,7 @@ class Ledger:
             self._rounds_rho += rho
             self._rounds_delta = min(self._rounds_delta, entry["delta"])
 
-    def _write(self, file: io.FileIO | None, entry: dict[str, Any]) -> None:
+    def _write(self, file: io.FileIO | None, entry: Entry) -> None:
         if file is not None:
             now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
             dated = {"time": now, **entry}

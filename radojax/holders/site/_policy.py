@@ -1,6 +1,7 @@
 """A site's own rules on what it answers."""
 
 import dataclasses
+from typing import cast
 
 from radojax._backend import assign
 from radojax._utils import checks
@@ -65,7 +66,7 @@ class Policy:
             raise ValueError("honest_sites above 1 needs a cap: give epsilon and delta.")
         if self.epsilon is not None:
             epsilon = checks.positive("epsilon", self.epsilon)
-            assign(self, epsilon=epsilon, delta=checks.fraction("delta", self.delta))
+            assign(self, epsilon=epsilon, delta=checks.fraction("delta", cast(float, self.delta)))
 
     @property
     def cap(self) -> Spent:

@@ -11,12 +11,14 @@ its gradient, would bias the fit however little noise there is.
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from radojax._data import is_sparse
+from radojax._backend import HostMatrix
+from radojax._data import as_dense
+from radojax.holders.protocol import Reply
 from radojax.privacy import (
     GRID,
     SCALE_CLIP,
@@ -78,7 +80,12 @@ class PrivateRows:
     """
 
     def __init__(
-        self, X: Any, signs: np.ndarray, bounds: np.ndarray, center: np.ndarray, factors: np.ndarray
+        self,
+        X: HostMatrix,
+        signs: np.ndarray,
+        bounds: np.ndarray,
+        center: np.ndarray,
+        factors: np.ndarray,
     ) -> None:
         if X.shape[1] >= _MOST_COLUMNS:
             raise ValueError(f"A private answer takes fewer than {_MOST_COLUMNS:,} features.")
@@ -90,9 +97,7 @@ class PrivateRows:
     def _scaled(self, limit: float) -> Iterator[np.ndarray]:
         for start in range(0, self._X.shape[0], _BLOCK):
             block = self._X[start : start + _BLOCK]
-            rows = np.clip(
-                block.toarray() if is_sparse(block) else block, *self._bounds, dtype=float
-            )
+            rows = np.clip(as_dense(block), *self._bounds, dtype=float)
             with np.errstate(all="ignore"):
                 rows -= self._center
                 np.clip(rows, -1e300, 1e300, out=rows)  # An infinity times 0 would be NaN.
@@ -160,13 +165,13 @@ class PrivateRows:
 
 
 def private_release(
-    X: Any,
+    X: HostMatrix,
     signs: np.ndarray,
     bounds: np.ndarray,
     budget: Budget,
     center: np.ndarray,
     scale: np.ndarray,
-) -> dict[str, Any]:
+) -> Reply:
     """The fields of a private release. No error depends on the rows."""
     rho = concentrated_budget(budget.epsilon, budget.delta)
     sums = PrivateRows(X, signs, bounds, center, inverse(scale)).moments(with_labels=True)

@@ -1,10 +1,10 @@
 """Checking and copying a site's table, when its holder is built."""
 
 import warnings
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from radojax._backend import NUMPY
 from radojax._data import canonical, is_sparse, over_blocks, read_examples, read_weights
@@ -39,7 +39,7 @@ def read_rows(X: Data, y: Data, sample_weight: Data | None, schema: Schema | Non
     weights = None if sample_weight is None else np.array(examples.sample_weight, float)
     is_boolean = np.asarray(y).dtype == bool
     coding = np.array([False, True] if is_boolean else [int(examples.labels.min()), 1])
-    return Rows(rows, (examples.labels > 0).astype(int), weights, names, coding)
+    return Rows(rows, np.asarray(examples.labels > 0, int), weights, names, coding)
 
 
 def warn_of_values_out_of_bounds(rows: Rows) -> None:
@@ -54,7 +54,7 @@ def warn_of_values_out_of_bounds(rows: Rows) -> None:
         )
 
 
-def _copied(rows: np.ndarray, dtype: Any) -> np.ndarray:
+def _copied(rows: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     if rows.ndim != 2 or not rows.size:  # The reader of examples says what is wrong.
         return rows.astype(dtype)
     copy = np.empty(rows.shape, dtype)

@@ -1,16 +1,17 @@
 """Holding a request to the rules on rows, and choosing the rows and weights of its sums."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax import Array
 
-from radojax._backend import JAX, NUMPY, ops
+from radojax._backend import JAX, NUMPY, host_array, ops
 from radojax._data import NUM_FOLDS, Fold, design_of, fold_numbers, padded_length, summarize_columns
 from radojax._problems import ExampleFit, MultinomialFit, Point, Scaling
 from radojax._utils import checks
-from radojax.holders.protocol import MULTINOMIAL, Message, Request
+from radojax.holders.protocol import MULTINOMIAL, Message, Reply, Request
 from radojax.holders.site._exact_sums import Sampling, margins_of, round_sums, summary
 from radojax.holders.site._ledger import Ledger
 from radojax.holders.site._policy import Policy
@@ -27,6 +28,8 @@ from radojax.holders.site._score_sums import characteristics, score_sums
 from radojax.pairs import LOG_EXP, PAIRS, LossPair
 from radojax.privacy import share_of_noise
 
+T = TypeVar("T")
+
 _PAIRS = {pair.name: pair for pair in PAIRS} | {MULTINOMIAL: LOG_EXP}
 
 _MOST_POINTS = 64  # Lengths or directions in one request. Each costs a pass over the rows.
@@ -40,8 +43,8 @@ class Responder:
         self._kept: dict[str, dict[tuple[bytes | None, ...], Any]] = {}
 
     def _remembered(
-        self, what: str, keys: list[Any], compute: Callable[[], Any], most: int = 1
-    ) -> Any:
+        self, what: str, keys: Sequence[object], compute: Callable[[], T], most: int = 1
+    ) -> T:
         """`compute()`, or what it gave for these arrays in one of the last few requests."""
         key = tuple(None if part is None else np.asarray(part).tobytes() for part in keys)
         kept = dict(self._kept.get(what, {}))
@@ -49,7 +52,7 @@ class Responder:
         self._kept[what] = dict([*kept.items(), (key, value)][-most:])
         return value
 
-    def private(self, request: Request, ledger: Ledger) -> dict[str, Any]:
+    def private(self, request: Request, ledger: Ledger) -> Reply:
         """Noisy sums, whose cost is charged before the noise is drawn."""
         rows, scaling = self.rows, [request["center"], request["factors"]]
         scaled = self._remembered(
@@ -81,9 +84,7 @@ class Responder:
             self._remembered("alone", keys[1:], lambda: self._check_rows_alone(policy, request), 10)
         return weights
 
-    def exact(
-        self, request: Request, min_examples: int, sampling: Sampling | None = None
-    ) -> dict[str, Any]:
+    def exact(self, request: Request, min_examples: int, sampling: Sampling | None = None) -> Reply:
         """Exact sums. A "describe" or a "summary" comes about the rows' own mean."""
         rows, weights = self.rows, self.admit(request, min_examples)
         keys = [request.get("class_weights"), request.get("fold")]
@@ -155,7 +156,7 @@ class Responder:
 
     def _round(
         self, kind: str, request: Message, weights: np.ndarray, sampling: Sampling | None
-    ) -> Any:
+    ) -> Reply:
         rows, dtype = self.rows, self.rows.X.dtype
 
         def numbers(name: str) -> Any:
@@ -170,22 +171,30 @@ class Responder:
             "design", keys, lambda: design_of(Scaling.of(*scaling).apply(rows.X, m))
         )
 
-        def padded(values: np.ndarray, fill: float = 0) -> Any:
-            return np.concatenate([values, np.full(m - len(values), fill)], dtype=dtype)
+        def padded(values: np.ndarray, fill: float = 0) -> Array:
+            return host_array(np.concatenate([values, np.full(m - len(values), fill)], dtype=dtype))
 
-        pair, more = self._pair(request), {}
+        pair, factors = self._pair(request), None
         if "class_weights" in request:
-            more["class_weights"] = padded(request["class_weights"][rows.labels], 1)
-        fit: Any
+            factors = padded(request["class_weights"][rows.labels], 1)
+        fit: ExampleFit | MultinomialFit
         if request["pair"] == MULTINOMIAL:
             if kind in ("rados", "leave_one_out"):
                 raise ValueError(f"the multinomial loss takes no request of kind {kind!r}.")
             labels = padded(rows.labels)
-            fit = MultinomialFit.of(design, labels, rows.num_classes, padded(weights), **more)
+            fit = MultinomialFit.of(
+                design, labels, rows.num_classes, padded(weights), class_weights=factors
+            )
         else:
             signs = padded(rows.signs(int(request.get("positive", 1))), 1)
             fit = ExampleFit(
-                pair, numbers("mu"), design, padded(weights), signs, numbers("margin"), **more
+                pair,
+                numbers("mu"),
+                design,
+                padded(weights),
+                signs,
+                numbers("margin"),
+                class_weights=factors,
             )
         fit = fit.scaled(numbers("inverse_units"))
         if "temperature" in request and pair.facts.smoothed is None:

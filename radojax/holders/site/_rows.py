@@ -1,10 +1,11 @@
 """A site's rows, and the columns that a request makes of them."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from radojax._backend import HostMatrix
 from radojax._tables import Levels, Schema, Terms, Variable, decoded
 from radojax._utils import frames
 
@@ -24,7 +25,7 @@ class Rows(NamedTuple):
 
     """
 
-    X: Any
+    X: HostMatrix
     labels: np.ndarray
     weights: np.ndarray | None
     names: frames.Names
@@ -32,8 +33,8 @@ class Rows(NamedTuple):
     schema: Schema | None = None
     num_dropped: int = 0
     table_order: frames.Names = None
-    gaps: Any = None
-    term_bounds: Any = None
+    gaps: Mapping[str, int] | None = None
+    term_bounds: Mapping[str, np.ndarray] | None = None
     term_cells: tuple[np.ndarray, ...] = ()
     product_cells: tuple[np.ndarray, ...] = ()
     out_of_bounds: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from radojax._data import is_sparse, row_blocks
+from radojax._data import dense_column, is_sparse, row_blocks
 from radojax._tables import Terms
 from radojax.holders.site._policy import Policy, PolicyError
 from radojax.holders.site._rows import Rows
@@ -119,7 +119,7 @@ def _dense(rows: Rows, chosen: np.ndarray) -> np.ndarray:
 
 
 def _column(rows: Rows, index: int) -> np.ndarray:
-    return rows.X[:, [index]].toarray()[:, 0] if is_sparse(rows.X) else rows.X[:, index]
+    return dense_column(rows.X, index)
 
 
 def _two_valued(rows: Rows, counted: np.ndarray) -> list[int]:

@@ -1,13 +1,11 @@
 """Sums by class and counts in bins: for scoring models, and for describing the rows."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import log_expit, log_softmax, logsumexp
 
-from radojax._data import is_sparse
+from radojax._data import dense_column
 from radojax._utils import checks
-from radojax.holders.protocol import MULTINOMIAL, TENTHS, TERM_FIELDS, Message
+from radojax.holders.protocol import MULTINOMIAL, TENTHS, TERM_FIELDS, Message, Reply
 from radojax.holders.site._bins import coarsened
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._rows import Rows
@@ -24,7 +22,7 @@ def score_sums(
     pair: LossPair,
     policy: Policy | None,
     size: int,
-) -> dict[str, Any]:
+) -> Reply:
     """The sums that score k two-class models; or with `joint`, one model of k classes.
 
     A bin holds no rows of a class, or as many as count for `size`.
@@ -78,7 +76,7 @@ def score_sums(
     return sums | {"bins": bins, "blurred": blurred, "placements": placements}
 
 
-def characteristics(rows: Rows, counted: np.ndarray, request: Message, size: int) -> dict[str, Any]:
+def characteristics(rows: Rows, counted: np.ndarray, request: Message, size: int) -> Reply:
     """Each class's unweighted sums of the scaled columns, and its counts between some cuts."""
     if request.keys() & TERM_FIELDS or (rows.gaps is None and rows.num_dropped):
         raise ValueError("a description takes no terms, and a holder that this version built.")
@@ -86,7 +84,7 @@ def characteristics(rows: Rows, counted: np.ndarray, request: Message, size: int
     sums, squares = np.zeros((2, rows.num_classes, d))
     histograms = np.zeros_like(request.get("cuts", sums))
     for j in range(d):
-        column = rows.X[:, [j]].toarray()[:, 0] if is_sparse(rows.X) else rows.X[:, j]
+        column = dense_column(rows.X, j)
         for k in range(rows.num_classes):
             own = column[counted & (rows.labels == k)]
             z = (own - request["center"][j]) * request["factors"][j]

@@ -1,29 +1,40 @@
 """The one loop that runs every method. It owns the status, stalling and the history."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
-from radojax._backend import FALSE, compiled, ops, replace, xp
+from radojax._backend import FALSE, Index, Shaped, compiled, ops, replace, xp
 from radojax._utils import checks
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers.stopping import Optimality
 
 S = TypeVar("S", bound=Solution)
 
-State: TypeAlias = Any
-"""A method's own pytree, which has a `theta` and an `objective`."""
+
+class State(Protocol):
+    """A method's own pytree. The driver reads only these two from it."""
+
+    @property
+    def theta(self) -> Array: ...
+
+    @property
+    def objective(self) -> Array: ...
+
+
+ProblemT = TypeVar("ProblemT")
+StateT = TypeVar("StateT", bound=State)
 
 _RUNNING = -1
 # A residual counts as progress if it falls by a tenth, which rounding alone seldom keeps up.
 _PROGRESS = 0.9
 
 
-class Method(abc.ABC):
-    """A way to move towards a solution. A state is a pytree with a `theta` and an `objective`."""
+class Method(abc.ABC, Generic[ProblemT, StateT]):
+    """A way to move towards a solution."""
 
     patience: ClassVar[int] = 8
     """How many checks in a row may show no progress before the method counts as stalled."""
@@ -31,26 +42,26 @@ class Method(abc.ABC):
     no_solution_status: ClassVar[Status] = Status.UNBOUNDED
 
     @abc.abstractmethod
-    def init(self, problem: Any, theta: Array) -> Any:
+    def init(self, problem: ProblemT, theta: Array) -> StateT:
         """The state at a starting point."""
 
     @abc.abstractmethod
-    def check(self, problem: Any, state: Any, tol: Array) -> tuple[Optimality, Any]:
+    def check(self, problem: ProblemT, state: StateT, tol: Array) -> tuple[Optimality, StateT]:
         """Tests the iterate for optimality, and keeps in the state what later steps can reuse."""
 
     @abc.abstractmethod
-    def step(self, problem: Any, state: Any) -> Any:
+    def step(self, problem: ProblemT, state: StateT) -> StateT:
         """The next state."""
 
-    def continues(self, state: Any, taken: Array, before: Array) -> Any:
+    def continues(self, state: StateT, taken: Array, before: Array) -> Array:
         """Whether to skip the next check, `taken` steps after a check at step `before`."""
         return FALSE
 
-    def resume(self, problem: Any, state: Any) -> Any:
+    def resume(self, problem: ProblemT, state: StateT) -> StateT:
         """The state for a problem that differs from the last only in its penalty."""
         return self.init(problem, state.theta)
 
-    def run(self, problem: Any, state: Any, tol: Array, log: "Log") -> "Outcome":
+    def run(self, problem: ProblemT, state: StateT, tol: Array, log: "Log") -> "Outcome[StateT]":
         """Steps until there is a verdict."""
         return drive(self, problem, state, tol, log)
 
@@ -62,7 +73,7 @@ class LogSize(NamedTuple):
     keep_path: bool
 
     @classmethod
-    def for_steps(cls, max_steps: int, keep_path: bool, like: Any, shared: bool) -> "LogSize":
+    def for_steps(cls, max_steps: int, keep_path: bool, like: Shaped, shared: bool) -> "LogSize":
         """`like` has θ's width and dtype. `shared` rounds up, so that calls share a compilation."""
         shape = (max_steps, like.shape[-1] if keep_path else 1)
         checks.require_room(
@@ -104,16 +115,16 @@ class Log(NamedTuple):
         return earlier.append(theta, objective)._replace(steps=self.steps)
 
 
-class Outcome(NamedTuple):
+class Outcome(NamedTuple, Generic[StateT]):
     """Where a run stands. `residual` and `ray` are those of the last check."""
 
-    state: Any
+    state: StateT
     log: Log
     status: Array
     residual: Array
     ray: Array
 
-    def solution(self, theta: Array, objective: Array, cls: Any = Solution, **fields: Any) -> Any:
+    def solution(self, theta: Array, objective: Array, cls: type[S], **fields: Any) -> S:
         """The result. A run that met NaN or inf returns NaN, never a plausible θ."""
         spoil = xp.where(self.status == int(Status.NON_FINITE), xp.nan, 0)
         values = (theta + spoil, objective + spoil, self.residual + spoil)
@@ -129,7 +140,9 @@ class _Progress(NamedTuple):
     idle: Array
 
 
-def drive(method: Method, problem: Any, state: Any, tol: Array, log: Log) -> Outcome:
+def drive(
+    method: Method[ProblemT, StateT], problem: ProblemT, state: StateT, tol: Array, log: Log
+) -> Outcome[StateT]:
     """Alternates checks with stretches of steps until there is a verdict.
 
     Nested loops, unlike a `cond`, keep a costly check out of each step under `vmap` too.
@@ -143,12 +156,12 @@ def drive(method: Method, problem: Any, state: Any, tol: Array, log: Log) -> Out
         status = _verdict(check, state.objective, ended, int(method.no_solution_status))
         before = log.steps
 
-        def continues(carry: tuple[Any, Log]) -> Array:
+        def continues(carry: tuple[StateT, Log]) -> Array:
             state, log = carry
             wanted = (log.steps == before) | method.continues(state, log.steps - before, before)
             return wanted & (status == _RUNNING) & ~log.full & ~xp.isnan(state.objective)
 
-        def take_step(carry: tuple[Any, Log]) -> tuple[Any, Log]:
+        def take_step(carry: tuple[StateT, Log]) -> tuple[StateT, Log]:
             state = method.step(problem, carry[0])
             return state, carry[1].append(state.theta, state.objective)
 
@@ -187,14 +200,14 @@ def _verdict(check: Optimality, objective: Array, ended: Array, no_solution_stat
 def trimmed(solution: S, max_steps: int, leading_columns: int = 0) -> S:
     """A solution without the spare room of its log, and without the columns that padded X."""
     stored, columns = vars(solution), np.s_[..., leading_columns:]
-    cuts: dict[str, Any] = {"theta": columns, "ray": columns} if leading_columns else {}
+    cuts: dict[str, Index] = {"theta": columns, "ray": columns} if leading_columns else {}
     if leading_columns or stored["history"].shape[-1] != max_steps:
         cuts |= {
             "history": np.s_[..., :max_steps],
             "iterates": np.s_[..., :max_steps, leading_columns:],
         }
 
-    def cut(array: Array, index: Any) -> Array:
+    def cut(array: Array, index: Index) -> Array:
         if isinstance(array, np.ndarray):
             return array[index]
         # Cut on the host, since JAX would compile a program for each length.

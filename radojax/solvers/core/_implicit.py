@@ -10,7 +10,7 @@ which they are smooth at θ, and the equation is that the whole gradient vanishe
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -97,7 +97,7 @@ def _ridge_change(problem: Problem, tangent: Problem, theta: Array, objective: A
     return _solve(lambda v: curved(v) + problem.penalty.apply(v), b, precondition)
 
 
-def _smooth_change(problem: Problem, tangent: Any, theta: Array, objective: Array) -> Array:
+def _smooth_change(problem: Problem, tangent: Problem, theta: Array, objective: Array) -> Array:
     """dθ, for a smooth loss with any regularizer."""
     point = problem.fit.at(theta)
     frozen = jax.lax.stop_gradient((problem, point, _smooth_gradient(problem, theta), objective))
@@ -119,12 +119,12 @@ def _smooth_change(problem: Problem, tangent: Any, theta: Array, objective: Arra
     return change
 
 
-def _smooth_gradient(problem: Any, theta: Array) -> Array:
-    return problem.fit.gradient(problem.fit.at(theta)) + problem.penalty.apply(theta)
+def _smooth_gradient(problem: Problem, theta: Array) -> Array:
+    return problem.margin_fit.gradient(problem.fit.at(theta)) + problem.penalty.apply(theta)
 
 
-def _hessian_product(problem: Any, point: Point, curvature: Array) -> Linear:
-    loss, count = problem.fit.hessian_product(point), problem.fit.num_scores
+def _hessian_product(problem: Problem, point: Point, curvature: Array) -> Linear:
+    loss, count = problem.margin_fit.hessian_product(point), problem.fit.num_scores
     if count == 1:
         return lambda v: loss(v) + problem.penalty.apply(v)
     sizes = problem.shift_curvatures(curvature)
@@ -137,11 +137,17 @@ def _hessian_product(problem: Any, point: Point, curvature: Array) -> Linear:
 
 
 def _on_face(
-    problem: Problem, tangent: Any, theta: Array, curved: Linear, hessian: Any, curvature: Array
+    problem: Problem,
+    tangent: Problem,
+    theta: Array,
+    curved: Linear,
+    hessian: Array | None,
+    curvature: Array,
 ) -> Array:
     """dθ on the active manifold: the directions in which the non-smooth penalty is smooth at θ."""
     corner = _corner(*jax.lax.stop_gradient((problem, theta)), curvature)
-    project: Any = face(jax.lax.stop_gradient(problem.penalty.rest), corner)
+    project = face(jax.lax.stop_gradient(problem.penalty.rest), corner)
+    assert project is not None
     at = corner + (theta - jax.lax.stop_gradient(theta))
 
     def gradient(moved: Problem) -> Array:
@@ -180,7 +186,12 @@ def _corner(problem: Problem, theta: Array, curvature: Array) -> Array:
 
 
 def _through_prox(
-    problem: Problem, tangent: Any, theta: Array, curved: Linear, hessian: Any, curvature: Array
+    problem: Problem,
+    tangent: Problem,
+    theta: Array,
+    curved: Linear,
+    hessian: Array | None,
+    curvature: Array,
 ) -> Array:
     """dθ, from the derivative J of the prox."""
     metric = jax.lax.stop_gradient(problem.penalty.metric(curvature))
@@ -235,10 +246,10 @@ def _solve(product: Linear, b: Array, precondition: Linear) -> Array:
 
 
 def _rough_hessian(
-    problem: Any, point: Point, gradient: Array, objective: Array
+    problem: Problem, point: Point, gradient: Array, objective: Array
 ) -> tuple[Array | None, Array]:
     """An estimate of the smooth part's Hessian if it is small, and its positive diagonal."""
-    fit, penalty, hessian = problem.fit, problem.penalty, None
+    fit, penalty, hessian = problem.margin_fit, problem.penalty, None
     if len(gradient) <= SMALL_MATRIX:
         share = jnp.full_like(objective, max(fit.first_sample_share(), 0.1))
         hessian = penalty.added_to(fit.hessian(point.margins, share)[0])

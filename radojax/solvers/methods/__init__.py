@@ -6,7 +6,7 @@ driver in `core/`: it supplies a first state, an optimality check and a step.
 
 from radojax.solvers.methods._choice import choose_method, require_room_for_hessian, suits_newton
 from radojax.solvers.methods._interior_point import InteriorPoint
-from radojax.solvers.methods._newton import Newton
+from radojax.solvers.methods._newton import Newton, NewtonState
 from radojax.solvers.methods._primal_dual import Program
 from radojax.solvers.methods._ridge_newton import RidgeNewton
 from radojax.solvers.methods._ridge_svm import RidgeMachine

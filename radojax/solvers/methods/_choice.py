@@ -1,6 +1,8 @@
 """The one place that chooses a method."""
 
-from typing import Any
+from typing import TYPE_CHECKING
+
+from numpy.typing import DTypeLike
 
 from radojax._backend import xp
 from radojax._data import DenseDesign
@@ -23,6 +25,9 @@ from radojax.solvers.methods._svm import AtZero, Smoothing
 from radojax.solvers.methods._working_set import WorkingSet
 from radojax.solvers.stopping import SMALL_MATRIX
 
+if TYPE_CHECKING:
+    import optax
+
 _LARGEST_MATRIX = 2048  # The widest Hessian that "auto" forms.
 
 
@@ -31,13 +36,17 @@ def suits_newton(pair: LossPair, rows: int, d: int) -> bool:
     return pair.smooth and (d <= SMALL_MATRIX or d <= min(rows, _LARGEST_MATRIX))
 
 
-def require_room_for_hessian(d: int, dtype: Any, advice: str) -> None:
+def require_room_for_hessian(d: int, dtype: DTypeLike, advice: str) -> None:
     """Refuses a d×d matrix past the size limit."""
     checks.require_room(f"Newton's Hessian of {d:,} features", (d, d), dtype, advice)
 
 
 def choose_method(
-    problem: Problem, solver: Any, has_minimiser: bool, standardized: bool, is_cautious: bool
+    problem: Problem,
+    solver: "str | optax.GradientTransformation",
+    has_minimiser: bool,
+    standardized: bool,
+    is_cautious: bool,
 ) -> Method:
     """The method that `solver` names, or the one that suits the problem. See `Plan`."""
     fit, d = problem.fit, problem.scaling.width

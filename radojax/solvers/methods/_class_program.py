@@ -71,7 +71,7 @@ class _State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class ClassProgram(Method):
+class ClassProgram(Method[Problem, _State]):
     """For the hinge with a margin, or the square loss. Its residual is a relative duality gap."""
 
     def init(self, problem: Problem, theta: Array) -> _State:

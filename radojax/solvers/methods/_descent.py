@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from radojax._backend import ops, xp
+from radojax._backend import Tree, ops, xp
 from radojax._problems import Point, Preconditioner, Problem
 from radojax.solvers.core import Method
 from radojax.solvers.stopping import (
@@ -43,7 +43,7 @@ class DescentState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Descent(Method):
+class Descent(Method[Problem, DescentState]):
     """A gradient method, judged by the same model as Newton's.
 
     Attributes:
@@ -59,7 +59,7 @@ class Descent(Method):
     patience = 32
 
     @abc.abstractmethod
-    def fresh_memory(self, problem: Problem, point: Point) -> Any:
+    def fresh_memory(self, problem: Problem, point: Point) -> Tree:
         """What the method keeps between steps, before the first."""
 
     def init(self, problem: Problem, theta: Array) -> DescentState:
@@ -68,7 +68,9 @@ class Descent(Method):
         unknown = xp.full_like(objective, xp.inf)
         return DescentState(point, objective, xp.zeros_like(theta), unknown, unknown, memory)
 
-    def check(self, problem: Problem, state: DescentState, tol: Array) -> tuple[Optimality, Any]:
+    def check(
+        self, problem: Problem, state: DescentState, tol: Array
+    ) -> tuple[Optimality, DescentState]:
         newton_step = self._examine(problem, state, tol)
         check, _ = check_optimality(problem, newton_step, tol, self.seeks_rays)
         scale = problem.scale(state.objective)
@@ -82,7 +84,9 @@ class Descent(Method):
         """The state after a check, which may make use of the step that the check solved for."""
         return state
 
-    def rescaled(self, problem: Problem, state: DescentState, curvature: Array, goal: Array) -> Any:
+    def rescaled(
+        self, problem: Problem, state: DescentState, curvature: Array, goal: Array
+    ) -> DescentState:
         """The state, or a fresh one with this curvature and goal if its own is out of date."""
         changes = state.curvature / curvature
         fresh = state._replace(

@@ -1,7 +1,7 @@
 """FISTA in a diagonal metric, with backtracking and restarts."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jax import Array
 
@@ -37,8 +37,8 @@ class Fista(Descent):
         one = xp.ones((), point.theta.dtype)
         return _Memory(point, one, one)
 
-    def step(self, problem: Any, state: DescentState) -> DescentState:
-        fit, penalty, total = problem.fit, problem.penalty, problem.fit.layout.total
+    def step(self, problem: Problem, state: DescentState) -> DescentState:
+        fit, penalty, total = problem.margin_fit, problem.penalty, problem.margin_fit.layout.total
         ahead, momentum, lipschitz = state.memory
         metric = penalty.metric(state.curvature)
         value, slopes = fit.loss(ahead), fit.slopes(ahead.margins)

@@ -30,7 +30,7 @@ _LEAST_MARGIN, _RESOLVED = 200, 1e-9
 _EXTRA = 10
 
 
-class _State(NamedTuple):
+class InteriorState(NamedTuple):
     point: PrimalDual
     objective: Array  # The lowest so far,
     theta: Array  # and its w.
@@ -40,7 +40,7 @@ class _State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class InteriorPoint(Method):
+class InteriorPoint(Method[Program, InteriorState]):
     """Its residual is the relative duality gap."""
 
     p: float
@@ -48,13 +48,15 @@ class InteriorPoint(Method):
     patience = 6
     no_solution_status = Status.INFEASIBLE
 
-    def init(self, problem: Program, theta: Array) -> _State:
+    def init(self, problem: Program, theta: Array) -> InteriorState:
         point = starting_point(problem, self.p)
         alpha = xp.ones_like(point.prices[0]) if problem.costs is None else problem.costs
         objective, dual = self._primal(problem, point)[0], self._dual(problem, alpha)
-        return _State(point, objective, theta, *dual, TRUE)
+        return InteriorState(point, objective, theta, *dual, TRUE)
 
-    def check(self, problem: Program, state: _State, tol: Array) -> tuple[Optimality, _State]:
+    def check(
+        self, problem: Program, state: InteriorState, tol: Array
+    ) -> tuple[Optimality, InteriorState]:
         upper, lower = state.objective, state.lower_bound
         gap = xp.where(upper == xp.inf, xp.inf, xp.abs(ratio(upper - lower, upper)))
         # By weak duality no margin exceeds 1/lower. At `ruled_out` ≥ 1, that is below the least
@@ -72,13 +74,13 @@ class InteriorPoint(Method):
         )
         return check, state
 
-    def step(self, problem: Program, state: _State) -> _State:
+    def step(self, problem: Program, state: InteriorState) -> InteriorState:
         point = advance(problem, self.p, state.point)
         primal, dual = self._primal(problem, point), self._dual(problem, point.prices[0])
         lowered, raised = primal[0] < state.objective, dual[0] > state.lower_bound
         best_primal = ops.select(lowered, primal, (state.objective, state.theta))
         best_dual = ops.select(raised, dual, (state.lower_bound, state.dual))
-        return _State(point, *best_primal, *best_dual, lowered | raised)
+        return InteriorState(point, *best_primal, *best_dual, lowered | raised)
 
     def _primal(self, program: Program, point: PrimalDual) -> tuple[Array, Array]:
         """The objective of a feasible w made from an iterate, and that w."""

@@ -1,7 +1,7 @@
 """L-BFGS, with a line search on the margins."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -88,7 +88,7 @@ class Lbfgs(Descent):
         first = _preconditioner(problem, point, xp.zeros_like(theta), problem.loss_at_zero)
         return _Memory(_Pairs.empty(theta), theta, theta, first)
 
-    def run(self, problem: Problem, state: Any, tol: Array, log: Log) -> Outcome:
+    def run(self, problem: Problem, state: DescentState, tol: Array, log: Log) -> Outcome:
         outcome = super().run(problem, state, tol, log)
         state = outcome.state  # `judged` may have carried the last step further.
         return outcome._replace(log=outcome.log.amended(state.theta, state.objective))
@@ -104,7 +104,9 @@ class Lbfgs(Descent):
 
         return ops.only_if(state.guess < xp.inf, finished, state, state)
 
-    def rescaled(self, problem: Problem, state: DescentState, curvature: Array, goal: Array) -> Any:
+    def rescaled(
+        self, problem: Problem, state: DescentState, curvature: Array, goal: Array
+    ) -> DescentState:
         first = state.memory.preconditioner
         if not affords_kronecker(problem):
             first = preconditioner(problem, state.point, curvature)
@@ -120,8 +122,8 @@ class Lbfgs(Descent):
     def exact_point(self, problem: Problem, state: DescentState) -> Point:
         return problem.fit.at(state.theta)
 
-    def step(self, problem: Any, state: DescentState) -> DescentState:
-        fit, penalty, point = problem.fit, problem.penalty, state.point
+    def step(self, problem: Problem, state: DescentState) -> DescentState:
+        fit, penalty, point = problem.margin_fit, problem.penalty, state.point
         pairs, before, last_gradient, first = state.memory
         gradient = fit.gradient(point) + penalty.apply(point.theta)
         due = (pairs.seen == _RENEWALS).any()
@@ -145,8 +147,8 @@ class Lbfgs(Descent):
 
 
 def _preconditioner(
-    problem: Any, point: Point, gradient: Array, objective: Array
+    problem: Problem, point: Point, gradient: Array, objective: Array
 ) -> Preconditioner:
-    diagonal = problem.fit.diagonal(point.margins) + problem.penalty.diagonal()
+    diagonal = problem.margin_fit.diagonal(point.margins) + problem.penalty.diagonal()
     curvature = positive_curvature(diagonal, gradient, problem.scale(objective))
     return preconditioner(problem, point, curvature)

@@ -1,7 +1,5 @@
 """A backtracking line search."""
 
-from typing import Any
-
 from jax import Array
 
 from radojax._backend import ops, xp
@@ -26,7 +24,7 @@ def line_search(
     end: Point,
     slope: Array,
     noise: Array,
-    longest: Any = 1,
+    longest: Array | float = 1,
 ) -> tuple[Array, Point, Array]:
     """The share of a step that Armijo's rule accepts, or 0, and the point and objective there."""
     shortest = float(xp.finfo(noise.dtype).eps) ** 3

@@ -1,7 +1,7 @@
 """Proximal Newton with a backtracking line search."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jax import Array
 
@@ -45,7 +45,7 @@ class NewtonState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Newton(Method):
+class Newton(Method[Problem, NewtonState]):
     """Newton's method with exact gradients, and a subsampled Hessian while that makes progress.
 
     Attributes:
@@ -79,7 +79,9 @@ class Newton(Method):
         # The loss is the same, so its derivatives still hold.
         return state._replace(estimate=xp.full_like(state.estimate, xp.inf))
 
-    def check(self, problem: Problem, state: NewtonState, tol: Array) -> tuple[Optimality, Any]:
+    def check(
+        self, problem: Problem, state: NewtonState, tol: Array
+    ) -> tuple[Optimality, NewtonState]:
         newton_step, state = self.examine(problem, state, tol)
         check, doubtful = check_optimality(problem, newton_step, tol, self.seeks_rays)
         # Slow progress doubles the Hessian's sample. The exact Hessian is used after two doubtful
@@ -103,7 +105,7 @@ class Newton(Method):
 
     def examine(
         self, problem: Problem, state: NewtonState, tol: Array, damping: Array | None = None
-    ) -> tuple[NewtonStep, Any]:
+    ) -> tuple[NewtonStep, NewtonState]:
         """The model at the iterate, and the state with its step. `damping` is `dense_model`'s."""
         fit, point, derivatives = problem.fit, state.point, state.derivatives
         if derivatives is None:

@@ -6,7 +6,7 @@ directions, where Newton's method and gradient methods both converge slowly.
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -16,7 +16,7 @@ from radojax._data import dense_design
 from radojax._problems import ExampleFit, Problem
 from radojax.regularizers import Lasso, LInf, is_built_in
 from radojax.solvers.core import Method
-from radojax.solvers.methods._interior_point import InteriorPoint
+from radojax.solvers.methods._interior_point import InteriorPoint, InteriorState
 from radojax.solvers.methods._primal_dual import Program
 from radojax.solvers.stopping import Optimality
 
@@ -29,7 +29,7 @@ class _State(NamedTuple):
     program: Program
     units: Array
     size: Array
-    inner: Any
+    inner: InteriorState
     rests_on_gap: Array
 
 
@@ -45,17 +45,18 @@ def example_norm(problem: Problem) -> float | None:
 
 
 @dataclasses.dataclass(frozen=True)
-class NormProgram(Method):
+class NormProgram(Method[Problem, _State]):
     """For the hinge with a margin, or the square loss with none. Its residual is a duality gap."""
 
     interior: InteriorPoint
 
     patience = InteriorPoint.patience
 
-    def init(self, problem: Any, theta: Array) -> _State:
-        fit, regularizer, is_square = problem.fit, problem.penalty.whole, problem.fit.pair.smooth
+    def init(self, problem: Problem, theta: Array) -> _State:
+        fit, regularizer, is_square = problem.fit, problem.regularizer, problem.fit.pair.smooth
+        assert isinstance(fit, ExampleFit)
         held, free = _partition(problem)
-        margin = xp.ones_like(fit.mu) if is_square else fit.margin / fit.mu
+        margin = xp.ones_like(fit.mu) if fit.margin is None else fit.margin / fit.mu
         edges = fit.design.transpose_times(xp.diag(fit.signs * xp.sign(fit.weights))).T
         units = problem.scaling.units
         if (factors := getattr(regularizer._innermost(), "weights", None)) is not None:
@@ -110,7 +111,7 @@ def _moved(problem: Problem, state: _State, weights: Array) -> _State:
     return state._replace(theta=theta, objective=objective, rests_on_gap=TRUE)
 
 
-def _partition(problem: Any) -> tuple[np.ndarray, np.ndarray]:
+def _partition(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The penalised columns, and the free one if there is any."""
-    free = problem.penalty.whole.unpenalized_indices(problem.scaling.width)
+    free = problem.regularizer.unpenalized_indices(problem.scaling.width)
     return np.setdiff1d(np.arange(problem.scaling.width), free), free

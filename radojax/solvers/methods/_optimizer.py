@@ -1,7 +1,7 @@
 """A user's optax optimizer as a method."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import jax
 from jax import Array
@@ -11,13 +11,18 @@ from radojax._problems import Point, Problem
 from radojax.solvers.methods._descent import Descent, DescentState
 from radojax.solvers.stopping import Optimality
 
+if TYPE_CHECKING:
+    import optax
+
+T = TypeVar("T")
+
 
 class _Memory(NamedTuple):
     """θ and the gradient in the user's units, the optimizer's state, and any ray that was found."""
 
     theta: Array
     gradient: Array
-    inner: Any
+    inner: "optax.OptState"
     ray: Array
 
 
@@ -28,13 +33,13 @@ class Optimizer(Descent):
     Where the objective has no minimiser it still takes its steps, so that they can be plotted.
     """
 
-    optimizer: Any
+    optimizer: "optax.GradientTransformation"
 
     # A user's learning-rate schedule may make no progress for a long time, so it never counts as
     # stalled.
     patience = 2**30
 
-    def fresh_memory(self, problem: Problem, point: Point) -> Any:
+    def fresh_memory(self, problem: Problem, point: Point) -> _Memory:
         theta = problem.scaling.outward(point.theta)
         gradient = jax.grad(_objective, 1)(problem, theta)
         inner = jax.tree.map(xp.asarray, self.optimizer.init(theta))
@@ -50,7 +55,9 @@ class Optimizer(Descent):
         state = state._replace(memory=state.memory._replace(ray=ray))
         return ops.select(ray.any(), unbounded, check), state
 
-    def rescaled(self, problem: Problem, state: DescentState, curvature: Array, goal: Array) -> Any:
+    def rescaled(
+        self, problem: Problem, state: DescentState, curvature: Array, goal: Array
+    ) -> DescentState:
         return state._replace(
             curvature=curvature, goal=xp.where(state.guess < xp.inf, state.goal, goal)
         )
@@ -80,13 +87,13 @@ class Optimizer(Descent):
         return ops.select(ray.any() & ~xp.isfinite(objective), state, moved)
 
 
-def _objective(problem: Any, theta: Array) -> Array:
+def _objective(problem: Problem, theta: Array) -> Array:
     # θ is replicated, so its mean over devices is θ itself. Differentiating that mean sums the
     # devices' shares of the gradient.
-    theta = problem.fit.layout.total(theta) / problem.fit.layout.size
+    theta = problem.margin_fit.layout.total(theta) / problem.margin_fit.layout.size
     return problem.objective(problem.fit.at(problem.scaling.inward(theta)))
 
 
-def _like(new: Any, old: Any) -> Any:
+def _like(new: T, old: T) -> T:
     """While x64 is on, optax widens some of its state, which a loop's carry may not do."""
     return jax.tree.map(lambda new, old: xp.asarray(new, old.dtype), new, old)

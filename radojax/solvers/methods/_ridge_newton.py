@@ -30,7 +30,7 @@ class _State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class RidgeNewton(Method):
+class RidgeNewton(Method[Problem, _State]):
     """`Newton` without what such a problem cannot need: a prox, samples, or a search for rays.
 
     Attributes:

@@ -45,7 +45,7 @@ class _State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class RidgeMachine(Method):
+class RidgeMachine(Method[Problem, _State]):
     """Its residual is the relative duality gap."""
 
     patience = 5

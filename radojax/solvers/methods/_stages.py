@@ -1,36 +1,38 @@
 """One method that starts where another has stopped."""
 
 import dataclasses
-from typing import Any
 
 from jax import Array
 
 from radojax._backend import ops, xp
 from radojax._problems import Problem
 from radojax.solvers._solution import Status
-from radojax.solvers.core import Log, Method, Outcome
+from radojax.solvers.core import Log, Method, Outcome, State
+from radojax.solvers.methods._descent import Descent
 from radojax.solvers.stopping import Optimality, assumes_curvature
 
 
 @dataclasses.dataclass(frozen=True)
-class _Staged(Method):
+class _Staged(Method[Problem, State]):
     """Two methods in sequence. The state is that of the second."""
 
     first: Method
-    second: Any
+    second: Method
 
-    def init(self, problem: Problem, theta: Array) -> Any:
+    def init(self, problem: Problem, theta: Array) -> State:
         return self.second.init(problem, theta)
 
-    def check(self, problem: Problem, state: Any, tol: Array) -> tuple[Optimality, Any]:
+    def check(self, problem: Problem, state: State, tol: Array) -> tuple[Optimality, State]:
         return self.second.check(problem, state, tol)
 
-    def step(self, problem: Problem, state: Any) -> Any:
+    def step(self, problem: Problem, state: State) -> State:
         return self.second.step(problem, state)
 
-    def _run_first(self, problem: Problem, state: Any, tol: Array, log: Log) -> Outcome:
+    def _run_first(self, problem: Problem, state: State, tol: Array, log: Log) -> Outcome:
         early = self.first.run(problem, self.first.init(problem, state.theta), tol, log)
-        state = self.init(problem, early.state.theta)._replace(objective=early.state.objective)
+        state = self.second.init(problem, early.state.theta)._replace(
+            objective=early.state.objective
+        )
         return early._replace(state=state)
 
 
@@ -38,13 +40,14 @@ class _Staged(Method):
 class WarmStarted(_Staged):
     """The first method only proposes a starting point, and the second gives the verdict."""
 
-    def run(self, problem: Problem, state: Any, tol: Array, log: Log) -> Outcome:
-        def both(problem: Problem, state: Any, tol: Array, log: Log) -> Outcome:
+    def run(self, problem: Problem, state: State, tol: Array, log: Log) -> Outcome:
+        def both(problem: Problem, state: State, tol: Array, log: Log) -> Outcome:
             early = self._run_first(problem, state, tol, log)
             return self.second.run(problem, early.state, tol, early.log)
 
         # Under vmap, working sets would copy columns for every run. Without them the runs share
         # the data, and their products become one matrix product.
+        assert isinstance(self.second, Descent)
         plain = dataclasses.replace(self.second, working_size=0)
         return ops.unless_batched(both, plain.run, problem, state, tol, log)
 
@@ -60,7 +63,7 @@ class WithFallback(_Staged):
     first_steps: int
     confirms: bool = False
 
-    def run(self, problem: Problem, state: Any, tol: Array, log: Log) -> Outcome:
+    def run(self, problem: Problem, state: State, tol: Array, log: Log) -> Outcome:
         limited = log._replace(max_steps=xp.minimum(log.max_steps // 2, self.first_steps))
         early = self._run_first(problem, state, tol, limited)
         early = early._replace(log=early.log._replace(max_steps=log.max_steps))

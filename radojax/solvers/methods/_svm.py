@@ -1,12 +1,12 @@
 """The support vector machine, by Newton steps on a smoothed hinge whose temperature falls."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from jax import Array
 
 from radojax._backend import FALSE, TRUE, dot, eps, ratio, xp
-from radojax._problems import Problem
+from radojax._problems import HingeFit, Problem
 from radojax.solvers.core import Method
 from radojax.solvers.methods._newton import Newton, NewtonState
 from radojax.solvers.stopping import Optimality, check_optimality
@@ -35,15 +35,15 @@ class _State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Smoothing(Method):
+class Smoothing(Method[Problem, _State]):
     """Its residual is a relative duality gap, whose dual point is the one that a step predicts."""
 
     newton: Newton
 
     patience = 16
 
-    def init(self, problem: Any, theta: Array) -> _State:
-        start = xp.abs(problem.fit.margin) / problem.fit.mu
+    def init(self, problem: Problem, theta: Array) -> _State:
+        start = xp.abs(_kinked(problem).margin) / problem.fit.mu
         temperature = xp.where(start == 0, 1, start)
         newton = self.newton.init(_smoothed(problem, temperature), theta)
         newton = newton._replace(sample_share=xp.ones_like(newton.sample_share))
@@ -61,7 +61,7 @@ class Smoothing(Method):
             newton_step.model,
             problem.penalty,
         )
-        bounds = smooth.fit.hinge_bounds(point, target)
+        bounds = _kinked(smooth).hinge_bounds(point, target)
 
         # The predicted slopes give a linear lower bound on the hinge. The target minimises that
         # bound plus the penalty, up to the residual gradient, which `slack` pays for.
@@ -70,6 +70,7 @@ class Smoothing(Method):
             smooth.fit.hessian_is_sampled
         ):  # The slopes move by the true curvature, not the sample's.
             true_change = smooth.fit.dual_feasible_products(point, target, step[None])[0][0]
+            assert newton.derivatives is not None
             model_gradient = model_gradient + true_change - dot(newton.derivatives.hessian, step)
         slack = dot(xp.abs(model_gradient), xp.abs(target.theta))
         lower = bounds.predicted + penalty(target.theta) - slack
@@ -107,7 +108,7 @@ class _Zero(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class AtZero(Method):
+class AtZero(Method[Problem, _Zero]):
     """Returns θ = 0, which is optimal for a non-negative loss that vanishes there."""
 
     def init(self, problem: Problem, theta: Array) -> _Zero:
@@ -122,5 +123,10 @@ class AtZero(Method):
         return state
 
 
-def _smoothed(problem: Any, temperature: Array) -> Any:
-    return problem._replace(fit=problem.fit.smoothed(temperature))
+def _smoothed(problem: Problem, temperature: Array) -> Problem:
+    return problem._replace(fit=_kinked(problem).smoothed(temperature))
+
+
+def _kinked(problem: Problem) -> HingeFit:
+    """The fit, which may also be a remote one with the same methods."""
+    return cast(HingeFit, problem.fit)

@@ -5,13 +5,13 @@ from it if need be, so no status depends on the choice of columns.
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 
 from radojax._backend import FALSE, dot, ops, xp
-from radojax._problems import Penalty, Point, Problem, Scaling
+from radojax._problems import ExampleFit, Penalty, Point, Problem, Scaling
 from radojax.solvers.core import Method
 from radojax.solvers.methods._descent import DescentState
 from radojax.solvers.methods._fista import Fista
@@ -37,23 +37,23 @@ class _State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class WorkingSet(Method):
+class WorkingSet(Method[Problem, _State]):
     """Works on `size` columns at a time, until θ fills them or there is little left to gain."""
 
     size: int
 
-    def init(self, problem: Any, theta: Array) -> _State:
+    def init(self, problem: Problem, theta: Array) -> _State:
         point = problem.fit.at(theta)
         objective, columns = problem.objective(point), xp.arange(self.size, dtype=xp.int32)
         narrow = _narrowed(problem, columns)
         part = theta[columns]
         inner = _inner(narrow, Point(part, point.margins), objective, part, objective)
-        curvature = problem.fit.diagonal(point.margins) + problem.penalty.diagonal()
+        curvature = problem.margin_fit.diagonal(point.margins) + problem.penalty.diagonal()
         return _State(theta, curvature, columns, narrow, inner, xp.int32(0))
 
-    def check(self, problem: Any, state: _State, tol: Array) -> tuple[Optimality, _State]:
+    def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
         theta, margins, objective = state.theta, state.inner.point.margins, state.objective
-        gradient = problem.fit.gradient(Point(theta, margins)) + problem.penalty.apply(theta)
+        gradient = problem.margin_fit.gradient(Point(theta, margins)) + problem.penalty.apply(theta)
         scale = problem.scale(objective)
         curvature = positive_curvature(state.curvature, gradient, scale)
         target, error = proximal_gradient(theta, gradient, curvature, problem.penalty)
@@ -70,7 +70,7 @@ class WorkingSet(Method):
             priority = xp.where(
                 theta != 0, 3.0, (target != 0).astype(steepness.dtype) + steepness / steepness.max()
             )
-            free = problem.penalty.whole.unpenalized_indices(len(theta))
+            free = problem.regularizer.unpenalized_indices(len(theta))
             # A regularizer's `on_subset` may rely on the last column being kept, since that may be
             # the user's intercept.
             priority = ops.set_at(priority, np.union1d(free, [len(theta) - 1]), 4)
@@ -96,9 +96,10 @@ class WorkingSet(Method):
         return (state.inner.guess > state.inner.goal) & (taken < _STEPS_PER_ROUND)
 
 
-def _narrowed(problem: Any, columns: Array) -> Problem:
+def _narrowed(problem: Problem, columns: Array) -> Problem:
     units = problem.scaling.units[columns]
-    penalty = Penalty.of(problem.penalty.whole.on_columns(columns), units)
+    penalty = Penalty.of(problem.regularizer.on_columns(columns), units)
+    assert isinstance(problem.fit, ExampleFit)
     return Problem(problem.fit.narrowed(columns), penalty, Scaling(1 / units), problem.loss_at_zero)
 
 

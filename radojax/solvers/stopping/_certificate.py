@@ -8,7 +8,7 @@ objective has no minimiser.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from jax import Array
 
@@ -40,9 +40,9 @@ class NewtonStep(NamedTuple):
     model: Model
     probe: Point
     solve: Callable[[Array], Array]
-    overestimate: Any = 1.0
-    conclusive: Any = True
-    best: Any = True
+    overestimate: Array | float = 1.0
+    conclusive: Array | bool = True
+    best: Array | bool = True
 
 
 def check_optimality(
@@ -59,7 +59,9 @@ def check_optimality(
     near = estimate <= xp.maximum(tol, NEAR)
     follows = TRUE
     if not fit.pair.facts.quadratic:
-        test = functools.partial(fit.is_dual_feasible, point, overestimate=newton_step.overestimate)
+        test = functools.partial(
+            fit.is_dual_feasible, point, overestimate=cast(Array, newton_step.overestimate)
+        )
         follows = ops.only_if(near, test, probe, follows)
     leaves_model = near & ~follows
     suspect = model.damped | (estimate <= tol) & model.ill_conditioned

@@ -1,6 +1,6 @@
 """The minimiser of the quadratic model, given a d×d Hessian."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jax import Array
 
@@ -35,7 +35,7 @@ def dense_model(
     gradient, hessian = gradient + penalty.apply(theta), penalty.added_to(hessian)
     diagonal = ops.diagonal(hessian)
     curvature = positive_curvature(diagonal, gradient, scale)
-    extra: Any = 0 if damping is None else damping
+    extra: Array | float = 0 if damping is None else damping
     factor = Factor.of(hessian, curvature - diagonal + extra * curvature)
     if penalty.rest is None:
         step = -factor.solve(gradient)
@@ -101,7 +101,7 @@ def _admm(
         weights = state.rho * metric
         factor = Factor.of(hessian, weights)
 
-        def iterate(_: Array, last: Any) -> tuple[Array, Array, Array, Array]:
+        def iterate(_: Array, last: tuple[Array, ...]) -> tuple[Array, Array, Array, Array]:
             point, subgradient = last[:2]
             error = gradient + dot(hessian, point - theta) + subgradient
             relaxed = point - _OVER_RELAXATION * factor.solve(error)

@@ -1,6 +1,6 @@
 """What a stopping rule reports."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jax import Array
 
@@ -28,6 +28,6 @@ class Optimality(NamedTuple):
     estimate: Array
     noise: Array
     ray: Array | None = None
-    progressing: Any = FALSE
-    stalled: Any = FALSE
-    improvable: Any = FALSE
+    progressing: Array = FALSE
+    stalled: Array = FALSE
+    improvable: Array = FALSE
