@@ -1,77 +1,32 @@
-"""Fitting `RadoClassifier`'s model to a source of rows, and recording what is known of it."""
+"""Fitting `RadoClassifier`'s model to a source of rows."""
 
 import dataclasses
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
 from radojax._backend import NUMPY, host_array
 from radojax._data import ColumnSummary, Fold
-from radojax._inference._advice import Features, advice
 from radojax._inference._errors import (
     MOST_PARAMETERS,
     Inference,
-    Uncertainty,
-    infer,
-    infer_separated,
-    log_likelihood,
 )
 from radojax._inference._omega import Path, Range, choose_omega
+from radojax._inference._report import facts_of, inference_of, summary_of
 from radojax._inference._rows import Source
+from radojax._inference._specification import Specification
 from radojax._inference._summary import Summary
 from radojax._problems import Scaling
-from radojax.regularizers import Regularizer, for_classes, unpenalized_columns
-from radojax.solvers import FitOptions, Solution, Status
+from radojax.regularizers import for_classes, unpenalized_columns
+from radojax.solvers import FitOptions, Solution
 
 _PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
 
 # A support vector machine counts as constant if its loss is within the first share of the constant
 # classifier's, and the mean row's margin for the common class is at least the second.
 _LEAST_GAIN, _ON_THE_MARGIN = 0.15, 0.8
-_PENALISED = (
-    "A penalty biases the coefficients towards 0, so Wald's intervals and p-values would be wrong. "
-    "Standard errors need regularizer=None."
-)
-
-
-class Specification(NamedTuple):
-    """What is to be fitted, from an estimator's checked options.
-
-    Attributes:
-        classes: in their declared order, which the results keep.
-        regularizer: ω·Ω on one separator's scaled weights, from ω; None if there is none.
-        omega: a number, or "auto".
-        is_separable: whether Ω is a sum over the weights.
-        mean_weight: that of the sample weights, if there are any.
-        exempts_columns: whether Ω leaves more than the intercept free.
-    """
-
-    loss: str
-    features: Features
-    classes: np.ndarray
-    regularizer: Callable[[float], Regularizer | None]
-    omega: float | str
-    is_separable: bool
-    is_multinomial: bool
-    is_sampled: bool
-    has_class_weights: bool
-    mean_weight: float | None
-    exempts_columns: bool
-    cov_type: str
-    tol: float
-    max_steps: int | None
-
-    @property
-    def is_penalised(self) -> bool:
-        return self.regularizer(1.0) is not None
-
-    @property
-    def is_robust(self) -> bool:
-        return self.cov_type != "nonrobust"
 
 
 class Fit(NamedTuple):
@@ -183,7 +138,7 @@ def _fit_loss(
         runs.append(run := solve(positive, None, omega, start, model.tol))
         if not np.isfinite(run.theta).all():
             raise ValueError(run.message)
-        inferences.append(_infer(model, source, positive, run, source.scaling.sizes(columns)))
+        inferences.append(inference_of(model, source, positive, run, source.scaling.sizes(columns)))
     with source.backend.activated():
         penalty = regularizer(omega)
         losses = [float(run.objective - (penalty(run.theta) if penalty else 0)) for run in runs]
@@ -195,7 +150,7 @@ def _fit_loss(
         # Adding one vector to every class changes nothing. Where Ω leaves it free, it is 0.
         free = unpenalized_columns(penalty, thetas.size, count)
         thetas[:, free] -= thetas[:, free].mean(0)
-    facts = _facts(model, source, runs, inferences, losses if len(runs) == 1 else [])
+    facts = facts_of(model, source, runs, inferences, losses if len(runs) == 1 else [])
     facts |= {"class_totals": source.class_totals, "means": columns.mean, "spreads": columns.spread}
     summary = summary_of(model, source.scaling, thetas, **facts)
     return Fit(source.scaling, thetas, runs, summary, path)
@@ -223,120 +178,3 @@ def _starts(model: Specification, source: Source, earlier: np.ndarray | None) ->
             thetas[:, -1] = np.log(totals / (1 if model.is_multinomial else totals.sum() - totals))
         thetas = thetas[len(totals) == 2 :]
     return [host_array(thetas.T.ravel())] if model.is_multinomial else list(host_array(thetas))
-
-
-def _infer(
-    model: Specification, source: Source, positive: int | None, run: Solution, sizes: np.ndarray
-) -> Inference | str:
-    """The standard errors, or why there are none. A fit never fails for want of them."""
-    if model.is_penalised:
-        return _PENALISED
-    if model.loss == "hinge":
-        return "A support vector machine has no likelihood, and so no standard errors."
-    if model.loss == "square" and model.is_multinomial:
-        return "Standard errors for the square loss need multi_class='ovr'."
-    needs_all_rados = model.loss == "square" or model.cov_type == "sampling"
-    if not source.has_exact_moments or (model.is_sampled and needs_all_rados):
-        return "Standard errors for this fit need n_rados=None."
-    if len(run.theta) > MOST_PARAMETERS:
-        return f"Past {MOST_PARAMETERS} parameters, call radojax.standard_errors."
-    if model.is_robust and not source.has_sandwich:
-        return (
-            "Robust errors, which class weights need too, take live holders, not published files."
-        )
-    if run.converged:
-        return infer(source, positive, run.theta, model.loss == "square", model.cov_type)
-    if run.status == Status.UNBOUNDED:
-        with jax.enable_x64(True):
-            precise = source.most_precise()
-            limit = infer_separated(precise, positive, run.theta, model.cov_type, sizes)
-        if limit is not None:
-            return limit
-    return f"There are no standard errors: the fit did not converge. {advice(run, model.features)}"
-
-
-def _undetermined(
-    model: Specification, uncertainty: Uncertainty, width: int, runs: Sequence[Solution]
-) -> list[str]:
-    """A note on the coefficients that the data leave open, if there are any."""
-    is_open = np.linalg.norm(uncertainty.flat, axis=1) > uncertainty.leeway
-    if not is_open.any():
-        return []
-    columns = np.flatnonzero(is_open.reshape(-1, width).any(0))
-    listed = model.features.listed(columns)
-    if not all(run.converged for run in runs):
-        return [
-            f"No standard error for {listed}: some rows are separated, as by a level with no "
-            "events, so the likelihood has no maximum there. The other rows give the rest."
-        ]
-    note = (
-        f"{model.features.listed(columns[columns < model.features.size])} repeat each other, to "
-        f"within the precision of {runs[0].theta.dtype}. So there is no standard error for "
-        f"{listed}. Drop one of them, or use a regularizer."
-    )
-    warnings.warn(note, UserWarning, stacklevel=5)
-    return [note]
-
-
-def _facts(
-    model: Specification,
-    source: Source,
-    runs: list[Solution],
-    inferences: list[Any],
-    losses: list[float],
-) -> dict[str, Any]:
-    """The summary's other fields: counts, likelihoods and notes."""
-    reasons = [inference for inference in inferences if isinstance(inference, str)]
-    total, is_square = float(source.class_totals.sum()), model.loss == "square"
-    facts: dict[str, Any] = {"num_rows": round(source.num_rows)}
-    facts["num_dropped"] = round(source.num_dropped)
-    weights_are_counts = not (model.has_class_weights or model.cov_type == "sampling")
-    has_likelihood = model.loss == "logistic" or (is_square and not model.is_multinomial)
-    if len(losses) == 1 and has_likelihood and weights_are_counts:
-        facts["log_likelihood"] = log_likelihood(losses[0], total, is_square)
-    notes = list(dict.fromkeys(reasons))
-    if not reasons:
-        facts["uncertainty"] = Uncertainty.joined([own.uncertainty for own in inferences])
-        notes += _undetermined(model, facts["uncertainty"], source.scaling.width, runs)
-        facts["num_parameters"] = inferences[0].rank if len(losses) == 1 else None
-        if is_square and not model.is_robust:
-            facts["residual_df"] = total - inferences[0].rank
-    if len(idle := np.flatnonzero(source.scaling.factors == 0)):
-        notes.append(
-            f"No estimate for {model.features.listed(idle)}: it has one value in every row, as an "
-            "unused level has."
-        )
-    if model.has_class_weights and not reasons:
-        notes.append(
-            "Class weights are no counts of rows, so the errors are robust, and there is no "
-            "likelihood."
-        )
-    if model.mean_weight is not None and not reasons:
-        notes.append(
-            "The weights are taken as inverse probabilities of sampling, so there is no likelihood."
-            if model.cov_type == "sampling"
-            else "The weights are taken as counts of rows. If they are inverse probabilities of "
-            "sampling, these errors are wrong: use cov_type='sampling'."
-        )
-    return facts | {"notes": tuple(notes)}
-
-
-def summary_of(model: Specification, scaling: Scaling, thetas: np.ndarray, **facts: Any) -> Summary:
-    """The `Summary` of scaled weights, in the user's units."""
-    coef = np.column_stack(scaling.to_user(thetas))[:, : scaling.width]
-    coef, labels = coef[1:] - coef[0] if model.is_multinomial else coef, model.classes.tolist()
-    has_reference = model.is_multinomial or len(labels) == 2
-    stderr = np.full_like(coef, np.nan)
-    if "uncertainty" in facts:
-        stderr = facts["uncertainty"].errors.reshape(coef.shape)
-    names = model.features.names or tuple(f"x{k}" for k in range(model.features.size))
-    return Summary(
-        loss=model.loss,
-        names=(*names, *["intercept"] * scaling.intercept),
-        outcomes=tuple(labels[has_reference:]),
-        reference=labels[0] if has_reference else None,
-        coef=coef[0] if len(labels) == 2 else coef,
-        stderr=stderr[0] if len(labels) == 2 else stderr,
-        cov_type=model.cov_type,
-        **facts,
-    )

@@ -2,73 +2,20 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
 
 from radojax._inference._errors import Uncertainty
+from radojax._inference._estimate import Estimate, LikelihoodRatio, WaldTest
+from radojax._inference._printing import cells, columns_of, heading
 from radojax._tables import Levels, Terms, Variable
 from radojax._utils import Data, Label, as_html, as_text, checks
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-
-class LikelihoodRatio(NamedTuple):
-    """Twice the gain in log-likelihood, its degrees of freedom, and its χ² p-value."""
-
-    statistic: float
-    df: int
-    p_value: float
-
-
-class WaldTest(NamedTuple):
-    """The statistic, the number of coefficients tested, and its p-value, from χ² or F."""
-
-    statistic: float
-    df: int
-    p_value: float
-
-
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Estimate:
-    """Coefficients, or combinations of them, with their errors and what follows from those."""
-
-    loss: str = dataclasses.field(repr=False)
-    coef: np.ndarray
-    stderr: np.ndarray
-    level: float = 0.95
-    residual_df: float | None = dataclasses.field(default=None, repr=False)
-
-    @property
-    def z(self) -> np.ndarray:
-        """Each coefficient over its standard error."""
-        with np.errstate(all="ignore"):
-            return self.coef / self.stderr
-
-    @property
-    def p_value(self) -> np.ndarray:
-        """The two-sided p-value of each `z`."""
-        df = self.residual_df
-        return 2 * (special.ndtr(-abs(self.z)) if df is None else special.stdtr(df, -abs(self.z)))
-
-    @property
-    def interval(self) -> np.ndarray:
-        """The Wald interval's two ends, along a last axis."""
-        df, tail = self.residual_df, (1 + self.level) / 2
-        reach = self.stderr * (special.ndtri(tail) if df is None else special.stdtrit(df, tail))
-        return np.stack([self.coef - reach, self.coef + reach], axis=-1)
-
-    @property
-    def odds_ratio(self) -> np.ndarray:
-        """e^coef, for a logistic model."""
-        return self._odds(self.coef)
-
-    def _odds(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return np.exp(values) if self.loss == "logistic" else np.full_like(values, np.nan)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -236,16 +183,6 @@ class Summary(Estimate):
         has_means = all(abs(own.get(n, m) - m) <= 1e-6 * (s + abs(m)) for n, m, s in others)
         return bool(has_means and np.allclose(self.class_totals, smaller.class_totals, 1e-7, 0))
 
-    def _columns(self) -> dict[str, np.ndarray]:
-        low, high = np.moveaxis(self.interval, -1, 0)
-        columns = {"coef": self.coef, "stderr": self.stderr, "z": self.z, "p_value": self.p_value}
-        columns |= {"low": low, "high": high}
-        columns |= {} if self.noise is None else {"noise": self.noise}
-        if self.loss == "logistic":
-            columns |= {"odds_ratio": self.odds_ratio}
-            columns |= {"odds_low": self._odds(low), "odds_high": self._odds(high)}
-        return {name: values.ravel() for name, values in columns.items()}
-
     def to_frame(self) -> "pd.DataFrame":
         """A pandas DataFrame, indexed by name; with more than two classes, by outcome and name."""
         import pandas as pd
@@ -253,7 +190,7 @@ class Summary(Estimate):
         index = pd.Index(self.names, name="name")
         if self.coef.ndim > 1:
             index = pd.MultiIndex.from_product([self.outcomes, index], names=["outcome", "name"])
-        return pd.DataFrame(self._columns(), index)
+        return pd.DataFrame(columns_of(self), index)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """`radojax.plot.forest` of this table."""
@@ -268,42 +205,8 @@ class Summary(Estimate):
             return list(self.names)
         return [f"{outcome}: {name}" for outcome in self.outcomes for name in self.names]
 
-    def _heading(self) -> list[str]:
-        model = {
-            "logistic": "Logistic regression",
-            "square": "Least squares on ±1",
-            "hinge": "Support vector machine",
-        }
-        against = "the rest" if self.reference is None else repr(self.reference)
-        facts = []
-        if self.num_rows:
-            facts.append(f"{self.num_rows:,} rows used, {self.num_dropped:,} dropped")
-        facts += [f"ε = {self.epsilon:g}, δ = {self.delta:g}"] if self.epsilon else []
-        for name, value in (("log-likelihood", self.log_likelihood), ("AIC", self.aic)):
-            facts += [f"{name} {value:,.2f}"] if np.isfinite(value) else []
-        if np.isfinite(self.stderr).any():
-            facts += [] if self.cov_type == "nonrobust" else [f"robust errors ({self.cov_type})"]
-            facts.append(f"{100 * self.level:g}% intervals")
-        title = f"{model[self.loss]}: {', '.join(map(repr, self.outcomes))} against {against}"
-        return [title, "; ".join(facts)]
-
-    def _cells(self) -> list[list[str]]:
-        """The header and the rows, without the columns that hold nothing."""
-        titles = {
-            "stderr": "std err",
-            "z": "z" if self.residual_df is None else "t",
-            "p_value": "p",
-        }
-        formats = {"z": ".2f", "p_value": ".2g"}
-        columns = [["", *self.labels]]
-        for name, values in self._columns().items():
-            if not np.isnan(values).all():
-                cells = ("" if np.isnan(v) else format(v, formats.get(name, ".4g")) for v in values)
-                columns.append([titles.get(name, name.replace("_", " ")), *cells])
-        return list(map(list, zip(*columns, strict=True)))
-
     def __repr__(self) -> str:
-        return as_text(self._heading(), self._cells(), self.notes)
+        return as_text(heading(self), cells(self), self.notes)
 
     def _repr_html_(self) -> str:
-        return as_html(self._heading(), self._cells(), self.notes)
+        return as_html(heading(self), cells(self), self.notes)

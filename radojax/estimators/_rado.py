@@ -5,14 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
 import jax
-import narwhals.stable.v2 as nw
 import numpy as np
 from jax import Array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from radojax._backend import Attributes, Backend, HostMatrix
-from radojax._data import is_sparse
 from radojax._inference import (
     Features,
     Fit,
@@ -22,10 +20,10 @@ from radojax._inference import (
     fit_model,
 )
 from radojax._problems import Table
-from radojax._tables import Levels, Schema, Terms, decoded, parse_formula
+from radojax._tables import Levels, Schema, Terms, parse_formula
 from radojax._utils import Data, checks, choose_backend, frames
 from radojax.estimators._base import ClassWeight, RandomState, RegularizedClassifier
-from radojax.estimators._table import model_table
+from radojax.estimators._table import cut_down, encoded, model_table
 from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE
 from radojax.rados import METHODS
 from radojax.regularizers import ElasticNet, Lasso, Regularizer, Ridge
@@ -161,9 +159,8 @@ class RadoClassifier(RegularizedClassifier):
 
     def _model(self, classes: np.ndarray, mean_weight: float | None) -> Specification:
         is_default = self.multi_class == "auto" and self.loss == "logistic" and self.n_rados is None
-        self._is_multinomial_ = (is_default or self.multi_class == "multinomial") and len(
-            classes
-        ) > 2
+        is_joint = is_default or self.multi_class == "multinomial"
+        self._is_multinomial_ = is_joint and len(classes) > 2
         exempt = self._features().positions("unpenalized", self.unpenalized)
         free = exempt + [-1] * self.fit_intercept
         # A class weight is no count of copies, so the model's own covariance would be too small.
@@ -284,10 +281,8 @@ class RadoClassifier(RegularizedClassifier):
     def _declare(self, classes: np.ndarray, names: frames.Names, width: int) -> None:
         """Records a table's encoded columns, and its classes in their declared order."""
         self.classes_ = self._declared_ = classes
-        self.n_features_in_, self._names_ = (
-            width,
-            None if names == frames.numbered(width) else names,
-        )
+        self.n_features_in_ = width
+        self._names_ = None if names == frames.numbered(width) else names
         if not all(name.isdigit() for name in self._names_ or ()):
             self.feature_names_in_ = np.array(names, object)
 
@@ -323,15 +318,9 @@ class RadoClassifier(RegularizedClassifier):
         schema, columns = getattr(self, "schema_", None), getattr(self, "_columns_", None)
         if self._is_null:
             return np.zeros((np.shape(X)[0], 0))
-        if self._terms_ is not None and frames.column_labels(X) is not None:
-            schema = schema or Schema(numbers=self._terms_.columns, classes=[0, 1])
-            rows = schema.encode(X)
-            values = decoded(rows, schema.names, schema.categories, schema.columns)
-            return self._terms_.evaluate(values, schema.categories, len(rows))
-        if schema is not None and frames.column_labels(X) is not None:
-            order = [schema.names.index(name) for name in self._names_ or schema.names]
-            return schema.encode(X)[:, order]
-        return super()._read(X if columns is None else _cut_down(X, columns))
+        if (schema is not None or self._terms_ is not None) and frames.column_labels(X) is not None:
+            return encoded(X, schema, self._terms_, self._names_)
+        return super()._read(X if columns is None else cut_down(X, columns))
 
     def summary(self, *, level: float = 0.95) -> Summary:
         """The coefficients with their standard errors, p-values, intervals and odds ratios.
@@ -390,14 +379,3 @@ def in_order(weights: np.ndarray, have: np.ndarray, want: np.ndarray) -> np.ndar
     if len(have) == 2:
         return weights if have[1] == want[1] else -weights
     return weights[[have.tolist().index(label) for label in want.tolist()]]
-
-
-def _cut_down(X: Data, columns: tuple[str, ...]) -> Data:
-    """Selects a sub-model's columns from a wider X, by name or by position; else returns X."""
-    if (labels := frames.column_labels(X)) is not None:
-        names = [str(label) for label in labels]
-        if set(columns) <= set(names):
-            return nw.from_native(X)[:, [names.index(column) for column in columns]].to_native()
-    elif all(map(str.isdigit, columns)) and np.shape(X)[-1] > len(columns):
-        return (X.tocsr() if is_sparse(X) else np.asarray(X))[:, list(map(int, columns))]
-    return X

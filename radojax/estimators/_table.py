@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
+from radojax._data import is_sparse
 from radojax._tables import CellRule, Schema, Terms, decoded, read_columns
 from radojax._utils import Data, checks, frames
 from radojax.estimators._base import row_weights
@@ -58,3 +60,25 @@ def _numeric_schema(frame: Data, y: Data, terms: Terms | None) -> Schema:
         raise ValueError("The formula '1' needs a schema, which says which rows to fit it to.")
     labels = read_columns(frame, [y])[y].to_numpy() if isinstance(y, str) else np.asarray(y)
     return Schema(numbers=terms.columns, classes=np.unique(labels).tolist())
+
+
+def encoded(X: Data, schema: Schema | None, terms: Terms | None, names: frames.Names) -> np.ndarray:
+    """A raw frame in a fitted model's columns, given its schema, its terms or both."""
+    if terms is None:
+        assert schema is not None
+        return schema.encode(X)[:, [schema.names.index(name) for name in names or schema.names]]
+    schema = schema or Schema(numbers=terms.columns, classes=[0, 1])
+    rows = schema.encode(X)
+    values = decoded(rows, schema.names, schema.categories, schema.columns)
+    return terms.evaluate(values, schema.categories, len(rows))
+
+
+def cut_down(X: Data, columns: tuple[str, ...]) -> Data:
+    """Selects a sub-model's columns from a wider X, by name or by position; else returns X."""
+    if (labels := frames.column_labels(X)) is not None:
+        names = [str(label) for label in labels]
+        if set(columns) <= set(names):
+            return nw.from_native(X)[:, [names.index(column) for column in columns]].to_native()
+    elif all(map(str.isdigit, columns)) and np.shape(X)[-1] > len(columns):
+        return (X.tocsr() if is_sparse(X) else np.asarray(X))[:, list(map(int, columns))]
+    return X
