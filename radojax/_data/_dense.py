@@ -138,10 +138,8 @@ class Dense(DenseDesign):
         def fill(result: Array, rows: Array, _: Array, start: Array) -> Array:
             return jax.lax.dynamic_update_slice_in_dim(result, function(rows), start, 0)
 
-        start, ones = (
-            jnp.zeros((len(self.rows), *shape), self.dtype),
-            jnp.ones(len(self.rows), self.dtype),
-        )
+        start = jnp.zeros((len(self.rows), *shape), self.dtype)
+        ones = jnp.ones(len(self.rows), self.dtype)
         return self._by_platform(lambda cpu: self._fold(fill, start, ones, self._block_rows(cpu)))
 
     def _sizes(self) -> Array:

@@ -87,10 +87,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             classes, labels = np.unique(y, return_inverse=True)
             self._has_weight_ = np.bincount(labels, weights) > 0
             if len(classes) > 1 and self._has_weight_.sum() == 1:
-                self.n_iter_, separators = (
-                    np.zeros(1, int),
-                    (np.zeros((0, X.shape[1])), np.zeros(0)),
-                )
+                self.n_iter_ = np.zeros(1, int)
+                separators = (np.zeros((0, X.shape[1])), np.zeros(0))
             else:
                 if not weights.all():
                     X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]

@@ -82,10 +82,8 @@ class RadoBoostClassifier(RegularizedClassifier):
         return JAX
 
     def _fit_table(self, table: Table, earlier: Attributes) -> np.ndarray:
-        n, method = (
-            checks.count("n_rados", self.n_rados),
-            checks.choice("method", self.method, METHODS),
-        )
+        n = checks.count("n_rados", self.n_rados)
+        method = checks.choice("method", self.method, METHODS)
         sampler, classes = Sampler(table.merged(), self._key(), n, method), table.positives
         options = {name: getattr(self, name) for name in ("num_rounds", "max_edge", "rank_capped")}
         options["regularizer"] = self._regularizer(cast(float, self._omega))

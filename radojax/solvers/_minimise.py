@@ -36,10 +36,8 @@ def minimise(
     regularizer = options.regularizer
     if omegas is not None and regularizer is not None:
         regularizer = regularizer.with_omega(xp.nanmax(omegas))
-    (tol, init), centring = (
-        ops.stop_gradient((options.tol, options.init)),
-        centring or Scaling(None),
-    )
+    (tol, init) = ops.stop_gradient((options.tol, options.init))
+    centring = centring or Scaling(None)
     span, whole = None, None
     takes_shortcuts = not plan.is_cautious and (plan.solver == "auto" or not fit.pair.smooth)
     if takes_shortcuts and Span.suits(fit, regularizer):

@@ -78,10 +78,8 @@ def multinomial(
         True
     """
     rng, m = generator_from(key), checks.count("num_examples", num_examples, most=20)
-    count, d = (
-        checks.count("num_classes", num_classes, least=2),
-        checks.count("num_features", num_features),
-    )
+    count = checks.count("num_classes", num_classes, least=2)
+    d = checks.count("num_features", num_features)
     checks.count(f"The number of rados, {count}^{m},", count**m, most=10**6)
     checks.require_room(f"{count**m:,} rados", (count**m, d + m, count), np.float64, "Use fewer.")
     X, units = rng.normal(size=(m, d)), np.eye(count)

@@ -30,10 +30,8 @@ class Columns(NamedTuple):
             for axis, letter in enumerate(axes if name in result else ""):
                 if letter not in "dw":
                     continue
-                values, count = (
-                    np.moveaxis(result[name], axis, 0),
-                    num_scores if letter == "w" else 1,
-                )
+                values = np.moveaxis(result[name], axis, 0)
+                count = num_scores if letter == "w" else 1
                 extra = len(values) // count - (d if to_site else self.width)
                 places = np.append(self.positions, self.width + np.arange(extra))
                 index = (count * places[:, None] + np.arange(count)).ravel()

@@ -246,10 +246,8 @@ class Sites:
             if self._is_masked and not np.array_equal(reply["roster"], replies[0]["roster"]):
                 raise HolderError(f"The roster of {site.owner} differs from that of {first.owner}.")
         if self._is_masked:
-            present, roster = (
-                [str(reply["site"]) for reply in replies],
-                replies[0]["roster"].tolist(),
-            )
+            present = [str(reply["site"]) for reply in replies]
+            roster = replies[0]["roster"].tolist()
             if sorted(present) != roster:
                 missing = [f"{key[:12]}…" for key in roster if key not in present]
                 raise HolderError(

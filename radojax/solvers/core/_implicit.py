@@ -85,10 +85,8 @@ def _ridge_change(problem: Problem, tangent: Problem, theta: Array, objective: A
     """dθ, for a smooth loss with a ridge."""
     fit, point = problem.fit, problem.fit.at(theta)
     assert isinstance(fit, MarginFit)
-    hessian, curved = (
-        factored_hessian(*jax.lax.stop_gradient((problem, point))),
-        fit.hessian_product(point),
-    )
+    hessian = factored_hessian(*jax.lax.stop_gradient((problem, point)))
+    curved = fit.hessian_product(point)
     b = -derivative_along(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
 
     def precondition(v: Array) -> Array:

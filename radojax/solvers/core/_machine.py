@@ -145,10 +145,8 @@ def _refined(
             + (weights * ratio(multipliers**2, system.ties.stiffness)).sum()
         )
         error += (weights * system.ties.stiffness * system.ties.centred(offsets) ** 2).sum()
-        first, improved = (
-            jnp.maximum(last.first_error, error),
-            (error < last.error) | (last.steps < 2),
-        )
+        first = jnp.maximum(last.first_error, error)
+        improved = (error < last.error) | (last.steps < 2)
         moved = last.x + x, last.multipliers + multipliers
         return _Refinement(*moved, first, error, improved, last.steps + 1)
 

@@ -55,12 +55,10 @@ class Smoothing(Method[Problem, _State]):
         smooth = _smoothed(problem, state.temperature)
         # The dual point is feasible only as far as the model is solved, so it is solved tightly.
         newton_step, newton = self.newton.examine(smooth, state.newton, tol / 100, state.damping)
-        point, target, model, penalty = (
-            newton.point,
-            newton.target,
-            newton_step.model,
-            problem.penalty,
-        )
+        point = newton.point
+        target = newton.target
+        model = newton_step.model
+        penalty = problem.penalty
         bounds = _kinked(smooth).hinge_bounds(point, target)
 
         # The predicted slopes give a linear lower bound on the hinge. The target minimises that
