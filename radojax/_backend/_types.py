@@ -4,20 +4,22 @@ Code that runs on both back ends writes `Array` for an array of the active one, 
 may be NumPy's. Code that handles both kinds knowingly writes `AnyArray`.
 """
 
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, ForwardRef, Protocol, TypeAlias, cast
 
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, DTypeLike
 
-if TYPE_CHECKING:  # SciPy's sparse package is loaded only for those who use it.
+if TYPE_CHECKING:
     from scipy.sparse import sparray, spmatrix
+
+    SparseMatrix: TypeAlias = sparray | spmatrix
+else:  # SciPy's sparse package is loaded only for those who use it.
+    SparseMatrix = ForwardRef("scipy.sparse.sparray")
 
 AnyArray: TypeAlias = Array | np.ndarray
 
-SparseMatrix: TypeAlias = "sparray | spmatrix"
-
-HostMatrix: TypeAlias = "np.ndarray | SparseMatrix"
+HostMatrix: TypeAlias = np.ndarray | SparseMatrix
 
 Flag: TypeAlias = bool | np.bool_ | Array
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from radojax._data import dense_column, is_sparse, row_blocks
+from radojax._data import as_dense, dense_column, is_sparse, row_blocks
 from radojax._tables import Terms
+from radojax._utils import checks
 from radojax.holders.site._policy import Policy, PolicyError
 from radojax.holders.site._rows import Rows
 
@@ -76,7 +77,7 @@ def require_no_row_alone(policy: Policy, rows: Rows, counted: np.ndarray) -> Non
         [members[:, block].astype(np.float32) @ (rows.X[block] != 0) for block in blocks], 0
     )
     is_rare = ((non_zeros > 0) & (non_zeros < policy.min_cell)).any(0)
-    if len(np.setdiff1d(np.flatnonzero(is_rare), _two_valued(rows, counted))):
+    if len(np.setdiff1d(np.flatnonzero(is_rare), [k for k, _ in _two_valued(rows, counted)])):
         raise PolicyError("min_cell", "a column is 0 in all but too few rows of one class")
     if _largest_leverage(rows, np.flatnonzero(counted)) > _WHOLE_LEVERAGE:
         raise PolicyError("min_cell", "some combination of the columns singles out one row")
@@ -89,6 +90,7 @@ def _largest_leverage(rows: Rows, counted: np.ndarray) -> float:
     that combination is then the row.
     """
     d, origin = rows.X.shape[1] + 1, _dense(rows, counted[:1])
+    checks.require_room(f"The covariance of {d - 1:,} features", (d, d), np.float64, "Use fewer.")
 
     def design(chosen: np.ndarray) -> np.ndarray:
         return np.column_stack([_dense(rows, chosen) - origin, np.ones(len(chosen))])
@@ -114,22 +116,25 @@ def _largest_leverage(rows: Rows, counted: np.ndarray) -> float:
 
 
 def _dense(rows: Rows, chosen: np.ndarray) -> np.ndarray:
-    block = rows.X[chosen]
-    return (block.toarray() if is_sparse(block) else block).astype(np.float64)
+    return as_dense(rows.X[chosen]).astype(np.float64)
 
 
-def _column(rows: Rows, index: int) -> np.ndarray:
-    return dense_column(rows.X, index)
-
-
-def _two_valued(rows: Rows, counted: np.ndarray) -> list[int]:
-    """The columns with two values at most among the counted rows."""
+def _two_valued(rows: Rows, counted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each column with two values at most among the counted rows, after its index."""
 
     def has_two(block: np.ndarray) -> np.ndarray:
         return ((block == block.min(0)) | (block == block.max(0))).all(0)
 
-    candidates = np.flatnonzero(has_two(_dense(rows, np.flatnonzero(counted)[:_SAMPLED_ROWS])))
-    return [index for index in candidates.tolist() if has_two(_column(rows, index)[counted])]
+    X, sampled = rows.X, np.flatnonzero(counted)[:_SAMPLED_ROWS]
+    if isinstance(X, np.ndarray):
+        candidates = np.flatnonzero(has_two(X[sampled]))
+    else:  # Most columns of a wide matrix may be empty, and the others are read one at a time.
+        X = X.tocsc()
+        used = np.flatnonzero(np.diff(X.indptr))
+        candidates = used[has_two(as_dense(rows.X[sampled][:, used]))]
+    for index in candidates.tolist():
+        if has_two((column := dense_column(X, index))[counted]):
+            yield index, column
 
 
 def _partitions(rows: Rows, counted: np.ndarray) -> Iterator[tuple[str, np.ndarray, bool]]:
@@ -144,8 +149,7 @@ def _partitions(rows: Rows, counted: np.ndarray) -> Iterator[tuple[str, np.ndarr
         yield "a cell of a term", cells, False
     for cells in rows.product_cells:
         yield "a cell of a product", cells, True
-    for index in _two_valued(rows, counted):
-        column = _column(rows, index)
+    for _, column in _two_valued(rows, counted):
         yield "one side of a two-valued column", (column == column[counted][0]).astype(int), False
 
 
