@@ -24,16 +24,13 @@ def fit(pair, regularizer, **options):
     return lambda X, y: rj.fit_examples(X, y, pair, regularizer=regularizer, **options).theta
 
 
-def head(pair):
-    return lambda X, y: (
-        rj.fit_multinomial(
-            X[:, :, None].repeat(5, 2).reshape(16, 20),
-            (y + 1) // 2,
-            3,
-            pair=pair,
-            regularizer=RIDGE,
-        ).theta
-    )
+def head(pair, regularizer=RIDGE, copies=5, **options):
+    def theta(X, y):
+        X = X[:, :, None].repeat(copies, 2).reshape(16, -1)
+        options.update(pair=pair, regularizer=regularizer)
+        return rj.fit_multinomial(X, (y + 1) // 2, 3, **options).theta
+
+    return theta
 
 
 def rados(X, y, n=32, **options):
@@ -64,6 +61,9 @@ SMOOTH = {
     "softmax head": head(rj.LOG_EXP),
     "ridge head": head(rj.SQUARE_MEAN_VARIANCE),
     "support vector head": head(rj.HINGE_MAX),
+    "head with an intercept": head(rj.LOG_EXP, rj.FreeIntercept(RIDGE)),
+    "lasso head": head(rj.LOG_EXP, rj.FreeIntercept(rj.Lasso(0.5)), 1),
+    "head by lbfgs": head(rj.LOG_EXP, rj.FreeIntercept(RIDGE), 25, solver="lbfgs"),
     "fit_rados": lambda X, y: rj.fit_rados(rados(X, y), rj.LOG_EXP, regularizer=RIDGE).theta,
     "fit_tilted": lambda X, y: rj.fit_tilted(KEY, X, y, regularizer=RIDGE).theta,
 }
@@ -132,6 +132,8 @@ def test_it_traces_with_its_gradient_in_strict_modes(name, setting):
         if name in ("machine", "support vector head") and is_spread:
             with pytest.raises(NotImplementedError, match="shard_map"):
                 jax.eval_shape(function, *arguments)
+        elif setting == "shard_map":  # Some of its types are checked only as they are lowered.
+            assert "stablehlo" in jax.jit(function).lower(*arguments).as_text()
         else:
             assert np.issubdtype(jax.eval_shape(function, *arguments).dtype, np.floating)
 

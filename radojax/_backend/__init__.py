@@ -25,7 +25,7 @@ from radojax._backend._linalg import (
     softmax,
     typical,
 )
-from radojax._backend._meshes import fori_loop, scan, varying, while_loop
+from radojax._backend._meshes import fori_loop, scan, symmetric_solve, varying, while_loop
 from radojax._backend._numpy import NUMPY
 from radojax._backend._operations import FALSE, TRUE, Backend, ops, xp
 from radojax._backend._pytree import STATIC, Node, assign, pytree, replace

@@ -70,6 +70,17 @@ def scan(
     return jax.lax.scan(turn, varying((state, items))[0], items, length)
 
 
+def symmetric_solve(product: Callable[[T], T], b: T, solve: Callable[[T], T]) -> T:
+    """`jax.lax.custom_linear_solve` for a symmetric product, which `solve` inverts.
+
+    Inside a `shard_map`, JAX casts the arrays that these functions close over after it has traced
+    them, and then fails to lower a NumPy constant. Under `jit` they keep such constants inside.
+    """
+    if jax.sharding.get_abstract_mesh().manual_axes:
+        product, solve = jax.jit(product), jax.jit(solve)
+    return jax.lax.custom_linear_solve(product, b, lambda _, b: solve(b), symmetric=True)
+
+
 def in_callers_mesh(function: Callable[..., T], arguments: list[object], like: int | None) -> T:
     """`function(*arguments)`, with XLA to choose the placement along any explicit axes.
 

@@ -110,8 +110,9 @@ def _sums(
         return total + _KERNELS[cut.kernel](words, read(item[1])), None
 
     starts = first // RUN + runs * jnp.arange(cut.num_blocks, dtype=jnp.int32)
-    like = jax.eval_shape(read, items[0])
-    return scan(add, jnp.zeros((like.shape[1], cut.n), like.dtype), (starts, items))[0].T
+    like = read(items[0])  # Only its type is used, so the compiler drops it.
+    zeros = varying((jnp.zeros((like.shape[1], cut.n), like.dtype), like))[0]
+    return scan(add, zeros, (starts, items))[0].T
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -25,6 +25,7 @@ from radojax._backend import (
     nan_unless,
     ops,
     ratio,
+    symmetric_solve,
     varying,
 )
 from radojax._problems import (
@@ -221,7 +222,7 @@ def _through_prox(
 def _solve(product: Linear, b: Array, precondition: Linear) -> Array:
     """Solves a symmetric system, differentiably. It gives NaN if the residual stays too large."""
 
-    def solve(product: Linear, b: Array) -> Array:
+    def solve(b: Array) -> Array:
         size = jnp.abs(b).max()
         b = ratio(b, size)
         # Reducing the preconditioned squared residual by eps gives half the digits of the
@@ -240,7 +241,7 @@ def _solve(product: Linear, b: Array, precondition: Linear) -> Array:
         )
         return size * end.x + nan_unless(solved, b.dtype)
 
-    return jax.lax.custom_linear_solve(product, b, solve, symmetric=True)
+    return symmetric_solve(product, b, solve)
 
 
 def _rough_hessian(

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from radojax._backend import dot, eps, in_one_piece, nan_unless, ops, ratio
+from radojax._backend import dot, eps, in_one_piece, nan_unless, ops, ratio, symmetric_solve
 from radojax._problems import (
     MarginSystem,
     Problem,
@@ -84,11 +84,11 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
         def product(v: Array) -> Array:
             return ravel_pytree(_product(problem, system, weights, *parts(v)))[0]
 
-        def solve(_: object, b: Array) -> Array:
+        def solve(b: Array) -> Array:
             solution, is_solved = _refined(frozen, system, weights, *parts(b))
             return ravel_pytree(solution)[0] + nan_unless(is_solved, b.dtype)
 
-        theta, multipliers = parts(jax.lax.custom_linear_solve(product, -b, solve, symmetric=True))
+        theta, multipliers = parts(symmetric_solve(product, -b, solve))
         return (
             theta,
             derivative_along(lagrangian, problem, tangent),
