@@ -152,7 +152,7 @@ class _UnitEdges:
     p: float
 
     def __call__(self, rows: Array, signs: Array) -> Array:
-        return unit_rows(rows, self.p) * signs[:, None]
+        return unit_rows(xp.where(signs[:, None] == 0, 0, rows), self.p) * signs[:, None]
 
 
 @compiled(4, 5, 6)
