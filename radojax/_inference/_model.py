@@ -28,6 +28,8 @@ _PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the
 # classifier's, and the mean row's margin for the common class is at least the second.
 _LEAST_GAIN, _ON_THE_MARGIN = 0.15, 0.8
 
+_NO_EFFECT = 1e-3  # On the score, for one standard deviation of a column.
+
 
 class Fit(NamedTuple):
     """The scaled weights of each separator, the runs that found them, and their summary."""
@@ -50,7 +52,7 @@ def fit_model(
     """
     fit = _fit_loss(model, source, columns, earlier)
     is_machine = model.loss == "hinge" and not model.is_multinomial
-    if not is_machine or not (is_constant := _are_constant(fit, source, columns)).any():
+    if not is_machine or not (is_constant := _are_constant(model, fit, source, columns)).any():
         return fit
     smooth = _fit_loss(model._replace(loss="logistic"), source.smoothed(), columns, None)
     thetas = np.where(is_constant[:, None], smooth.thetas, fit.thetas)
@@ -67,7 +69,9 @@ def fit_model(
     return Fit(fit.scaling, thetas, runs, summary, (smooth if is_constant.all() else fit).path)
 
 
-def _are_constant(fit: Fit, source: Source, columns: ColumnSummary) -> np.ndarray:
+def _are_constant(
+    model: Specification, fit: Fit, source: Source, columns: ColumnSummary
+) -> np.ndarray:
     """Which support vector machines barely improve on always predicting the common class."""
     totals = source.class_totals
     own = totals[1:] if len(totals) == 2 else totals
@@ -75,7 +79,13 @@ def _are_constant(fit: Fit, source: Source, columns: ColumnSummary) -> np.ndarra
     gains = 1 - np.array([run.objective for run in fit.runs]) / (2 * np.minimum(own, others))
     coef, intercept = fit.scaling.to_user(fit.thetas)
     mean_margins = np.sign(own - others) * (coef @ columns.mean + intercept)
-    return fit.scaling.intercept & (gains < _LEAST_GAIN) & (mean_margins > _ON_THE_MARGIN)
+    is_constant = (gains < _LEAST_GAIN) & (mean_margins > _ON_THE_MARGIN)
+    if not model.makes_zeros and (varies := columns.spread > 0).any():
+        # A ridge alone gives no zeros. If most weights are 0, the machine has picked out a few
+        # rare levels, and all the other rows tie on the common class's margin.
+        is_zero = np.abs(coef * columns.spread)[:, varies] < _NO_EFFECT
+        is_constant |= (is_zero.mean(1) > 0.5) & (mean_margins > _ON_THE_MARGIN / 2)
+    return fit.scaling.intercept & is_constant
 
 
 def _fit_loss(
