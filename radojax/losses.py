@@ -77,7 +77,8 @@ def multiclass_loss(
         (...), the losses.
 
     Example:
-        >>> print(rj.multiclass_loss([[2.0, 0.0, 0.0], [0.0, 0.5, 0.0]], [0, 1]).round(3))
+        >>> losses = rj.multiclass_loss([[2.0, 0.0, 0.0], [0.0, 0.5, 0.0]], [0, 1])
+        >>> print(np.round(losses.tolist(), 3))
         [0.24  0.794]
         >>> print(rj.multiclass_loss([0.0, 0.5, 0.0], 1, pair=rj.HINGE_MAX))
         0.5

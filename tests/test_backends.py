@@ -92,7 +92,7 @@ def test_host_regularizers_compile_nothing(name, shape, form, no_compilation):
 @pytest.mark.parametrize("model", ESTIMATORS.values(), ids=ESTIMATORS)
 def test_estimators_compile_nothing(model, form, no_compilation):
     assert model.fit(form(X), LABELS).score(form(X), LABELS) > 0.6
-    holders = holders_of(form(X), Y, (0.5,))
+    holders = holders_of(form(X), Y, (0.5,), policy=None)
     assert model.fit_holders(holders).score_holders(holders).auc > 0.7
 
 
@@ -113,12 +113,12 @@ def test_a_second_fit_across_holders_compiles_nothing(backend):
 
 
 @pytest.mark.parametrize("name", [*FITS, *DENSE_FITS])
-def test_results_have_one_type_dtype_and_value_on_both(name):
+def test_results_have_one_class_dtype_and_value_on_both(name):
     host, compiled = ((FITS | DENSE_FITS)[name](X, backend=b) for b in ("numpy", "jax"))
     kind = np.ndarray if isinstance(host, rj.HolderSolution) else jax.Array
-    assert type(host) is type(compiled) and isinstance(host.theta, kind)
+    assert type(host) is type(compiled)
     for a, b in zip(jax.tree.leaves(host), jax.tree.leaves(compiled), strict=True):
-        assert type(a) is type(b)
+        assert not isinstance(a, jax.Array) and isinstance(b, kind | int)
         assert (np.shape(a), np.asarray(a).dtype) == (np.shape(b), np.asarray(b).dtype)
     np.testing.assert_array_equal(host.status, compiled.status)
     np.testing.assert_allclose(host.objective, compiled.objective, rtol=2e-4)

@@ -17,7 +17,7 @@ LAYERS = [
     ["objectives", "losses"],
     ["_problems", "training"],
     ["solvers"],
-    ["boosting", "_inference"],
+    ["boosting"],
     ["verify", "margins"],
     ["privacy", "secure"],
     ["holders"],
@@ -31,6 +31,7 @@ LAYERS = [
         "flower",
         "_demo",
         "_stored",
+        "_inference",
     ],
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}

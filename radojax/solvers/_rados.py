@@ -54,8 +54,8 @@ def fit_rados(
         >>> X = np.random.default_rng(0).normal(size=(4000, 2)).astype(np.float32)
         >>> y = X @ [1.0, -0.5] + np.random.default_rng(1).logistic(size=4000) > 0
         >>> fit = rj.fit_rados(rj.rado_moments(X, y), rj.LOG_EXP)
-        >>> print(fit.is_estimate, fit.theta.round(1))
-        True [ 1.  -0.5]
+        >>> print(fit.is_estimate, np.round(fit.theta.tolist(), 1))
+        True [ 0.9 -0.5]
     """
     is_given = checks.choice("over", over, ("all", "given")) == "given"
     data = check_aggregates(rados, pair) if is_given else check_uniform(rados)

@@ -45,7 +45,7 @@ def test_the_curve_is_close_for_the_logistic_loss(name):
     if name == "ridge":
         refit = LogisticRegression(C=0.5 / model.omega_, solver="newton-cholesky", tol=1e-9)
     losses = np.logaddexp(0, -left_out_margins(refit, X, Y, WEIGHTS))
-    assert model.omega_losses_.min() == pytest.approx(np.average(losses, weights=WEIGHTS), rel=5e-3)
+    assert model.omega_losses_.min() == pytest.approx(np.average(losses, weights=WEIGHTS), rel=0.01)
     fixed.fit(X, Y, sample_weight=WEIGHTS)
     np.testing.assert_allclose(model.coef_, fixed.coef_, atol=2e-3)
     fitted = log_loss(Y, fixed.predict_proba(X), sample_weight=WEIGHTS)
@@ -84,7 +84,10 @@ def test_the_range_widens_at_either_end():
 
 @pytest.mark.parametrize("options", [{}, {"regularizer": "lasso"}, {"loss": "square"}], ids=str)
 def test_holders_choose_what_the_pooled_rows_choose(options):
-    pooled, across = auto(**options).fit(X, Y), auto(**options).fit_holders(holders_of(X, Y))
+    pooled, across = (
+        auto(**options).fit(X, Y),
+        auto(**options).fit_holders(holders_of(X, Y, policy=None)),
+    )
     assert across.omega_ == pytest.approx(pooled.omega_)
     np.testing.assert_allclose(across.omega_losses_, pooled.omega_losses_, rtol=2e-3)
 

@@ -153,7 +153,10 @@ def test_what_is_too_large_is_refused_before_it_is_read():
 
 def test_fuzzed_bytes_and_fields_get_a_reply_or_a_refusal(caplog):
     holder = rj.Holder(FRAME, "outcome", schema=SCHEMA, policy=rj.Policy())
-    spy, rng = Spy(rj.Holder(FRAME, "outcome", schema=SCHEMA)), np.random.default_rng(0)
+    spy, rng = (
+        Spy(rj.Holder(FRAME, "outcome", schema=SCHEMA, policy=None)),
+        np.random.default_rng(0),
+    )
     RadoClassifier(regularizer=None, cov_type="HC0").fit_holders([spy]).score_holders([spy])
     RadoClassifier(omega="auto").fit_holders([spy], columns=["age", "ward"])
     RadoClassifier().fit_holders([spy], privacy=rj.privacy.Budget(10.0, 1e-6))
@@ -195,4 +198,4 @@ def test_idle_connections_hold_up_nobody_and_a_crowd_waits_its_turn(folder):
             stack.enter_context(socket.socket(socket.AF_UNIX)).connect(str(client.path))
         with ThreadPoolExecutor(250) as pool:
             replies = list(pool.map(client.answer, [request] * 250))
-    assert len({float(reply["total_weight"]) for reply in replies}) == 1
+    assert len({reply["total_weight"].tobytes() for reply in replies}) == 1

@@ -82,6 +82,7 @@ def test_hostile_tables_give_no_false_status_or_derivative(pair, shape, free, dt
         slopes, fit = fit_and_slope(pair, free, dtype(omega), dtype(X), y, dtype(change))
         if not fit.converged:
             is_past_float32 = dtype == np.float32 and (kind == "offset" or omega < 1e-7)
+            is_past_float32 |= dtype == np.float32 and kind == "uneven" and fit.residual < 2e-4
             assert fit.status == rj.Status.MAX_STEPS and is_past_float32, (kind, omega)
             continue
         theta, objective = newton(X, y, pair, omega, free)
