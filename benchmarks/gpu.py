@@ -20,6 +20,8 @@ from classes import optax_lbfgs
 from jax.scipy.linalg import solve
 
 sys.path.insert(0, str(harness.ROOT))  # It runs from a checkout, with nothing installed.
+import heads
+
 import radojax as rj
 
 KEY, RIDGE, LAST_START = jax.random.key(0), rj.Ridge(0.5), 360
@@ -211,6 +213,41 @@ def batch_loss(size):
     yield "gradient of batch_loss", scores, *works, lambda found: difference(found, exact)
 
 
+def few_shot(size):
+    for name in heads.PAIRS:
+        shape = (size(5, 1), size(1600, 16))
+        ours, plain = (heads.meta_gradient(name, is_ours, *shape) for is_ours in (True, False))
+        with jax.enable_x64(True):
+            exact = np.asarray(ours.func(*(sets.astype(float) for sets in ours.args))[0])
+        label = f"meta-gradient of {heads.TASKS} {name} heads"
+        yield label, ours.args[0][0], ours, plain, lambda found, e=exact: difference(found[0], e)
+
+
+def class_pairs(size):
+    X, y = table(size(100_000, 200), size(100, 6), 10)
+
+    @jax.jit
+    def least_squares(X, y):
+        return solve(X.T @ X + 0.45 * jnp.eye(X.shape[1]), X.T @ (jax.nn.one_hot(y, 10) - 0.1)).T
+
+    for pair in (rj.SQUARE_MEAN_VARIANCE, rj.HINGE_MAX):
+        fit = functools.partial(
+            rj.fit_multinomial, labels=y, num_classes=10, pair=pair, regularizer=RIDGE
+        )
+        with jax.enable_x64(True):
+            exact = np.asarray(fit(X.astype(float)).objective)
+        plain = functools.partial(
+            least_squares, X, y
+        )  # It stands in for the hinge too, as a floor.
+        yield (
+            f"10 classes, {pair.name}",
+            X,
+            functools.partial(fit, X),
+            plain,
+            lambda found, e=exact: difference(found.objective, e),
+        )
+
+
 def measure(name, X, work, plain, error):
     """Prints a row, and returns whether the result was right."""
     first, result = harness.once(work)
@@ -234,7 +271,18 @@ def main():
     print(harness.machine(), end="\n\n")
     print("| work | first call | radojax | plain JAX | ratio | passes over X | error |")
     print("|---|" + "--:|" * 6)
-    for case in (tall, classes, samplers, wide, path, tasks, boosting, batch_loss):
+    for case in (
+        tall,
+        classes,
+        few_shot,
+        samplers,
+        wide,
+        path,
+        tasks,
+        class_pairs,
+        boosting,
+        batch_loss,
+    ):
         try:
             if time.monotonic() - start > LAST_START:
                 raise TimeoutError("No time is left for this case.")

@@ -6,6 +6,7 @@ import boosting
 import classes
 import estimators
 import harness
+import heads
 import holders
 import margins
 import sampling
@@ -21,6 +22,7 @@ if __name__ == "__main__":
         classes,
         holders,
         training,
+        heads,
         sampling,
         boosting,
         margins,

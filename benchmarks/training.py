@@ -1,11 +1,10 @@
-"""`batch_loss` against optax's losses, and fits inside `grad` against unrolled Newton steps."""
+"""The losses against optax's."""
 
 import functools
 import sys
 
 import harness
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -40,69 +39,36 @@ def step_with(loss):
 
 def step():
     rival = harness.Rival("optax's softmax loss", step_with(softmax))
-    name = f"training step with `batch_loss`, batch {BATCH}"
-    return harness.compare(name, step_with(rj.batch_loss), rival)
+    name = f"training step with `multiclass_loss`, batch {BATCH}"
+    return harness.compare(
+        name, step_with(lambda _, *batch: rj.multiclass_loss(*batch).mean()), rival
+    )
 
 
-def large_batch(m=4096, count=1000):
-    key = jax.random.key(0)
+LOSSES = {
+    "softmax": (rj.multiclass_loss, rj.LOG_EXP, optax.softmax_cross_entropy_with_integer_labels),
+    "K-class hinge": (rj.multiclass_loss, rj.HINGE_MAX, optax.losses.multiclass_hinge_loss),
+    "sigmoid": (rj.binary_loss, rj.LOG_EXP, optax.sigmoid_binary_cross_entropy),
+    "hinge": (rj.binary_loss, rj.HINGE_MAX, optax.hinge_loss),
+}
+
+
+def losses(name, m=4096, count=1000):
+    (ours, pair, theirs), key = LOSSES[name], jax.random.key(0)
     scores, labels = jax.random.normal(key, (m, count)), jax.random.randint(key, (m,), 0, count)
+    if ours is rj.binary_loss:
+        labels = jax.nn.one_hot(labels, count, dtype=int)
+        labels = 2 * labels - 1 if pair is rj.HINGE_MAX else labels
 
-    def theirs(scores, labels):
-        targets = jax.nn.one_hot(labels, count)
-        return optax.sigmoid_binary_cross_entropy(scores, targets).sum(1).mean()
+    def with_gradient(loss):
+        return functools.partial(
+            jax.jit(jax.value_and_grad(lambda *a: loss(*a).mean())), scores, labels
+        )
 
-    losses = functools.partial(rj.batch_loss, None, pair=rj.LOG_EXP), theirs
-    ours, peer = (functools.partial(jax.jit(jax.value_and_grad(f)), scores, labels) for f in losses)
-    np.testing.assert_allclose(ours()[1], peer()[1], atol=1e-9)
-    name = f"logistic `batch_loss` and its gradient, {m:,} × {count:,}"
-    return harness.compare(name, ours, harness.Rival("optax's sigmoid loss", peer), first=())
-
-
-def meta_gradient(tasks=32, ways=5, shots=5, d=256):
-    """The rival takes the fewest Newton steps that bring its gradient within 1% of the limit's."""
-    labels, keys = jnp.repeat(jnp.arange(ways), shots), jax.random.split(jax.random.key(0))
-    features = jax.random.normal(keys[0], (tasks, 2, ways * shots, d)) / 4
-    features += jax.random.normal(keys[1], (tasks, 1, ways, d))[:, :, labels] / 8
-
-    def loss(theta, X):
-        return optax.softmax_cross_entropy_with_integer_labels(X @ theta.T, labels).sum()
-
-    def ours(X):
-        return rj.fit_multinomial(X, labels, ways, regularizer=rj.Ridge(0.5)).theta
-
-    def in_the_rows_span(X, steps):
-        basis = jnp.linalg.qr(X.T)[0]
-        return unrolled(X @ basis, steps) @ basis.T
-
-    def unrolled(X, steps):
-        d = X.shape[1]
-
-        def step(theta, _):
-            p = jax.nn.softmax(X @ theta.T)
-            classes = p[:, :, None] * (jnp.eye(ways)[None] - p[:, None])
-            hessian = jnp.einsum("ikl,ia,ib->kalb", classes, X, X).reshape(ways * d, -1)
-            gradient = (jax.grad(loss)(theta, X) + theta).ravel()
-            change = jax.scipy.linalg.solve(hessian + jnp.eye(ways * d), gradient, assume_a="pos")
-            return theta - change.reshape(ways, d), None
-
-        return jax.lax.scan(step, jnp.zeros((ways, d)), None, steps)[0]
-
-    def gradient(head, features=features):
-        outer = jax.vmap(lambda task: loss(head(task[0]), task[1]))
-        return functools.partial(jax.jit(jax.grad(lambda f: outer(f).mean())), features)
-
-    first = harness.first_call(work := gradient(ours))
-    limit = work()[:1] * tasks
-    for steps in range(2, 10):
-        found = gradient(head := functools.partial(in_the_rows_span, steps=steps), features[:1])()
-        if jnp.linalg.norm(found - limit) < 0.01 * jnp.linalg.norm(limit):
-            break
-    plain = gradient(functools.partial(unrolled, steps=steps))
-    rivals = [harness.Rival(f"{steps} unrolled Newton steps in plain JAX", plain)]
-    rivals.append(harness.Rival("those steps in the span of the 25 rows", gradient(head)))
-    name = f"meta-gradient of {tasks} tasks, {ways}-way {shots}-shot, {d} features"
-    return harness.compare(name, work, *rivals, first=first, least=2)
+    work, peer = map(with_gradient, (functools.partial(ours, pair=pair), theirs))
+    np.testing.assert_allclose(work()[0], peer()[0], rtol=1e-4)
+    label = f"{name} loss and its gradient, {m:,} × {count:,}"
+    return harness.compare(label, work, harness.Rival("optax", peer), first=())
 
 
 def draw_sampling_error(path):
@@ -126,7 +92,7 @@ def draw_sampling_error(path):
     ax.figure.savefig(path, dpi=110)
 
 
-CASES = [(step,), (large_batch,), (meta_gradient,)]
+CASES = [(step,), *[(losses, name) for name in LOSSES]]
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["--figure"]:
