@@ -202,3 +202,16 @@ def test_boosting_takes_a_constant_column_for_the_intercept(m):
         assert np.mean((scores > 0) == y) > peer.score(X, y) - 0.01
         np.testing.assert_allclose(own.path()[-1], own.theta, rtol=1e-5)
     assert rj.verify.boosting_bound(run, rados).ok and len(repr(run).splitlines()) == 3
+
+
+def test_every_level_of_some_categories_may_have_a_column():
+    """Their columns sum to the intercept's, so the covariance is singular."""
+    rng, ridge = np.random.default_rng(0), rj.FreeIntercept(rj.Ridge(0.5))
+    levels = np.hstack([np.eye(6)[rng.integers(6, size=3000)] for _ in range(8)])
+    X = np.float32(np.c_[(levels - levels.mean(0)) / levels.std(0), np.ones(3000)])
+    y = X[:, 0] + rng.logistic(size=3000) > 0
+    many = rj.sample_rados(jax.random.key(0), X, y, 2048)
+    for count in range(500, 2048, 25):
+        rados = rj.Rados(many.center, np.asarray(many.offsets)[:count], 3000)
+        fit = rj.fit_rados(rados, rj.LOG_EXP, regularizer=ridge, backend="numpy")
+        assert fit.converged and fit.theta.argmax() == 0

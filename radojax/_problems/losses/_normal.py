@@ -188,5 +188,7 @@ def _cholesky(matrix: Array, squares: Array) -> tuple[Array, Array]:
     """The factor of a matrix over sizes·sizesᵀ, damped against its rounding, and those sizes."""
     sizes = xp.sqrt(xp.where(squares > 0, ops.stop_gradient(squares), 1))
     scaled = matrix / sizes[:, None] / sizes[None]
-    damping = cholesky(ops.stop_gradient(scaled), xp.full_like(sizes, eps(sizes)))[1]
-    return ops.cholesky(ops.plus_diagonal((scaled + scaled.T) / 2, damping)), sizes
+    scaled = (scaled + scaled.T) / 2
+    # The least damping that factors is doubled, so that other rounding cannot undo the success.
+    damping = 2 * cholesky(ops.stop_gradient(scaled), xp.full_like(sizes, eps(sizes)))[1]
+    return ops.cholesky(ops.plus_diagonal(scaled, damping)), sizes
