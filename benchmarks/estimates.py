@@ -97,7 +97,7 @@ def figure(paths):
     ax.set(xscale="log", xlabel="rados for each feature, n/d", ylabel="test error, %", ylim=0)
     ax.set_xticks(ratios, ratios)
     ax.minorticks_off()
-    ax.legend(title="dotted: fitted to the examples")
+    ax.legend(loc="center right", title="dotted: fitted to the examples")
     ax.figure.savefig(FIGURES / "rados-needed.png", dpi=110)
 
 

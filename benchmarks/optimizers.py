@@ -29,5 +29,7 @@ if __name__ == "__main__":
             options = {"regularizer": regularizer, "solver": solver, "max_steps": STEPS}
             runs[name] = rj.fit_rados(rados, rj.LOG_EXP, over="given", **options)
         rj.plot.convergence(runs, ax=ax).set_title(title)
+        ax.get_legend().remove()
         ax.set_ylim(-1500, 500)  # Without ridge, L-BFGS is at −1e9 after two steps.
+    axes[0, 0].legend(loc="lower right")
     figure.savefig(pathlib.Path(__file__).parents[1] / "docs/figures/optimizers.png", dpi=110)

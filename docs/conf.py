@@ -3,13 +3,14 @@
 import importlib
 import inspect
 import pathlib
+import re
 import shutil
 
 import radojax
 
 project, author, release = "radojax", "the radojax authors", radojax.__version__
 copyright = f"2026, {author}"
-extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 root_doc, include_patterns = "README", ["README.md", "CHANGELOG.md", "docs/**", "notebooks/*.ipynb"]
 exclude_patterns = ["docs/conf.py"]
 html_theme, html_title, html_static_path = "sphinx_book_theme", "radojax", ["_static"]
@@ -18,19 +19,27 @@ html_theme_options = {"use_download_button": False, "navbar_persistent": []}  # 
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
 nb_execution_mode = "off"  # The tests run the notebooks, and compare their outputs.
 default_role, autodoc_typehints, autodoc_member_order = "code", "none", "bysource"
-napoleon_use_ivar, add_module_names = True, False
+napoleon_use_ivar, add_module_names, autosummary_generate = True, False, False
 
 ROOT = pathlib.Path(__file__).parents[1]
 MODULES = "verify margins estimators privacy secure site flower datasets plot".split()  # noqa: SIM905
 
-# The names at the top level, by the package that they come from.
+# The names at the top level, by task. Each task takes those of some modules.
 TOPICS = {
-    "Rados": ["rados"],
-    "Losses": ["pairs", "objectives", "losses", "training"],
-    "Regularizers": ["regularizers"],
-    "Fits": ["solvers", "boosting", "_backend"],
-    "Holders": ["holders", "_tables"],
+    "Drawing and keeping rados": ["rados"],
+    "Losses and objectives": ["losses", "training", "pairs", "objectives"],
+    "Choosing a regularizer": ["regularizers"],
+    "Fitting and boosting": ["solvers", "boosting", "_backend"],
+    "Fitting across sites": ["holders", "_tables"],
 }
+
+# Methods that only the package calls.
+INTERNAL = re.compile(r"(terms|slopes|curvatures)_at|note_refusal|check_\w+|explain")
+
+
+def file_of(page):
+    return page.lower().replace(" ", "-")
+
 
 CONTENTS = {
     "Start here": ["docs/start/introduction", "CHANGELOG"],
@@ -39,7 +48,10 @@ CONTENTS = {
     ],
     "Studies": [f"docs/guides/{p}" for p in ("studies", "privacy", "deployment", "security")],
     "Notebooks": sorted(f"notebooks/{path.stem}" for path in ROOT.glob("notebooks/*.ipynb")),
-    "Interface": ["docs/reference/inputs", *(f"docs/api/{p.lower()}" for p in (*TOPICS, *MODULES))],
+    "Interface": [
+        "docs/reference/inputs",
+        *(f"docs/api/{file_of(p)}" for p in (*TOPICS, *MODULES)),
+    ],
     "Reference": [
         f"docs/reference/{page}"
         for page in ("numerics", "mathematics", "formats", "gpu", "benchmarks", "contributing")
@@ -66,19 +78,25 @@ BASES = "   :inherited-members: tuple, BaseEstimator, ClassifierMixin, Regulariz
 def write_reference(app):
     """A page for each topic and module, with every name in its `__all__`."""
     (folder := ROOT / "docs/api").mkdir(exist_ok=True)
-    pages = {topic: [] for topic in TOPICS}
+    pages = {topic: (radojax, []) for topic in TOPICS}
     for name in radojax.__all__:
         if not inspect.ismodule(value := getattr(radojax, name)):
             home = getattr(value, "__module__", "radojax.pairs").split(".")[1]
-            pages[next(t for t in TOPICS if home in TOPICS[t])].append(entry(radojax, name))
+            pages[next(t for t in TOPICS if home in TOPICS[t])][1].append(name)
     for short in MODULES:
         module = importlib.import_module(f"radojax.{short}")
-        entries = (entry(module, name) for name in module.__all__)
-        pages[short] = [f".. automodule:: radojax.{short}\n", *entries]
-    for page, entries in pages.items():
-        title = page if page in TOPICS else f"radojax.{page}"
-        text = "\n".join([title, "=" * len(title), "", *entries])
-        (folder / f"{page.lower()}.rst").write_text(text, encoding="utf-8")
+        pages[short] = (module, module.__all__)
+    for page, (module, names) in pages.items():
+        title = page if page in TOPICS else module.__name__
+        lines = [title, "=" * len(title), ""]
+        lines += [] if page in TOPICS else [f".. automodule:: {module.__name__}\n"]
+        # What to call comes first, and then the classes that it takes and returns.
+        names = sorted(names, key=lambda name: not inspect.isfunction(getattr(module, name)))
+        summarised = (name for name in names if callable(getattr(module, name)))
+        lines += [".. autosummary::", "   :signatures: none", ""]
+        lines += [*(f"   ~{module.__name__}.{name}" for name in summarised), ""]
+        lines += [entry(module, name) for name in names]
+        (folder / f"{file_of(page)}.rst").write_text("\n".join(lines), encoding="utf-8")
 
 
 def add_contents(app, page, source):
@@ -96,9 +114,10 @@ def drop_own_markup(app, what, name, value, options, lines):
     ]
 
 
-def skip_routing(app, what, name, value, skip, options):
-    """scikit-learn adds methods for routing metadata, whose docstrings link into its own site."""
-    return skip or name == "get_metadata_routing" or name.endswith("_request")
+def skip_internals(app, what, name, value, skip, options):
+    """Leaves out the package's own methods, and those that scikit-learn adds to route metadata."""
+    is_internal = what == "class" and INTERNAL.fullmatch(name) is not None
+    return skip or is_internal or name == "get_metadata_routing" or name.endswith("_request")
 
 
 def add_index(app, error):
@@ -110,5 +129,5 @@ def setup(app):
     app.connect("builder-inited", write_reference)
     app.connect("source-read", add_contents)
     app.connect("autodoc-process-docstring", drop_own_markup)
-    app.connect("autodoc-skip-member", skip_routing)
+    app.connect("autodoc-skip-member", skip_internals)
     app.connect("build-finished", add_index)

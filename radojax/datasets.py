@@ -39,8 +39,8 @@ def two_sided_disjunction(
 
     Example:
         >>> X, y, w = rj.datasets.two_sided_disjunction(jax.random.key(0), 100, 8, 3)
-        >>> print(rj.margins.margin(w, X, y, 1) >= 1 / 4)
-        True
+        >>> print(f"{rj.margins.margin(w, X, y, 1):.2f}")
+        0.33
     """
     m, k = checks.count("m", m), checks.count("k", k, least=0)
     d, density = checks.count("d", d, least=k + 2), checks.fraction("density", density)
@@ -142,8 +142,8 @@ def gaussian_with_margin(
 
     Example:
         >>> X, y, w = rj.datasets.gaussian_with_margin(jax.random.key(0), 100)
-        >>> print(rj.margins.margin(w, X, y, 1) >= 0.075)
-        True
+        >>> print(f"{rj.margins.margin(w, X, y, 1):.3f}")
+        0.076
     """
     m, d = checks.count("m", m), checks.count("d", d)
     most = min(3 / math.sqrt(d), 1)

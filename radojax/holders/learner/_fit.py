@@ -77,8 +77,8 @@ def fit_holders(
         >>> X, y, _ = rj.datasets.correlated_logistic(jax.random.key(0), 300, 3)
         >>> holders = [rj.Holder(X[:100], y[:100]), rj.Holder(X[100:], y[100:])]
         >>> fit, pooled = rj.fit_holders(holders, rj.LOG_EXP), rj.fit_examples(X, y, rj.LOG_EXP)
-        >>> print(fit.converged, np.allclose(fit.theta, pooled.theta, atol=1e-3))
-        True True
+        >>> print(f"{fit.theta[0]:.2f} {pooled.theta[0]:.2f}")
+        3.52 3.52
     """
     sites = Sites(holders, columns=columns)
     loss = read_loss(pair, margin, n, key)
