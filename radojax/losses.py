@@ -1,12 +1,11 @@
 """One loss for each example, in optax's shapes, for the training step of a network."""
 
-from collections.abc import Callable
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, nan_unless
+from radojax._backend import compiled, nan_unless, ops
 from radojax._data import are_probabilities, check_class_labels, check_labels
 from radojax._utils import Data, Scalar, checks, frames
 from radojax.pairs import (
@@ -107,14 +106,14 @@ def multiclass_loss(
 def _class_terms(pair: LossPair, scores: Array, labels: Array, margin: Array | None) -> Array:
     forms, count = class_forms(pair), scores.shape[-1]
     if labels.ndim < scores.ndim:
-        form, targets = forms.hard, is_own_class(labels, scores)
         numbers = labels if jnp.issubdtype(labels.dtype, jnp.floating) else labels.astype(jnp.int32)
         is_valid = (numbers >= 0) & (numbers < count) & (numbers == jnp.round(numbers))
+        losses = forms.hard(scores, jnp.where(is_valid, numbers, 0).astype(jnp.int32), margin)
     else:
-        form, targets = forms.soft, labels.astype(scores.dtype)
-        is_valid = are_probabilities(targets)
-    losses = _with_limits(lambda scores: form(scores, targets, margin), scores, -1)
-    return losses * (1 + nan_unless(is_valid, scores.dtype))
+        is_valid = are_probabilities(shares := labels.astype(scores.dtype))
+        losses = forms.soft(ops.clamped(scores), shares, margin)
+    is_valid &= ~_diverges(losses, jax.lax.stop_gradient(scores).sum(-1))
+    return _nan_unless(is_valid, losses)
 
 
 def read_scores(scores: Data, labels: Data, **per_row: Data | None) -> tuple[Array, Array]:
@@ -125,11 +124,19 @@ def read_scores(scores: Data, labels: Data, **per_row: Data | None) -> tuple[Arr
 
 def positive_shares(labels: Array, dtype: np.dtype) -> Array:
     """Each label as the probability of the positive class; all NaN if any is bad."""
+    return jnp.where(labels.astype(dtype) < 0, 0, labels.astype(dtype)) + nan_unless(
+        _are_binary(labels), dtype
+    )
+
+
+def _are_binary(labels: Array) -> Array:
+    """Whether the labels are all ±1 or all in [0, 1], in one pass over them."""
     if labels.dtype == bool:
-        return labels.astype(dtype)
-    labels = labels.astype(dtype)
-    is_valid = ((labels >= 0) & (labels <= 1)).all() | (jnp.abs(labels) == 1).all()
-    return jnp.where(labels < 0, 0, labels) + nan_unless(is_valid, dtype)
+        return jnp.array(True)
+    labels = labels if jnp.issubdtype(labels.dtype, jnp.floating) else labels.astype(jnp.int32)
+    is_no_share, is_no_sign = ~((labels >= 0) & (labels <= 1)), jnp.abs(labels) != 1
+    faults = is_no_share.astype(jnp.int32) + 2 * is_no_sign.astype(jnp.int32)
+    return jax.lax.reduce_or(faults, tuple(range(faults.ndim))) < 3
 
 
 def is_own_class(labels: Array, scores: Array) -> Array:
@@ -148,7 +155,6 @@ def check_binary_labels(labels: np.ndarray) -> None:
 @compiled(0, sharded_like=0)
 def binary_terms(pair: LossPair, scores: Array, labels: Array, margin: Array) -> Array:
     """`binary_loss`, for arguments that are already checked."""
-    shares = positive_shares(labels, scores.dtype)
 
     def terms(margins: Array) -> Array:
         if pair.facts.terms is not None:
@@ -156,28 +162,23 @@ def binary_terms(pair: LossPair, scores: Array, labels: Array, margin: Array) ->
         flat = pair.terms_at(margins.ravel() - margin, jnp.ones_like(margin))
         return flat.reshape(margins.shape)
 
-    def losses(scores: Array) -> Array:
-        if not jnp.issubdtype(labels.dtype, jnp.floating):  # Hard labels need only one side.
-            return terms((2 * shares - 1) * scores)
-        return shares * terms(scores) + (1 - shares) * terms(-scores)
+    clamped, given = ops.clamped(scores), labels.astype(scores.dtype)
+    if jnp.issubdtype(labels.dtype, jnp.floating):
+        shares = jnp.where(given < 0, 0, given)
+        losses = shares * terms(clamped) + (1 - shares) * terms(-clamped)
+    else:  # Hard labels need only one side.
+        losses = terms(jnp.where(given > 0, clamped, -clamped))
+    return _nan_unless(_are_binary(labels) & ~_diverges(losses, scores), losses)
 
-    return _with_limits(losses, scores, None)
+
+def _diverges(losses: Array, scores: Array) -> Array:
+    """Where a score is infinite, and its clamped loss shows that there is no finite limit."""
+    return ~jnp.isfinite(scores) & ~(jnp.abs(losses) < float(jnp.finfo(losses.dtype).max) ** 0.5)
 
 
-def _with_limits(losses: Callable[[Array], Array], scores: Array, axis: int | None) -> Array:
-    """`losses(scores)`, with the limit at an infinite score if that is finite, and else NaN.
-
-    `axis` is that of the scores which share one loss, if there is one.
-    """
-    largest = float(jnp.finfo(scores.dtype).max) / 8
-    is_infinite = jnp.isinf(scores)
-    values = losses(jnp.where(is_infinite, jnp.sign(scores) * largest, scores))
-    infinite = jnp.where(is_infinite, scores, 0)
-    if axis is not None:
-        infinite = jnp.abs(infinite).max(axis)
-    # The NaN is applied to the scores, so that the gradient is NaN as well as the value.
-    diverges = (infinite != 0) & ~(jnp.abs(values) < largest**0.5)
-    return values + jnp.where(diverges, infinite, 0) * nan_unless(~diverges, scores.dtype)
+def _nan_unless(is_valid: Array, losses: Array) -> Array:
+    """A factor, unlike a `where`, makes the gradient NaN along with the value."""
+    return losses * (1 + nan_unless(is_valid, losses.dtype))
 
 
 def require_finite_losses(scores: Array, losses: Array) -> None:

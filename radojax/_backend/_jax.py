@@ -76,6 +76,9 @@ class Jax(Backend[Array]):
     def stop_gradient(self, tree: T) -> T:
         return jax.lax.stop_gradient(tree)
 
+    def clamped(self, x: Array) -> Array:
+        return _clamped(x)
+
     def barrier(self, tree: T) -> T:
         return jax.lax.optimization_barrier(tree)
 
@@ -157,6 +160,15 @@ class Jax(Backend[Array]):
 
 def _in_columns(matrix: Array, columns: Array) -> Array:
     return jax.lax.broadcasted_iota(columns.dtype, matrix.shape, 1) == columns[:, None]
+
+
+@jax.custom_jvp
+def _clamped(x: Array) -> Array:
+    largest = float(jnp.finfo(x.dtype).max) / 8  # A few of these can still be added.
+    return jnp.clip(x, -largest, largest)
+
+
+_clamped.defjvps(lambda tangent, *_: tangent)
 
 
 @jax.custom_jvp

@@ -90,6 +90,10 @@ class Backend(abc.ABC, Generic[ArrayT]):
     def stop_gradient(self, tree: T) -> T:
         return tree
 
+    def clamped(self, x: ArrayT) -> ArrayT:
+        """Infinite values as huge finite ones, with a derivative of 1. Host data has none."""
+        return x
+
     def barrier(self, tree: T) -> T:
         """The same values, which a compiler may not reorder arithmetic across."""
         return tree

@@ -16,19 +16,21 @@ from radojax.pairs._four import HINGE_MAX, LINEAR_MEAN, LOG_EXP, SQUARE_MEAN_VAR
 from radojax.pairs._pair import LossPair, check_pair
 
 Margin = Array | None
+Form = Callable[[Array, Array, Margin], Array]
 
 
 class ClassForms(NamedTuple):
     """A pair's losses in K classes. Scores are (..., K), and a margin of None is 0.
 
     Attributes:
-        hard: each example's loss, from the scores, a boolean mask of its class, and the margin.
-        soft: the mean of that over the classes, from their probabilities in place of the mask.
+        hard: each example's loss, from the scores, the number of its class, and the margin. An
+            infinite score counts as a huge one.
+        soft: the mean of that over the classes, from their probabilities in place of the number.
         on_rados: the sum of the examples' losses, from the margins of all the rados, m and K.
     """
 
-    hard: Callable[[Array, Array, Margin], Array]
-    soft: Callable[[Array, Array, Margin], Array]
+    hard: Form
+    soft: Form
     on_rados: Callable[[Array, int, int], Array]
 
 
@@ -42,27 +44,38 @@ def class_forms(pair: LossPair) -> ClassForms:
     return _FORMS[pair]
 
 
-def _own_score(scores: Array, is_own: Array) -> Array:
-    return xp.where(is_own, scores, 0).sum(-1)
+def _own_score(scores: Array, own: Array) -> Array:
+    return ops.clamped(xp.take_along_axis(scores, own[..., None], -1)[..., 0])
 
 
-def _with_margin(scores: Array, is_own: Array, margin: Margin) -> Array:
-    return scores if margin is None else xp.where(is_own, scores, scores + margin)
+def _is_own(scores: Array, own: Array) -> Array:
+    return own[..., None] == xp.arange(scores.shape[-1], dtype=own.dtype).reshape(
+        *[1] * own.ndim, -1
+    )
+
+
+def _with_margin(scores: Array, own: Array, margin: Margin) -> Array:
+    return scores if margin is None else xp.where(_is_own(scores, own), scores, scores + margin)
+
+
+def _of_one_class(soft: Form) -> Form:
+    return lambda scores, own, margin: soft(ops.clamped(scores), _is_own(scores, own), margin)
 
 
 def _is_top(scores: Array) -> Array:
-    classes = xp.arange(scores.shape[-1], dtype=xp.int32).reshape(*[1] * (scores.ndim - 1), -1)
-    return scores.argmax(-1, keepdims=True).astype(xp.int32) == classes
+    return _is_own(scores, scores.argmax(-1).astype(xp.int32))
 
 
 def _centred(scores: Array) -> Array:
     return scores - scores.mean(-1, keepdims=True)
 
 
-def _log_hard(scores: Array, is_own: Array, margin: Margin) -> Array:
-    raised = _with_margin(scores, is_own, margin)
-    top = ops.stop_gradient(raised.max(-1))
-    return (top - _own_score(scores, is_own)) + xp.log(xp.exp(raised - top[..., None]).sum(-1))
+def _log_hard(scores: Array, own: Array, margin: Margin) -> Array:
+    raised = _with_margin(scores, own, margin)
+    # Clamping after each reduction, not before, spares XLA a copy of the scores.
+    top = ops.clamped(ops.stop_gradient(raised).max(-1))
+    total = xp.exp(ops.clamped(raised) - top[..., None]).sum(-1)
+    return (top - _own_score(scores, own)) + xp.log(total)
 
 
 def _log_soft(scores: Array, shares: Array, margin: Margin) -> Array:
@@ -77,8 +90,8 @@ def _log_soft(scores: Array, shares: Array, margin: Margin) -> Array:
     return (shares * ops.softplus(margin + xp.where(is_top, but_top, others) - scores)).sum(-1)
 
 
-def _hinge_hard(scores: Array, is_own: Array, margin: Margin) -> Array:
-    return _with_margin(scores, is_own, margin).max(-1) - _own_score(scores, is_own)
+def _hinge_hard(scores: Array, own: Array, margin: Margin) -> Array:
+    return ops.clamped(_with_margin(scores, own, margin).max(-1)) - _own_score(scores, own)
 
 
 def _hinge_soft(scores: Array, shares: Array, margin: Margin) -> Array:
@@ -114,7 +127,9 @@ _FORMS = {
         _log_soft,
         lambda v, m, count: m * math.log(count) + logsumexp(-v) - math.log(len(v)),
     ),
-    SQUARE_MEAN_VARIANCE: ClassForms(_square, _square, _mean_variance),
+    SQUARE_MEAN_VARIANCE: ClassForms(_of_one_class(_square), _square, _mean_variance),
     HINGE_MAX: ClassForms(_hinge_hard, _hinge_soft, lambda v, m, count: (-v).max()),
-    LINEAR_MEAN: ClassForms(_linear, _linear, lambda v, m, count: -count / (count - 1) * v.mean()),
+    LINEAR_MEAN: ClassForms(
+        _of_one_class(_linear), _linear, lambda v, m, count: -count / (count - 1) * v.mean()
+    ),
 }
