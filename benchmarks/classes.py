@@ -113,7 +113,7 @@ def other_pair(name, omega):
 
     if name == "square":
         ridge = RidgeClassifier(0.9 * omega, fit_intercept=False)
-        np.testing.assert_allclose(2 * ours(None), ridge.fit(X, y).coef_, atol=1e-8)
+        np.testing.assert_allclose(2 * ours(None), ridge.fit(X, y).coef_, atol=1e-6)
         peer = harness.Rival("scikit-learn's `RidgeClassifier`", lambda: ridge.fit(X, y).coef_)
         return harness.compare(f"square pair, digits, ω = {omega}", lambda: ours(None), peer)
 

@@ -1,6 +1,7 @@
 """A large X is masked, centred and scaled a block at a time, and never copied."""
 
 import functools
+import tracemalloc
 
 import jax
 import numpy as np
@@ -63,3 +64,19 @@ def test_scratch_is_a_small_share_of_x(name):
     shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((m, d), (m,), (m,))]
     scratch = jax.jit(call).lower(*shapes).compile().memory_analysis().temp_size_in_bytes
     assert scratch <= 4 * m * d * (1 if name == "soft margin" else 0.25)
+
+
+@pytest.mark.parametrize("regularizer", [None, rj.FreeIntercept(rj.Lasso(1.0))], ids=str)
+def test_a_memory_mapped_table_is_never_copied(regularizer, tmp_path):
+    X, y = examples(60_000, 120)
+    X[:, -1], X[:, 3] = 1, X[:, 3] + 1e4
+    mask = np.arange(len(y)) % 3 > 0
+    np.save(tmp_path / "X.npy", np.where(mask[:, None], X, np.nan))
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    expected = rj.fit_examples(X[mask], y[mask], rj.LOG_EXP, regularizer=regularizer)
+    tracemalloc.start()
+    fit = rj.fit_examples(mapped, y, rj.LOG_EXP, regularizer=regularizer, mask=mask)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert fit.converged and peak < X.nbytes / 3
+    np.testing.assert_allclose(fit.theta[:-1], expected.theta[:-1], atol=2e-3)

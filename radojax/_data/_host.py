@@ -4,16 +4,17 @@ import contextvars
 import functools
 import itertools
 import math
+import operator
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import numpy as np
 from jax import Array
 from numpy.typing import DTypeLike
 
-from radojax._backend import AnyArray, Shaped, SparseMatrix, host_array
+from radojax._backend import AnyArray, Index, Shaped, SparseMatrix, host_array
 from radojax._data._design import DenseDesign, Design, scattered_order
 from radojax._data._sparse import canonical
 
@@ -65,8 +66,41 @@ def _late(factors: Array | None) -> Array | None:
     return None
 
 
+_Change = Callable[[np.ndarray, Index], np.ndarray]
+"""Maps some rows, and the index that picked them, to their new values."""
+
+
+class _ChangedRows:
+    """An array whose rows are changed as they are read."""
+
+    def __init__(self, rows: Array, change: _Change) -> None:
+        self.base, self.change, self.shape, self.dtype = rows, change, rows.shape, rows.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Index) -> np.ndarray:
+        return self.change(np.asarray(self.base[index]), index)
+
+
+def _is_on_disk(rows: object) -> bool:
+    base = getattr(rows, "base", None)
+    return isinstance(rows, np.memmap) or (base is not None and _is_on_disk(base))
+
+
 class HostDense(DenseDesign):
     """A NumPy array. Its products cast to its dtype, since NumPy would widen a copy of X."""
+
+    def keep_rows(self, kept: Array) -> DenseDesign:
+        return self._changed(lambda rows, index: np.where(kept[index][:, None], rows, 0))
+
+    def less_multiples(self, column: Array, multiples: Array) -> DenseDesign:
+        return self._changed(lambda rows, _: rows - rows[:, column][:, None] * multiples[None])
+
+    def _changed(self, change: _Change) -> "HostDense":
+        """A copy with its rows changed; or a view, if they are mapped from a file."""
+        view = HostView(cast(Array, _ChangedRows(self.rows, change)), factors=self.factors)
+        return view if _is_on_disk(self.rows) else view._copied()
 
     def gram(self, weights: Array) -> Array:
         return self.sampled_gram(weights, 1)[0]
@@ -134,6 +168,42 @@ class HostDense(DenseDesign):
 
     def _sizes(self) -> Array:
         return host_array(self._largest)
+
+
+class HostView(HostDense):
+    """A masked or centred X that may be too large for memory, so is only read in blocks."""
+
+    def _stacked(self, function: Callable[[Array], AnyArray]) -> Array:
+        return host_array(
+            np.concatenate([function(self.rows[own]) for own in row_blocks(self.rows)])
+        )
+
+    def _copied(self) -> HostDense:
+        rows = np.empty(self.shape, self.dtype)
+        over_blocks(lambda block: np.copyto(rows[block], self.rows[block]), rows)
+        return HostDense(host_array(rows), factors=self.factors)
+
+    def dense(self) -> Array:
+        return self._copied().dense()
+
+    def columns(self, indices: Array) -> DenseDesign:
+        factors = None if self.factors is None else self.factors[indices]
+        return HostDense(self._stacked(lambda rows: rows[:, indices]), factors=factors)
+
+    def take_rows(self, rows: Array) -> Array:
+        return self._factored(self.rows[rows].T).T
+
+    def take_column(self, column: Array) -> Array:
+        return Design.take_column(self, column)
+
+    def _times(self, v: Array) -> Array:
+        return self._stacked(lambda rows: HostDense(rows)._times(v))
+
+    def _transpose_times(self, u: Array) -> Array:
+        parts = (
+            HostDense(self.rows[own])._transpose_times(u[own]) for own in row_blocks(self.rows)
+        )
+        return functools.reduce(operator.add, parts)
 
 
 class HostSparse(Design):
