@@ -6,7 +6,7 @@ from jax import Array
 from radojax._backend import dot, eps, ops, xp
 from radojax._problems.losses._classes import ClassFit
 from radojax._problems.losses._margins import Product
-from radojax.pairs import class_forms
+from radojax.pairs import SQUARE_MEAN_VARIANCE, class_forms
 
 
 class QuadraticClassFit(ClassFit):
@@ -22,11 +22,18 @@ class QuadraticClassFit(ClassFit):
         """The two-class loss's slope and curvature at a margin of 0, each times K/(K − 1)."""
         u = xp.zeros_like(self.mu) if self.margin is None else -self.margin
         factor = self.num_scores / (self.num_scores - 1)
-        return factor * self.pair.slopes_at(u, self.mu), factor * self.pair.curvatures_at(
-            u, self.mu
-        )
+        slope, curvature = self.pair.slopes_at(u, self.mu), self.pair.curvatures_at(u, self.mu)
+        return factor * slope, factor * curvature
+
+    def loss_at_zero(self) -> Array:
+        u = xp.zeros_like(self.mu) if self.margin is None else -self.margin
+        return self.layout.total(self.weights.sum()) * self.pair.terms_at(u, self.mu)
 
     def value(self, z: Array) -> Array:
+        if self.others is None and self.pair is SQUARE_MEAN_VARIANCE:  # Half the passes of `soft`.
+            count, target = self.num_scores, 1 if self.margin is None else 1 + self.margin
+            errors = _centred(z - target * self._shares())
+            return count / (count - 1) * dot(self.weights, ops.row_dots(errors, errors))
         return dot(self.weights, class_forms(self.pair).soft(z, self._shares(), self.margin))
 
     def slopes(self, z: Array) -> Array:
