@@ -39,7 +39,7 @@ def function(name, kind, shape, correlation=0.9):
     problem = solvers.Problem(kind, shape, correlation)
     data, options = (problem.X, problem.y), {"regularizer": problem.regularizer, "tol": 3e-3}
     if name == "fit_holders":
-        sites = holders.holders_of(*data, **ON_JAX)
+        sites = holders.holders_of(*data, policy=None, **ON_JAX)
         return lambda: rj.fit_holders(sites, rj.LOG_EXP, **options, **ON_JAX)
     if name == "fit_tilted":
         return lambda: rj.fit_tilted(jax.random.key(1), *data, **options)

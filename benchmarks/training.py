@@ -46,17 +46,17 @@ def step():
 
 
 LOSSES = {
-    "softmax": (rj.multiclass_loss, rj.LOG_EXP, optax.softmax_cross_entropy_with_integer_labels),
-    "K-class hinge": (rj.multiclass_loss, rj.HINGE_MAX, optax.losses.multiclass_hinge_loss),
-    "sigmoid": (rj.binary_loss, rj.LOG_EXP, optax.sigmoid_binary_cross_entropy),
-    "hinge": (rj.binary_loss, rj.HINGE_MAX, optax.hinge_loss),
+    "softmax": ("multiclass_loss", rj.LOG_EXP, optax.softmax_cross_entropy_with_integer_labels),
+    "K-class hinge": ("multiclass_loss", rj.HINGE_MAX, optax.losses.multiclass_hinge_loss),
+    "sigmoid": ("binary_loss", rj.LOG_EXP, optax.sigmoid_binary_cross_entropy),
+    "hinge": ("binary_loss", rj.HINGE_MAX, optax.hinge_loss),
 }
 
 
 def losses(name, m=4096, count=1000):
     (ours, pair, theirs), key = LOSSES[name], jax.random.key(0)
     scores, labels = jax.random.normal(key, (m, count)), jax.random.randint(key, (m,), 0, count)
-    if ours is rj.binary_loss:
+    if ours == "binary_loss":
         labels = jax.nn.one_hot(labels, count, dtype=int)
         labels = 2 * labels - 1 if pair is rj.HINGE_MAX else labels
 
@@ -65,7 +65,7 @@ def losses(name, m=4096, count=1000):
             jax.jit(jax.value_and_grad(lambda *a: loss(*a).mean())), scores, labels
         )
 
-    work, peer = map(with_gradient, (functools.partial(ours, pair=pair), theirs))
+    work, peer = map(with_gradient, (functools.partial(getattr(rj, ours), pair=pair), theirs))
     np.testing.assert_allclose(work()[0], peer()[0], rtol=1e-4)
     label = f"{name} loss and its gradient, {m:,} × {count:,}"
     return harness.compare(label, work, harness.Rival("optax", peer), first=())

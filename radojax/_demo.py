@@ -1,6 +1,7 @@
 """Verify the four loss equivalences, then train from rados on the breast-cancer data."""
 
 import functools
+import importlib
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -37,7 +38,9 @@ def run(seed: int) -> bool:
 def _equivalences(key: Array, pool: Executor) -> bool:
     print("Each loss on 12 examples against its loss on all 4,096 rados (float64)\n")
     print(f"{'pair':<24}{'value gap':>12}{'gradient gap':>14}  result")
-    reports = list(pool.map(functools.partial(rj.verify.equivalence, key), rj.PAIRS))
+    running = pool.map(functools.partial(rj.verify.equivalence, key), rj.PAIRS)
+    importlib.import_module("sklearn.linear_model")  # For the next table, while these compile.
+    reports = list(running)
     for pair, report in zip(rj.PAIRS, reports, strict=True):
         gaps, result = report.gaps, "equal" if report.ok else "FAILED"
         print(
@@ -57,7 +60,6 @@ def _timed(work: Callable[[], T]) -> tuple[T, str]:
 
 
 def _classifiers(seed: int, pool: Executor) -> bool:
-    # Imported here so that the first table appears at once.
     from sklearn.datasets import load_breast_cancer
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import train_test_split

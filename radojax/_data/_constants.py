@@ -20,7 +20,9 @@ def constant_columns(design: Design, counted: Array, layout: Layout) -> Array:
     design, (m, d) = jax.lax.stop_gradient(design), design.shape
     counted = jax.lax.optimization_barrier(counted)  # XLA would take minutes to fold a constant.
     spaced = np.linspace(0, m - 1, _SAMPLED_ROWS).astype(np.int32)
-    rows = jnp.append(counted.argmax().astype(jnp.int32), spaced)
+    # This is `counted.argmax()`, which XLA does not vectorise.
+    earliest = jnp.where(counted, jnp.arange(m, dtype=jnp.int32), m).min()
+    rows = jnp.append(jnp.minimum(earliest, m - 1), spaced)
     sample = design.take_rows(rows)
     first = sample[0]
     candidates = (first != 0) & ((sample == first[None]) | ~counted[rows][:, None]).all(0)
@@ -36,7 +38,7 @@ def constant_columns(design: Design, counted: Array, layout: Layout) -> Array:
     confirmed = while_loop(lambda state: state[0].any(), check_one, start)[1]
     values = jnp.where(confirmed, first, 0)
     # The devices must agree on the value. Those with no counted row are ignored.
-    high, low = (layout.largest(jnp.where(counted.any(), v, -jnp.inf)) for v in (values, -values))
+    high, low = (layout.largest(jnp.where(earliest < m, v, -jnp.inf)) for v in (values, -values))
     return jnp.where(high == -low, high, 0)
 
 

@@ -128,10 +128,8 @@ def boost(
         checks.require_finite("rados.center", center)
         checks.require_finite("rados", offsets, source=rados)
     if classes is not None:
-        intercept = boosted.intercept_for(result.theta)
-        result = replace(
-            result, theta=intercept.added_to(result.theta[None])[0], intercept=intercept
-        )
+        theta, intercept = boosted.completed(result.theta)
+        result = replace(result, theta=theta, intercept=intercept)
     return replace(result, num_examples=rados.weight if isinstance(rados, Rados) else None)
 
 

@@ -66,6 +66,12 @@ class Boosted(NamedTuple):
         return cls(center, offsets)
 
     @compiled()
+    def completed(self, theta: Array) -> tuple[Array, Intercept]:
+        """θ with its intercept, and the rule that gave that."""
+        intercept = self.intercept_for(theta)
+        return intercept.added_to(theta[None])[0], intercept
+
+    @compiled()
     def intercept_for(self, theta: Array) -> Intercept:
         """The threshold of least error, if each class's scores are normal with one variance."""
         assert self.classes is not None

@@ -36,7 +36,9 @@ def with_named_intercept(
 def may_have_intercept(rados: Rados | Moments) -> bool:
     """False if they are known to have no constant column."""
     constants = rados.constants
-    return constants is not None and (checks.is_traced(constants) or bool(np.any(constants)))
+    return constants is not None and (
+        checks.is_traced(constants) or bool(np.asarray(constants).any())
+    )
 
 
 class Classes(NamedTuple):
