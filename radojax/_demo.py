@@ -1,7 +1,6 @@
 """Verify the four loss equivalences, then train from rados on the breast-cancer data."""
 
 import functools
-import importlib
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -38,9 +37,7 @@ def run(seed: int) -> bool:
 def _equivalences(key: Array, pool: Executor) -> bool:
     print("Each loss on 12 examples against its loss on all 4,096 rados (float64)\n")
     print(f"{'pair':<24}{'value gap':>12}{'gradient gap':>14}  result")
-    running = pool.map(functools.partial(rj.verify.equivalence, key), rj.PAIRS)
-    importlib.import_module("sklearn.linear_model")  # For the next table, while these compile.
-    reports = list(running)
+    reports = list(pool.map(functools.partial(rj.verify.equivalence, key), rj.PAIRS))
     for pair, report in zip(rj.PAIRS, reports, strict=True):
         gaps, result = report.gaps, "equal" if report.ok else "FAILED"
         print(
@@ -60,6 +57,7 @@ def _timed(work: Callable[[], T]) -> tuple[T, str]:
 
 
 def _classifiers(seed: int, pool: Executor) -> bool:
+    # Imported here so that the first table appears at once.
     from sklearn.datasets import load_breast_cancer
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import train_test_split

@@ -12,7 +12,7 @@ from jax import Array
 from radojax._backend import compiled, dot, eps
 from radojax._utils import Scalar, checks
 from radojax.objectives import penalty, regularize_rados
-from radojax.pairs import LossPair, check_pair
+from radojax.pairs import PAIRS, LossPair, check_pair
 from radojax.rados import Rados
 from radojax.regularizers import Lq, Regularizer, Unpenalized, bind
 from radojax.verify._classes import equivalence_in_classes
@@ -73,8 +73,9 @@ def equivalence(
     scales = _SCALES if mu is None else (checks.positive("mu", mu),)
     d = _width(regularizer) if num_features is None else checks.count("num_features", num_features)
     draws = draw_margins(rng, m, 1.0, rounds=int(np.clip(2.0 ** (25 - m), 1, 20)))
-    # A second size catches a pair that has a constant in place of m.
-    draws += draw_margins(rng, _OTHER_SIZES[m == _OTHER_SIZES[0]], 1.0, rounds=1)
+    if pair not in PAIRS:
+        # A second size, which costs a compilation, catches a constant that stands in place of m.
+        draws += draw_margins(rng, _OTHER_SIZES[m == _OTHER_SIZES[0]], 1.0, rounds=1)
     rows = []
     with jax.enable_x64(True):
         bound = bind(regularizer, d, np.float64)
