@@ -5,7 +5,7 @@ import re
 import harness
 import matplotlib.pyplot as plt
 
-PEERS = "scikit-learn|glum|skglm|sortedl1|HiGHS|optax|plain JAX|NumPy"
+PEERS = "scikit-learn|glum|skglm|sortedl1|HiGHS|optax|plain JAX|NumPy|qpax"
 
 
 def main():
@@ -20,7 +20,7 @@ def main():
     ax.barh(range(len(rows)), [ratio - 1 for ratio in ratios], left=1, color=colours)
     ax.set_yticks(range(len(rows)), names, fontsize=8)
     ax.set(xscale="log", xlabel="the rival's time over radojax's", ylim=(-1, len(rows)))
-    ax.set_xticks(ticks := (0.5, 1, 2, 5, 10, 20, 50), [f"{tick}×" for tick in ticks])
+    ax.set_xticks(ticks := (0.1, 0.2, 0.5, 1, 2, 5, 10, 20), [f"{tick}×" for tick in ticks])
     ax.axvline(1, color="black", linewidth=0.8)
     ax.figure.savefig(harness.ROOT / "docs/figures/ratios.png", dpi=110)
 

@@ -73,7 +73,8 @@ def private_fit():
 
 def many_sites():
     def fit(count):
-        holders = holders_of(*harness.gaussian(50 * count, 20), np.arange(1, count) / count)
+        table = harness.gaussian(50 * count, 20)
+        holders = holders_of(*table, np.arange(1, count) / count, policy=None)
         return functools.partial(rj.fit_holders, holders, rj.LOG_EXP, regularizer=rj.Ridge(0.5))
 
     few, many = fit(20), fit(200)

@@ -1,6 +1,7 @@
 """How often the support vector machine's derivative is finite, and whether it is ever wrong.
 
-The reference is a difference of CVXPY's solutions, in log ω and along one change of X.
+The reference is a difference of CVXPY's solutions, in log ω and along one change of X. Near a kink an
+interior point blurs the two slopes, so an active-set solver gives a second opinion where it can.
 """
 
 import collections
@@ -11,6 +12,7 @@ import warnings
 import cvxpy as cp
 import jax
 import numpy as np
+from scipy.optimize import nnls
 
 import radojax as rj
 
@@ -54,13 +56,26 @@ def reference(X, labels, omega, count, free):
     return theta.value
 
 
+def by_active_set(X, labels, omega, count, free):
+    """The same by least-distance programming, if no row needs slack and no column is free."""
+    classes = np.eye(count) if count > 2 else np.array([[0], [1]])
+    rivals = [(i, k) for i, own in enumerate(labels) for k in range(count) if k != own]
+    A = np.array([np.outer(classes[labels[i]] - classes[k], X[i]).ravel() for i, k in rivals])
+    system = np.vstack([A.T, np.ones(len(A))])
+    active = A[nnls(system, np.append(np.zeros(A.shape[1]), 1), maxiter=10**5)[0] > 0]
+    multipliers = np.linalg.lstsq(active @ active.T, np.ones(len(active)))[0]
+    theta = active.T @ multipliers
+    is_optimal = (A @ theta).min() > 1 - 1e-9 and 2 * omega * count * multipliers.max() < 1
+    return theta.reshape(-1, X.shape[1]) * (1 if is_optimal and not free else np.nan)
+
+
 @functools.cache
-def differences(seed):
+def differences(seed, solver):
     """The probe's slopes from either side, in log ω and along dX, and the size of what it sums."""
     X, labels, omega, count, free, probe, change = task(seed)
 
     def at(h_omega, h_x):
-        return probe * reference(X + h_x * change, labels, omega * np.exp(h_omega), count, free)
+        return probe * solver(X + h_x * change, labels, omega * np.exp(h_omega), count, free)
 
     middle = at(0, 0)
     in_omega = [(at(h, 0) - middle).sum() / h for h in (10 * STEP, -10 * STEP)]
@@ -80,20 +95,28 @@ def probed(omega, X, labels, probe, count, free):
 GRADIENTS = [jax.jit(jax.grad(probed, k, has_aux=True), static_argnums=(4, 5)) for k in (0, 1)]
 
 
+def agrees(found, seed, which, solver):
+    *expected, size = differences(seed, solver)
+    # A kink may lie within the step on one side, and the mean has the least rounding.
+    slopes = np.append(expected[which], np.mean(expected[which]))
+    return (abs(found - slopes) <= 0.01 * (abs(slopes) + size)).any()
+
+
 def outcomes(seed, dtype):
     """For ω and for X: "unconverged", "refused", "right" or "wrong"."""
     X, labels, omega, count, free, probe, change = task(seed)
-    *expected, size = differences(seed)
-    for gradient, along, slopes in zip(GRADIENTS, (omega, change), expected, strict=True):
+    for which, (gradient, along) in enumerate(zip(GRADIENTS, (omega, change), strict=True)):
         with jax.enable_x64(dtype == np.float64):
             found, converged = gradient(dtype(omega), dtype(X), labels, dtype(probe), count, free)
         found = (np.asarray(found) * along).sum()
         if not converged or np.isnan(found):
             yield "refused" if converged else "unconverged"
+        elif agrees(found, seed, which, reference):
+            yield "right"
         else:
-            # A kink may lie within the step on one side, and the mean has the least rounding.
-            slopes = np.append(slopes, np.mean(slopes))
-            yield "right" if (abs(found - slopes) <= 0.01 * (abs(slopes) + size)).any() else "wrong"
+            yield (
+                "right, by the active set" if agrees(found, seed, which, by_active_set) else "wrong"
+            )
 
 
 if __name__ == "__main__":
