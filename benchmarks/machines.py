@@ -1,7 +1,7 @@
 """How often the support vector machine's derivative is finite, and whether it is ever wrong.
 
-The reference is a difference of CVXPY's solutions, in log ω and along one change of X. Near a kink an
-interior point blurs the two slopes, so an active-set solver gives a second opinion where it can.
+The reference is a difference of CVXPY's solutions, in log ω and along one change of X. Near a kink
+an interior point blurs the two slopes, so an active-set solver gives a second opinion where it can.
 """
 
 import collections

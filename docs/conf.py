@@ -20,6 +20,8 @@ myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
 nb_execution_mode = "off"  # The tests run the notebooks, and compare their outputs.
 default_role, autodoc_typehints, autodoc_member_order = "code", "none", "bysource"
 napoleon_use_ivar, add_module_names, autosummary_generate = True, False, False
+python_use_unqualified_type_names = True
+mathjax4_config = {"output": {"displayOverflow": "linebreak"}}
 
 ROOT = pathlib.Path(__file__).parents[1]
 MODULES = "verify margins estimators privacy secure site flower datasets plot".split()  # noqa: SIM905
@@ -93,8 +95,9 @@ def write_reference(app):
         # What to call comes first, and then the classes that it takes and returns.
         names = sorted(names, key=lambda name: not inspect.isfunction(getattr(module, name)))
         summarised = (name for name in names if callable(getattr(module, name)))
+        lines += [f".. currentmodule:: {module.__name__}\n"]
         lines += [".. autosummary::", "   :signatures: none", ""]
-        lines += [*(f"   ~{module.__name__}.{name}" for name in summarised), ""]
+        lines += [*(f"   {name}" for name in summarised), ""]
         lines += [entry(module, name) for name in names]
         (folder / f"{file_of(page)}.rst").write_text("\n".join(lines), encoding="utf-8")
 
@@ -114,9 +117,18 @@ def drop_own_markup(app, what, name, value, options, lines):
     ]
 
 
+def use_public_names(app, what, name, value, options, lines):
+    """An attribute's type comes with the private module that defines it."""
+    for number, line in enumerate(lines):
+        if line.lstrip().startswith(":vartype"):
+            line = line.replace("jax.jaxlib._jax.", "jax.")
+            lines[number] = re.sub(r"radojax[\w.]*\._\w+\.", "", line)
+
+
 def skip_internals(app, what, name, value, skip, options):
     """Leaves out the package's own methods, and those that scikit-learn adds to route metadata."""
     is_internal = what == "class" and INTERNAL.fullmatch(name) is not None
+    is_internal |= str(getattr(value, "__doc__", "")).startswith("Alias for field")
     return skip or is_internal or name == "get_metadata_routing" or name.endswith("_request")
 
 
@@ -129,5 +141,6 @@ def setup(app):
     app.connect("builder-inited", write_reference)
     app.connect("source-read", add_contents)
     app.connect("autodoc-process-docstring", drop_own_markup)
+    app.connect("autodoc-process-docstring", use_public_names, priority=900)
     app.connect("autodoc-skip-member", skip_internals)
     app.connect("build-finished", add_index)

@@ -18,8 +18,9 @@ class Client:
 
     Example:
         >>> rj.fit_holders([rj.site.Client("north.sock")], rj.LOG_EXP)
+        ... # doctest: +IGNORE_EXCEPTION_DETAIL
         Traceback (most recent call last):
-        radojax.holders.learner._connection.HolderError: holder 0 (north.sock) raised ...
+        radojax.HolderError: holder 0 (north.sock) raised ...
     """
 
     def __init__(

@@ -36,8 +36,9 @@ class HolderError(ValueError):
 
     Example:
         >>> rj.fit_holders([rj.Holder([[1.0]], [1], name="north")], rj.LOG_EXP)
+        ... # doctest: +IGNORE_EXCEPTION_DETAIL
         Traceback (most recent call last):
-        radojax.holders.learner._connection.HolderError: holder 0 (north) raised ...
+        radojax.HolderError: holder 0 (north) raised ...
     """
 
 

@@ -40,8 +40,9 @@ class Policy:
     Example:
         >>> holder = rj.Holder(np.arange(20.0)[:, None], np.arange(20) < 2)
         >>> holder.release()
+        ... # doctest: +IGNORE_EXCEPTION_DETAIL
         Traceback (most recent call last):
-        radojax.holders.site._policy.PolicyError: its policy's rule min_cell refuses this: ...
+        radojax.PolicyError: its policy's rule min_cell refuses this: ...
     """
 
     min_examples: int = 10
