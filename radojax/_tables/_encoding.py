@@ -22,6 +22,8 @@ from radojax._utils import Data, Label, frames
 T = TypeVar("T")
 
 _BOOLEANS = {"true": 1, "false": 0}
+_CURRENCY = re.compile(r"[$¢-¥₠-₿] ?")
+_CURRENCY_INSIDE = re.compile(rf"\d.*{_CURRENCY.pattern}.*\d")
 
 
 class SchemaError(ValueError):
@@ -110,6 +112,8 @@ class CellRule:
     def _unformatted(self, text: str) -> str:
         """Without what a spreadsheet's number format adds."""
         text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+        if len(currency := _CURRENCY.findall(text)) == 1 and not _CURRENCY_INSIDE.search(text):
+            text = text.replace(currency[0], "").strip()
         if negative := re.fullmatch(r"\((\d.*)\)|(\d.*)-", text):  # As accountants write them.
             text = f"-{negative[1] or negative[2]}"
         grouped = self._grouped.fullmatch(text)
@@ -147,10 +151,15 @@ class CellRule:
             if not np.isinf(values).any():
                 return values
 
+        currencies: set[str] = set()
+
         @functools.lru_cache(2**16)
         def number(cell: object) -> float | None:
             if self._is_gap(cell, value := self._value(cell)):
                 return math.nan
+            currencies.update(sign.strip() for sign in _CURRENCY.findall(str(cell)))
+            if len(currencies) > 1:  # Amounts in two currencies are no numbers on one scale.
+                return None
             return None if value is None or math.isinf(value) else float(value)
 
         advice = "no finite number. Make it one, or a gap."

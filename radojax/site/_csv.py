@@ -139,6 +139,7 @@ def _is_row(fields: Sequence[str], places: dict[str, int], settings: Settings) -
 def _holds_units(fields: Sequence[str], places: dict[str, int], settings: Settings) -> bool:
     """Whether a line under the header gives units: words where numbers belong, and no label."""
     cells = {name: fields[k] for name, k in places.items() if k < len(fields) and fields[k].strip()}
+    cells = {name: cell for name, cell in cells.items() if cell.strip() != "-"}  # No unit.
     has_words = any(name not in settings.levels for name in cells)
     return has_words and not any(_fits(name, cell, settings) for name, cell in cells.items())
 

@@ -52,6 +52,8 @@ FORMS = {
     "capitals": CLEAN.upper(),
     "thousands and brackets": FRAME.assign(cost=FRAME["cost"].map(accounting)).to_csv(index=False),
     "units and a total": CLEAN.replace("note\n", "note\nyears,EUR,,,\n") + "2000,9,,,Total\n",
+    "currency signs": FRAME.assign(cost=FRAME["cost"].map("${:,.2f}".format)).to_csv(index=False),
+    "a dash for no unit": CLEAN.replace("note\n", "note\n-,$,,,\n"),
     "a long note": with_notes({3: "x" * 200_000}),
     "a note of several lines": with_notes({3: "seen,\nthen, once, more, at, home\n\n1,2"}),
     "such a note first": with_notes({3: "seen\nagain"}, first=True),
@@ -64,6 +66,12 @@ def test_a_saved_form_gives_the_clean_files_sums(form, tmp_path):
     X = np.c_[FRAME["age"], FRAME["cost"], FRAME["ward"] == "west"]
     np.testing.assert_allclose(found["mean"], X.mean(0))
     np.testing.assert_allclose(found["label_products"], y @ (X - X.mean(0)), atol=1e-8)
+
+
+def test_two_currencies_in_one_column_are_refused(tmp_path):
+    costs = [f"{'€' if row == 5 else '$'}{row}" for row in range(40)]
+    with pytest.raises(ValueError, match=r"'cost', line 7.*€5"):
+        release(tmp_path, FRAME.assign(cost=costs).to_csv(index=False))
 
 
 @pytest.mark.parametrize("last", [4, 35])
