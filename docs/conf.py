@@ -34,6 +34,7 @@ TOPICS = {
     "Fitting and boosting": ["solvers", "boosting", "_backend"],
     "Fitting across sites": ["holders", "_tables"],
 }
+HOMES = {name: home for home, names in radojax._NAMES.items() for name in names}
 
 # Methods that only the package calls.
 INTERNAL = re.compile(r"(terms|slopes|curvatures)_at|note_refusal|check_\w+|explain")
@@ -83,7 +84,7 @@ def write_reference(app):
     pages = {topic: (radojax, []) for topic in TOPICS}
     for name in radojax.__all__:
         if not inspect.ismodule(value := getattr(radojax, name)):
-            home = getattr(value, "__module__", "radojax.pairs").split(".")[1]
+            home = HOMES[name]
             pages[next(t for t in TOPICS if home in TOPICS[t])][1].append(name)
     for short in MODULES:
         module = importlib.import_module(f"radojax.{short}")

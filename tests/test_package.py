@@ -1,11 +1,16 @@
 """The package as a whole: its layers, its imports, and the built wheel."""
 
 import ast
+import doctest
 import os
+import pickle
 import zipfile
 
+import jax
+import numpy as np
 import pytest
 
+import radojax as rj
 from tests.helpers import ROOT, run_python
 
 LAYERS = [
@@ -111,3 +116,24 @@ studies = ("holders", "privacy", "secure", "site", "flower")
 print([name for name in sys.modules if name.startswith(tuple(f"radojax.{s}" for s in studies))])
 """
     assert run_python("-c", code).strip() == "[]"
+
+
+MODULES = [rj, rj.verify, rj.margins, rj.estimators, rj.privacy, rj.secure, rj.site]
+CLASSES = {
+    value: module.__name__
+    for module in MODULES
+    for value in map(module.__getattr__ if module is rj else vars(module).get, module.__all__)
+    if isinstance(value, type)
+}
+
+
+@pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
+def test_a_public_class_pickles_by_its_public_name_and_its_examples_run(cls, tmp_path, monkeypatch):
+    assert pickle.dumps(cls, 0).startswith(f"c{CLASSES[cls]}\n{cls.__name__}\n".encode())
+    # pytest looks for examples only in the module that a class names as its own.
+    monkeypatch.chdir(tmp_path)
+    names = {"jax": jax, "jnp": jax.numpy, "np": np, "rj": rj}
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    for examples in doctest.DocTestFinder().find(cls, module=False, globs=names):
+        runner.run(examples)
+    assert runner.tries and not runner.failures

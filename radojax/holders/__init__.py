@@ -4,6 +4,7 @@
 starts at `Sites`. They share `protocol`, and never import each other.
 """
 
+from radojax._utils import make_public
 from radojax.holders.learner import (
     PRIVATE_ROUNDS,
     Description,
@@ -39,3 +40,5 @@ __all__ = [
     "fit_holders",
     "score_holders",
 ]
+
+make_public("radojax", Description, Holder, HolderError, HolderSolution, Policy, Scores)

@@ -4,6 +4,7 @@ Start with `_pair.py`, which defines a pair. `_four.py` has the paper's, and `_c
 forms in K classes. Their private functions are imported here because older pickles name them here.
 """
 
+from radojax._utils import make_public
 from radojax.pairs._classes import class_forms
 from radojax.pairs._four import (
     HINGE_MAX,
@@ -34,3 +35,5 @@ from radojax.pairs._pair import (
     margin_of,
     read_margin,
 )
+
+make_public("radojax", LossPair)

@@ -5,6 +5,7 @@ uniform samplers are `_independent.py` and `_hadamard.py`. `_moments.py` has the
 covariance, and `_stream.py` does the same in one pass over batches.
 """
 
+from radojax._utils import make_public
 from radojax.rados._classes import Classes, may_have_intercept, total_weight, with_named_intercept
 from radojax.rados._errors import flat_columns, inverse_root, standard_errors
 from radojax.rados._exact import all_rados, edges, rados_from_signs
@@ -47,3 +48,5 @@ __all__ = [
     "stream_moments",
     "stream_rados",
 ]
+
+make_public("radojax", Moments, Rados, TiltedRados)

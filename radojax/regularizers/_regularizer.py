@@ -134,7 +134,7 @@ class Regularizer(Node, abc.ABC):
 def is_built_in(regularizer: Regularizer) -> bool:
     """A user's subclass may have changed Ω in a way that its parent's shortcuts do not cover."""
     parts = (regularizer, regularizer._innermost())
-    return all(type(part).__module__.startswith("radojax.") for part in parts)
+    return all(type(part).__module__.partition(".")[0] == "radojax" for part in parts)
 
 
 def widened(regularizer: Regularizer, extra: int, num_features: int) -> Regularizer | None:

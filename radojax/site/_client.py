@@ -18,7 +18,6 @@ class Client:
 
     Example:
         >>> rj.fit_holders([rj.site.Client("north.sock")], rj.LOG_EXP)
-        ... # doctest: +IGNORE_EXCEPTION_DETAIL
         Traceback (most recent call last):
         radojax.HolderError: holder 0 (north.sock) raised ...
     """

@@ -36,7 +36,6 @@ class HolderError(ValueError):
 
     Example:
         >>> rj.fit_holders([rj.Holder([[1.0]], [1], name="north")], rj.LOG_EXP)
-        ... # doctest: +IGNORE_EXCEPTION_DETAIL
         Traceback (most recent call last):
         radojax.HolderError: holder 0 (north) raised ...
     """

@@ -40,7 +40,6 @@ class Policy:
     Example:
         >>> holder = rj.Holder(np.arange(20.0)[:, None], np.arange(20) < 2)
         >>> holder.release()
-        ... # doctest: +IGNORE_EXCEPTION_DETAIL
         Traceback (most recent call last):
         radojax.PolicyError: its policy's rule min_cell refuses this: ...
     """
