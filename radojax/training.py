@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import compiled, nan_unless, power, ratio
-from radojax._data import Examples, check_class_labels, design_of
+from radojax._data import Examples, check_class_labels, design_of, masked_weights
 from radojax._utils import Data, Scalar, checks
 from radojax.losses import (
     binary_terms,
@@ -148,10 +148,9 @@ def _counted(batch: _Batch) -> tuple[Array, Array, Array]:
     """
     (scores, labels, mask, weights), kept = batch, batch.kept
     weights = jnp.ones_like(scores[..., 0]) if weights is None else weights
-    is_valid = (weights >= 0) & (weights < jnp.inf)
+    weights, is_valid = masked_weights(weights, mask)
     if mask is not None:
-        is_valid = jnp.where(mask == 1, is_valid, mask == 0)
-        weights, scores = jnp.where(mask == 1, weights, 0), jnp.where(kept, scores, 0)
+        scores = jnp.where(kept, scores, 0)
     if batch.has_class_numbers:
         labels = is_own_class(labels, scores)
         is_valid &= (labels | ~kept).any(-1)

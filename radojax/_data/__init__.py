@@ -23,6 +23,7 @@ from radojax._data._examples import (
     check_labels,
     dense_design,
     design_of,
+    masked_weights,
     padded_length,
     read_examples,
     read_labels,

@@ -75,12 +75,11 @@ class Examples(NamedTuple):
         dtype = self.design.dtype
         if self.sample_weight is None and self.mask is None:
             return xp.ones(len(self.labels), dtype)
-        weights: Array | int = 1 if self.sample_weight is None else self.sample_weight.astype(dtype)
-        if self.mask is not None:
-            mask = self.mask.astype(dtype)
-            weights = xp.where(mask == 1, weights, xp.where(mask == 0, mask, -1))
-        valid = ((weights >= 0) & (weights < xp.inf)).all() & xp.any(weights > 0)
-        return weights + nan_unless(valid, dtype)
+        weights = xp.ones(len(self.labels), dtype)
+        if self.sample_weight is not None:
+            weights = self.sample_weight.astype(dtype)
+        weights, is_valid = masked_weights(weights, self.mask)
+        return weights + nan_unless(is_valid.all() & (weights > 0).any(), dtype)
 
     def edges(self) -> Array:
         """The (m, d) edges y·x, and zeros where the mask leaves a row out."""
@@ -218,6 +217,15 @@ def read_examples(
                 + checks.flattening_advice("labels", labels.shape, (m,))
             )
     return Examples(design, labels, per_row("sample_weight", sample_weight), per_row("mask", mask))
+
+
+def masked_weights(weights: Array, mask: Array | None) -> tuple[Array, Array]:
+    """Each row's weight under the mask, and whether its weight and mask are valid."""
+    is_valid = (weights >= 0) & (weights < xp.inf)
+    if mask is None:
+        return weights, is_valid
+    mask = mask.astype(weights.dtype)
+    return xp.where(mask == 1, weights, 0), xp.where(mask == 1, is_valid, mask == 0)
 
 
 def read_matrix(X: Data, source: Data) -> Array:

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 from scipy.linalg import block_diag
 
-from radojax._backend import eps, xp
+from radojax._backend import NUMPY, eps, host_array, xp
 from radojax._inference._rows import Source
+from radojax.rados import spectrum
 from radojax.regularizers import Ridge
 from radojax.solvers import FitOptions
 
@@ -97,9 +98,10 @@ def infer(
     used = (np.diagonal(hessian) > 0) & is_shown
     block = np.ix_(used, used)
     units = np.asarray(np.diagonal(hessian) if ridge is None else ridge, float)[used] ** -0.5
-    values, vectors = np.linalg.eigh(hessian[block] * np.outer(units, units))
-    # Rounding moves each eigenvalue by about eps times the largest. This leaves two digits.
-    least = 100 * eps(theta) * values.max(initial=0) if ridge is None else _FLAT_RIDGES
+    with NUMPY.activated():
+        found = spectrum(host_array(hessian[block] * np.outer(units, units)), eps(theta))
+    values, vectors = map(np.asarray, found[:2])
+    least = float(found[2]) if ridge is None else _FLAT_RIDGES
     is_flat, vectors = values <= least, units[:, None] * vectors
     inverse = covariance = (vectors[:, ~is_flat] / values[~is_flat]) @ vectors[:, ~is_flat].T
     step, rank = inverse @ gradient[used], int((~is_flat).sum())

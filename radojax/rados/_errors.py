@@ -50,11 +50,21 @@ def standard_errors(moments: Moments, *, of: Data | None = None) -> Array:
 
 @compiled()
 def _standard_errors(covariance: Array, of: Array | None) -> tuple[Array, Array]:
-    root, flatness = inverse_root(covariance, eps(covariance))
+    root, flatness = _inverse_root(covariance, eps(covariance))
     return norm(root if of is None else dot(of, root), 2), flatness
 
 
-def inverse_root(hessian: Array, rounding: float) -> tuple[Array, Array]:
+def spectrum(matrix: Array, rounding: float) -> tuple[Array, Array, Array]:
+    """A Hessian's eigenvalues and eigenvectors, and the eigenvalue up to which it is flat.
+
+    Rounding moves each eigenvalue by about `rounding` times the largest. The limit leaves two
+    digits.
+    """
+    values, vectors = xp.linalg.eigh(matrix)
+    return values, vectors, 100 * rounding * values.max(initial=0)
+
+
+def _inverse_root(hessian: Array, rounding: float) -> tuple[Array, Array]:
     """R with R·Rᵀ the inverse, or NaN; and each column's part in the directions that are flat.
 
     `rounding` is the unit of the precision in which the matrix was summed.
@@ -62,9 +72,8 @@ def inverse_root(hessian: Array, rounding: float) -> tuple[Array, Array]:
     diagonal = xp.diagonal(hessian)
     root = xp.sqrt(xp.where(diagonal > 0, diagonal, 1))
     correlation = hessian / root[:, None] / root[None]
-    values, vectors = xp.linalg.eigh(ops.stop_gradient(correlation))
-    # Rounding moves each eigenvalue by about eps times the largest. This leaves two digits.
-    is_flat = ~(values > 100 * rounding * values[-1])
+    values, vectors, least = spectrum(ops.stop_gradient(correlation), rounding)
+    is_flat = ~(values > least)
     inverse = ops.invert_triangular(ops.cholesky(correlation)).T / root[:, None]
     flatness = norm(xp.where(is_flat[None], vectors, 0), 2)
     return xp.where(is_flat.any(), xp.nan, inverse), flatness
