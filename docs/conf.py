@@ -83,7 +83,7 @@ def write_reference(app):
     (folder := ROOT / "docs/api").mkdir(exist_ok=True)
     pages = {topic: (radojax, []) for topic in TOPICS}
     for name in radojax.__all__:
-        if not inspect.ismodule(value := getattr(radojax, name)):
+        if not inspect.ismodule(getattr(radojax, name)):
             home = HOMES[name]
             pages[next(t for t in TOPICS if home in TOPICS[t])][1].append(name)
     for short in MODULES:

@@ -132,7 +132,7 @@ def test_a_public_class_pickles_by_its_public_name_and_its_examples_run(cls, tmp
     assert pickle.dumps(cls, 0).startswith(f"c{CLASSES[cls]}\n{cls.__name__}\n".encode())
     # pytest looks for examples only in the module that a class names as its own.
     monkeypatch.chdir(tmp_path)
-    names = {"jax": jax, "jnp": jax.numpy, "np": np, "rj": rj}
+    names = {"jax": jax, "jnp": jax.numpy, "np": np, "rj": rj, cls.__name__: cls}
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
     for examples in doctest.DocTestFinder().find(cls, module=False, globs=names):
         runner.run(examples)

@@ -28,6 +28,7 @@ from radojax.holders.learner import (
 )
 from radojax.holders.protocol import HolderLike, Message
 from radojax.holders.site import BudgetError, Holder, Ledger, Masks, Policy, Rows
+from radojax.holders.site._policy import PolicyError
 
 __all__ = [
     "Description",
@@ -42,3 +43,4 @@ __all__ = [
 ]
 
 make_public("radojax", Description, Holder, HolderError, HolderSolution, Policy, Scores)
+make_public("radojax.holders", PolicyError)
