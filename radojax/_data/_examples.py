@@ -75,8 +75,9 @@ class Examples(NamedTuple):
         dtype = self.design.dtype
         if self.sample_weight is None and self.mask is None:
             return xp.ones(len(self.labels), dtype)
-        weights = xp.ones(len(self.labels), dtype)
-        if self.sample_weight is not None:
+        if self.sample_weight is None:
+            weights = xp.ones_like(self.mask, dtype)  # Placed as the mask is.
+        else:
             weights = self.sample_weight.astype(dtype)
         weights, is_valid = masked_weights(weights, self.mask)
         return weights + nan_unless(is_valid.all() & (weights > 0).any(), dtype)
