@@ -139,13 +139,6 @@ def _are_binary(labels: Array) -> Array:
     return jax.lax.reduce_or(faults, tuple(range(faults.ndim))) < 3
 
 
-def is_own_class(labels: Array, scores: Array) -> Array:
-    """(..., K) booleans from (...) class numbers. A number that is no class has no True."""
-    dtype = labels.dtype if jnp.issubdtype(labels.dtype, jnp.floating) else jnp.int32
-    classes = jnp.arange(scores.shape[-1], dtype=dtype).reshape(*[1] * labels.ndim, -1)
-    return labels.astype(dtype)[..., None] == classes
-
-
 def check_binary_labels(labels: np.ndarray) -> None:
     """Raises on the labels that `positive_shares` turns into NaN."""
     if not ((labels >= 0) & (labels <= 1)).all():

@@ -14,7 +14,6 @@ from radojax._utils import Data, Scalar, checks
 from radojax.losses import (
     binary_terms,
     check_binary_labels,
-    is_own_class,
     positive_shares,
     read_scores,
     require_finite_losses,
@@ -23,6 +22,7 @@ from radojax.objectives import moment_loss, split_loss
 from radojax.pairs import (
     SQUARE_MEAN_VARIANCE,
     LossPair,
+    is_own_class,
     margin_of,
     require_sum_of_terms,
 )
@@ -152,7 +152,8 @@ def _counted(batch: _Batch) -> tuple[Array, Array, Array]:
     if mask is not None:
         scores = jnp.where(kept, scores, 0)
     if batch.has_class_numbers:
-        labels = is_own_class(labels, scores)
+        numbers = labels if jnp.issubdtype(labels.dtype, jnp.floating) else labels.astype(jnp.int32)
+        labels = is_own_class(scores, numbers)
         is_valid &= (labels | ~kept).any(-1)
     elif mask is not None:
         labels = jnp.where(kept, labels, jnp.ones_like(labels))

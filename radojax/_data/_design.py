@@ -169,9 +169,6 @@ class DenseDesign(Design):
         rows = self.rows - self.rows[:, column][:, None] * multiples[None]
         return type(self)(rows, factors=self.factors)
 
-    def keep_rows(self, kept: Array) -> "DenseDesign":
-        return type(self)(xp.where(kept[:, None], self.rows, 0), factors=self.factors)
-
     def with_rows_mapped(self, function: RowMap, per_row: Array) -> "DenseDesign":
         """The rows `function(rows, per_row)`, which treats each row alone. It may copy."""
         return type(self)(function(self.rows, per_row), factors=self.factors)

@@ -7,7 +7,7 @@ from jax import Array
 from radojax._backend import Factor, Node, dot, eps, ops, xp
 from radojax._data import DenseDesign
 from radojax._problems._problem import Problem
-from radojax._problems.losses import ExampleFit, MarginFit, MultinomialFit, Point, QuadraticClassFit
+from radojax._problems.losses import ExampleFit, MultinomialFit, Point, QuadraticClassFit
 from radojax.regularizers import column_ridge, unpenalized_columns
 
 
@@ -30,8 +30,7 @@ class FactoredHessian(Node, abc.ABC):
 
 def factored_hessian(problem: Problem, point: Point, least: Array | None = None) -> FactoredHessian:
     """Factors a smooth problem's Hessian. `least` is a floor for its diagonal."""
-    fit = problem.fit
-    assert isinstance(fit, MarginFit)
+    fit = problem.margin_fit
     if isinstance(fit, QuadraticClassFit):
         return _Whole.of(
             fit.shared_block(), problem.penalty.quadratic[:: fit.num_scores], None, fit.num_scores
@@ -60,8 +59,7 @@ def factored_covariances(
 
 def splits_by_class(problem: Problem) -> bool:
     """Whether `factored_covariances` does without a matrix that spans all the classes."""
-    fit, regularizer = problem.fit, problem.penalty.whole
-    assert isinstance(fit, MarginFit)
+    fit, regularizer = problem.margin_fit, problem.penalty.whole
     count, width = fit.num_scores, problem.scaling.width
     has_few_rows = count > 2 and 2 * fit.design.shape[0] <= width and not fit.layout.axes
     is_ridge = column_ridge(regularizer, count) is not None

@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, DTypeLike
 
-from radojax._backend import NUMPY, AnyArray, Flag, host_array, is_traced, ops, xp
+from radojax._backend import AnyArray, Flag, host_array, is_traced, ops, xp
 from radojax._backend import is_concrete as is_concrete
 from radojax._backend import is_tracing as is_tracing
 from radojax._utils._types import Data, Scalar
@@ -161,7 +161,7 @@ def fraction(name: str, value: ScalarT) -> ScalarT:
 
 def cast(value: ArrayLike, dtype: DTypeLike) -> Array:
     """`value` with a strong dtype, so that `1`, `1.0` and a NumPy float share one compilation."""
-    return (xp if isinstance(value, Array) else NUMPY.xp).asarray(value, dtype)
+    return xp.asarray(value, dtype) if isinstance(value, Array) else host_array(value, dtype)
 
 
 def key(value: Any) -> Array:

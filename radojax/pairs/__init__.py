@@ -5,7 +5,7 @@ forms in K classes. Their private functions are imported here because older pick
 """
 
 from radojax._utils import make_public
-from radojax.pairs._classes import class_forms
+from radojax.pairs._classes import class_forms, is_own_class
 from radojax.pairs._four import (
     HINGE_MAX,
     LINEAR_MEAN,

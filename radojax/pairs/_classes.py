@@ -48,22 +48,25 @@ def _own_score(scores: Array, own: Array) -> Array:
     return ops.clamped(xp.take_along_axis(scores, own[..., None], -1)[..., 0])
 
 
-def _is_own(scores: Array, own: Array) -> Array:
+def is_own_class(scores: Array, own: Array) -> Array:
+    """(..., K) booleans from (...) class numbers. A number that is no class has no True."""
     return own[..., None] == xp.arange(scores.shape[-1], dtype=own.dtype).reshape(
         *[1] * own.ndim, -1
     )
 
 
 def _with_margin(scores: Array, own: Array, margin: Margin) -> Array:
-    return scores if margin is None else xp.where(_is_own(scores, own), scores, scores + margin)
+    return (
+        scores if margin is None else xp.where(is_own_class(scores, own), scores, scores + margin)
+    )
 
 
 def _of_one_class(soft: Form) -> Form:
-    return lambda scores, own, margin: soft(ops.clamped(scores), _is_own(scores, own), margin)
+    return lambda scores, own, margin: soft(ops.clamped(scores), is_own_class(scores, own), margin)
 
 
 def _is_top(scores: Array) -> Array:
-    return _is_own(scores, scores.argmax(-1).astype(xp.int32))
+    return is_own_class(scores, scores.argmax(-1).astype(xp.int32))
 
 
 def _centred(scores: Array) -> Array:

@@ -7,7 +7,7 @@ covariance, and `_stream.py` does the same in one pass over batches.
 
 from radojax._utils import make_public
 from radojax.rados._classes import Classes, may_have_intercept, total_weight, with_named_intercept
-from radojax.rados._errors import flat_columns, spectrum, standard_errors
+from radojax.rados._errors import spectrum, standard_errors
 from radojax.rados._exact import all_rados, edges, rados_from_signs
 from radojax.rados._files import load_rados, save_rados
 from radojax.rados._moments import (

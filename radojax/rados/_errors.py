@@ -40,7 +40,7 @@ def standard_errors(moments: Moments, *, of: Data | None = None) -> Array:
     if checks.is_traced(errors) or checks.is_clean(errors):
         return errors
     names = moments.feature_names
-    involved = [names[k] if names else k for k in flat_columns(flatness)]
+    involved = [names[k] if names else k for k in _flat_columns(flatness)]
     raise ValueError(
         f"The covariance is singular in {errors.dtype}, so there are no standard errors: the "
         f"columns {involved} are zero or collinear, or they separate the classes. Drop one of "
@@ -79,6 +79,6 @@ def _inverse_root(hessian: Array, rounding: float) -> tuple[Array, Array]:
     return xp.where(is_flat.any(), xp.nan, inverse), flatness
 
 
-def flat_columns(flatness: AnyArray) -> list[int]:
+def _flat_columns(flatness: AnyArray) -> list[int]:
     """The columns that take a real part in the flat directions."""
     return np.flatnonzero(np.asarray(flatness) >= 0.1 * np.max(flatness)).tolist()

@@ -5,7 +5,7 @@ A round's sums take the holder's fit, and the temperature that smooths it if it 
 
 import secrets
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -84,7 +84,7 @@ def _rados(
     fit: ExampleFit, temperature: Array | None, point: Point, key: Array, plan: TiltedPlan
 ) -> Reply:
     return TiltedSample.draw(
-        fit if temperature is None else fit.smoothed(temperature), key, point, plan, True
+        cast(ExampleFit, _smooth(fit, temperature)), key, point, plan, True
     )._asdict()
 
 

@@ -29,7 +29,6 @@ from radojax._backend import (
     varying,
 )
 from radojax._problems import (
-    MarginFit,
     Point,
     Problem,
     factored_hessian,
@@ -84,8 +83,7 @@ def _optimum_jvp(is_small: bool, primals: tuple, tangents: tuple) -> tuple[tuple
 
 def _ridge_change(problem: Problem, tangent: Problem, theta: Array, objective: Array) -> Array:
     """dθ, for a smooth loss with a ridge."""
-    fit, point = problem.fit, problem.fit.at(theta)
-    assert isinstance(fit, MarginFit)
+    fit, point = problem.margin_fit, problem.fit.at(theta)
     hessian = factored_hessian(*jax.lax.stop_gradient((problem, point)))
     curved = fit.hessian_product(point)
     b = -derivative_along(lambda moved: _smooth_gradient(moved, theta), problem, tangent)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from jax import Array
 
 from radojax._backend import FALSE, dot, xp
-from radojax._problems import FactoredHessian, MarginFit, Point, Problem, factored_hessian
+from radojax._problems import FactoredHessian, Point, Problem, factored_hessian
 from radojax.solvers.core import Method
 from radojax.solvers.methods._line_search import FAR, line_search
 from radojax.solvers.stopping import Optimality, boldest_curvature, check_gap
@@ -45,8 +45,7 @@ class RidgeNewton(Method[Problem, _State]):
         return _State(point, problem.objective(point), hessian, point, zero, zero, zero, FALSE)
 
     def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
-        fit, (point, objective, hessian, *_) = problem.fit, state
-        assert isinstance(fit, MarginFit)
+        fit, (point, objective, hessian, *_) = problem.margin_fit, state
         gradient = problem.without_shifts(fit.gradient(point) + problem.penalty.apply(point.theta))
         if hessian is None:
             least = boldest_curvature(gradient, problem.scale(objective))

@@ -46,8 +46,7 @@ def matrix_free_model(
     the target, moved on by what they left unsolved and the ridge does not bound. `known` is a
     preconditioner that a method already has; the verdict does not rest on it.
     """
-    fit, penalty, theta = problem.fit, problem.penalty, point.theta
-    assert isinstance(fit, MarginFit)
+    fit, penalty, theta = problem.margin_fit, problem.penalty, point.theta
     gradient = fit.gradient(point) + penalty.apply(theta)
     diagonal = fit.diagonal(point.margins) + penalty.diagonal()
     curvature = positive_curvature(diagonal, gradient, scale)
@@ -139,8 +138,7 @@ def matrix_free_model(
 
 def assumes_curvature(problem: Problem, point: Point) -> Array:
     """Whether a verdict relies on the `_FLATTEST` assumption, for want of a strong ridge."""
-    fit, ridge = problem.fit, problem.penalty.quadratic
-    assert isinstance(fit, MarginFit)
+    fit, ridge = problem.margin_fit, problem.penalty.quadratic
     weak = _FLATTEST * fit.diagonal(point.margins) > (ridge if ridge.ndim == 1 else 0)
     return ~_ridge_suffices(fit, weak)
 
