@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import os
+import threading
 import zipfile
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
@@ -12,6 +13,10 @@ import numpy as np
 
 _MOST_MEMBERS = 256
 _END_RECORD = 22  # The bytes of the record that closes a zip archive.
+
+# NumPy parses an array's header with `ast`, which early releases of Python 3.11 cannot do
+# in two threads at once (CPython gh-106905). A sound message would then look damaged.
+_ONE_READER = threading.Lock()
 
 _HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
@@ -34,7 +39,7 @@ class Field(NamedTuple):
 
 def read_arrays(file: BinaryIO, max_bytes: int) -> dict[str, np.ndarray]:
     """Every array of an .npz archive. Damage, pickles and excess are a `ValueError`."""
-    with _decoding():
+    with _ONE_READER, _decoding():
         archive = zipfile.ZipFile(file)
         members = archive.infolist()
         if len(members) > _MOST_MEMBERS:
@@ -57,7 +62,7 @@ def read_arrays(file: BinaryIO, max_bytes: int) -> dict[str, np.ndarray]:
         )
     arrays = {}
     for name in names:
-        with _decoding(), archive.open(f"{name}.npy") as stream:
+        with _ONE_READER, _decoding(), archive.open(f"{name}.npy") as stream:
             arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
             if stream.read(1):
                 raise EOFError(f"{name} is longer than it declares")

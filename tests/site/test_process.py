@@ -1,6 +1,7 @@
 """A site's own process: it survives bad messages and crashes, and forgets nothing that it spent."""
 
 import contextlib
+import gc
 import io
 import json
 import pickle
@@ -11,7 +12,7 @@ import sys
 import threading
 import warnings
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -199,3 +200,22 @@ def test_idle_connections_hold_up_nobody_and_a_crowd_waits_its_turn(folder):
         with ThreadPoolExecutor(250) as pool:
             replies = list(pool.map(client.answer, [request] * 250))
     assert len({reply["total_weight"].tobytes() for reply in replies}) == 1
+
+
+def test_a_message_is_read_whole_whenever_another_thread_reads_one():
+    """Each garbage collection hands over to the other thread, as a finaliser may."""
+    reply, others = encode({"theta": np.arange(3.0)}), []
+
+    def hand_over(phase, info):
+        others.append(pool.submit(decode_reply, reply))
+        wait(others[-1:], timeout=0.005)
+
+    with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stack:
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        stack.callback(gc.callbacks.remove, hand_over)
+        gc.callbacks.append(hand_over)
+        gc.set_threshold(1, 10**6, 10**6)
+        own = decode_reply(reply)
+    assert others
+    for message in [own, *(other.result() for other in others)]:
+        assert message["theta"].tolist() == [0, 1, 2]
