@@ -12,7 +12,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from radojax._backend._isotonic import decreasing_fit
-from radojax._backend._meshes import fori_loop, scan, while_loop
+from radojax._backend._meshes import fori_loop, scan, varying, while_loop
 from radojax._backend._operations import Backend, T, set_default
 from radojax._backend._tracing import is_tracing
 from radojax._backend._types import Flag, Index, Tree
@@ -35,14 +35,20 @@ class Jax(Backend[Array]):
         if not is_tracing():
             return super().only_if(condition, compute, operand, otherwise)
 
-        # Under `vmap`, `lax.cond` would always compute, and on a copy of the data for every run.
-        # This loop of at most one turn shares the data, and is skipped if no run needs it.
-        def turn(state: tuple[Flag, T]) -> tuple[Flag, T]:
-            # Tying the operand to the state keeps XLA from hoisting the work out of the loop.
-            pending, tied = jax.lax.optimization_barrier((state[0], operand))
-            return jnp.logical_not(pending), compute(tied)
+        # Under `vmap`, a `cond` on each run's own condition would always compute, and on a copy of
+        # the data for every run.
+        def computed() -> T:
+            return varying(self.in_own_run(condition, compute(operand), otherwise))
 
-        return while_loop(lambda state: state[0], turn, (condition, otherwise))[1]
+        return jax.lax.cond(self.in_any_run(condition), computed, lambda: varying(otherwise))
+
+    def in_any_run(self, flag: Flag) -> Flag:
+        return _in_any_run(flag) if is_tracing() else flag
+
+    def in_own_run(self, flag: Flag, new: T, old: T) -> T:
+        if not is_tracing():
+            return new
+        return self.unless_batched(lambda _, new, old: new, self.select, flag, new, old)
 
     def fori_loop(self, start: int, stop: int, body: Callable[[Array, T], T], state: T) -> T:
         return fori_loop(start, stop, body, state)
@@ -93,7 +99,7 @@ class Jax(Backend[Array]):
         return jnp.asarray(array).at[index].set(values, unique_indices=True)
 
     def overwrite(self, buffer: Array, row: Index, values: ArrayLike) -> Array:
-        return buffer.at[row].set(values, mode="clip", wrap_negative_indices=False)
+        return buffer.at[row].set(values, mode="drop", wrap_negative_indices=False)
 
     def add_at(self, array: Array, index: Index, values: ArrayLike) -> Array:
         return jnp.asarray(array).at[index].add(values)
@@ -156,6 +162,14 @@ class Jax(Backend[Array]):
 
     def decreasing_fit(self, y: Array) -> Array:
         return decreasing_fit(y)
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_run(flag: Flag) -> Flag:
+    return flag
+
+
+_in_any_run.def_vmap(lambda size, mapped, flags: (_in_any_run(flags.any(0)), False))
 
 
 def _in_columns(matrix: Array, columns: Array) -> Array:

@@ -62,6 +62,14 @@ class Backend(abc.ABC, Generic[ArrayT]):
         """`compute(operand)` if the condition holds."""
         return compute(operand) if condition else otherwise
 
+    def in_any_run(self, flag: Flag) -> Flag:
+        """Under `vmap`, whether the flag holds for any run of the batch; otherwise the flag."""
+        return flag
+
+    def in_own_run(self, flag: Flag, new: T, old: T) -> T:
+        """Where `in_any_run(flag)` is known to hold: `new`, but `old` for runs without the flag."""
+        return new
+
     @abc.abstractmethod
     def fori_loop(self, start: int, stop: int, body: Callable[[ArrayT, T], T], state: T) -> T: ...
 
@@ -116,7 +124,10 @@ class Backend(abc.ABC, Generic[ArrayT]):
 
     @abc.abstractmethod
     def overwrite(self, buffer: ArrayT, row: Index, values: ArrayLike) -> ArrayT:
-        """`set_at` for one row of a buffer that the caller has no more use for."""
+        """`set_at` for one row of a buffer that the caller has no more use for.
+
+        Under `vmap`, a run may name the row past the end, and so write nothing.
+        """
 
     @abc.abstractmethod
     def add_at(self, array: ArrayT, index: Index, values: ArrayLike) -> ArrayT:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from radojax._backend import FALSE, Index, Shaped, compiled, ops, replace, xp
+from radojax._backend import FALSE, TRUE, Index, Shaped, compiled, ops, replace, xp
 from radojax._utils import checks
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers.stopping import Optimality
@@ -102,12 +102,13 @@ class Log(NamedTuple):
     def full(self) -> Array:
         return self.steps >= self.max_steps
 
-    def append(self, theta: Array, objective: Array) -> "Log":
-        iterates = (
-            None if self.iterates is None else ops.overwrite(self.iterates, self.steps, theta)
+    def append(self, theta: Array, objective: Array, is_taken: Array = TRUE) -> "Log":
+        """`is_taken` is False for the runs under `vmap` that only wait for the others."""
+        row, steps = ops.in_own_run(
+            is_taken, (self.steps, self.steps + 1), (xp.int32(len(self.history)), self.steps)
         )
-        history = ops.overwrite(self.history, self.steps, objective)
-        return Log(self.steps + 1, self.max_steps, history, iterates)
+        iterates = None if self.iterates is None else ops.overwrite(self.iterates, row, theta)
+        return Log(steps, self.max_steps, ops.overwrite(self.history, row, objective), iterates)
 
     def amended(self, theta: Array, objective: Array) -> "Log":
         """The log with these in the place of its last step."""
@@ -145,34 +146,45 @@ def drive(
 ) -> Outcome[StateT]:
     """Alternates checks with stretches of steps until there is a verdict.
 
-    Nested loops, unlike a `cond`, keep a costly check out of each step under `vmap` too.
+    Nested loops keep a costly check out of each step under `vmap` too. There, each loop goes on
+    while any run needs it, and holds the other runs' states still. JAX's own rule for that would
+    also copy the whole log in every turn.
     """
 
     def stretch(carry: tuple[Outcome, _Progress]) -> tuple[Outcome, _Progress]:
-        (state, log, _, _, ray), progress = carry
-        check, state = method.check(problem, state, tol)
+        last, progress = carry
+        check, state = method.check(problem, last.state, tol)
         progress = _progress(progress, check, state.objective)
-        ended = log.full | (progress.idle >= method.patience)
+        ended = last.log.full | (progress.idle >= method.patience)
         status = _verdict(check, state.objective, ended, int(method.no_solution_status))
-        before = log.steps
-
-        def continues(carry: tuple[StateT, Log]) -> Array:
-            state, log = carry
-            wanted = (log.steps == before) | method.continues(state, log.steps - before, before)
-            return wanted & (status == _RUNNING) & ~log.full & ~xp.isnan(state.objective)
-
-        def take_step(carry: tuple[StateT, Log]) -> tuple[StateT, Log]:
-            state = method.step(problem, carry[0])
-            return state, carry[1].append(state.theta, state.objective)
-
-        state, log = ops.while_loop(continues, take_step, (state, log))
-        ray = ray if check.ray is None else check.ray
-        return Outcome(state, log, status, check.residual, ray), progress
+        state, status, residual, ray = ops.in_own_run(
+            last.status == _RUNNING,
+            (state, status, check.residual, last.ray if check.ray is None else check.ray),
+            (last.state, last.status, last.residual, last.ray),
+        )
+        state, log = _steps(method, problem, state, last.log, status == _RUNNING)
+        return Outcome(state, log, status, residual, ray), progress
 
     unknown = xp.full_like(tol, xp.inf)
     start = Outcome(state, log, xp.int32(_RUNNING), unknown, xp.zeros_like(state.theta))
     carry = start, _Progress(unknown, unknown, xp.int32(0))
-    return ops.while_loop(lambda carry: carry[0].status == _RUNNING, stretch, carry)[0]
+    return ops.while_loop(lambda at: ops.in_any_run(at[0].status == _RUNNING), stretch, carry)[0]
+
+
+def _steps(
+    method: Method[ProblemT, StateT], problem: ProblemT, state: StateT, log: Log, is_due: Array
+) -> tuple[StateT, Log]:
+    """The steps between two checks: none unless one `is_due`, and more as the method asks."""
+    before = log.steps
+
+    def take_step(carry: tuple[StateT, Log, Array]) -> tuple[StateT, Log, Array]:
+        state, log, is_due = carry
+        state = ops.in_own_run(is_due, method.step(problem, state), state)
+        log = log.append(state.theta, state.objective, is_due)
+        is_due = is_due & method.continues(state, log.steps - before, before)
+        return state, log, is_due & ~log.full & ~xp.isnan(state.objective)
+
+    return ops.while_loop(lambda at: ops.in_any_run(at[2]), take_step, (state, log, is_due))[:2]
 
 
 @compiled()
