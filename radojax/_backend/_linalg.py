@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import DTypeLike
 
-from radojax._backend._operations import ops, xp
+from radojax._backend._operations import TRUE, ops, xp
 
 HESSIAN_ROUNDING = 4
 """The rounding in a Hessian's entries, in units of eps, against which it is damped."""
@@ -95,18 +95,16 @@ def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
     Rounding can leave a semidefinite matrix indefinite; the damping then grows until it factors.
     """
 
-    def failed(state: tuple[Array, Array]) -> Array:
-        boost, factor = state
-        return ~(ops.diagonal(factor) > 0).all() & (boost < 1 / eps(matrix) ** 2)
+    def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        # Under `vmap`, a run that has succeeded repeats its last attempt.
+        boost = xp.where(state[0], 10, 1) * state[1]
+        upper = ops.cholesky(ops.plus_diagonal(matrix, boost * damping)).T
+        return xp.isnan(upper[-1, -1]) & (boost < 1 / eps(matrix) ** 2), boost, upper
 
-    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        boost, _ = state
-        damped = ops.plus_diagonal(matrix, 10 * boost * damping)
-        return 10 * boost, ops.cholesky(damped)
-
-    start = (xp.full((), 0.1, matrix.dtype), xp.zeros_like(matrix))
-    boost, factor = ops.while_loop(failed, attempt, start)
-    return factor, boost * damping
+    # LAPACK stores by columns, so carrying the transpose spares XLA a copy.
+    start = (TRUE, xp.full((), 0.1, matrix.dtype), xp.zeros_like(matrix))
+    _, boost, upper = ops.while_loop(lambda state: ops.in_any_run(state[0]), attempt, start)
+    return upper.T, boost * damping
 
 
 class Factor(NamedTuple):
