@@ -6,7 +6,6 @@ weights c. All classes share B, and so do the fits of a batch that share X.
 """
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 import jax
@@ -49,6 +48,7 @@ class Span(Node):
     Attributes:
         rows: (m, p), the penalised columns of X over the roots of Γ.
         roots: (p, 1), those roots.
+        factors: those of `rows`, held constant.
         free: the positions of the unpenalised columns in X.
     """
 
@@ -85,7 +85,8 @@ class Span(Node):
             roots = xp.sqrt(ridge.gamma)[:, None]
             rows = rows / roots.T
         factors = _factored(ops.stop_gradient(rows))
-        factors = ops.with_derivative_rule(functools.partial(_following, rows), factors)
+        if not fit.pair.smooth:  # At a kink, an error in the scores counts to first order.
+            factors = factors._replace(table=dot(ops.stop_gradient(rows), factors.basis.T))
         return cls(rows, roots, factors, X[:, size:], free)
 
     @property
@@ -94,8 +95,10 @@ class Span(Node):
 
     def fit(self, fit: RowFit) -> RowFit:
         """The same loss on the small table."""
-        table = xp.concatenate([self.factors.table, self.free_columns], axis=1)
-        return replace(fit, design=design_of(table))
+        table = ops.with_derivative_rule(
+            lambda _: _moving_table(self.rows, self.factors), self.factors.table
+        )
+        return replace(fit, design=design_of(xp.concatenate([table, self.free_columns], axis=1)))
 
     def regularizer(self, omega: Array, num_scores: int) -> Regularizer:
         ridge, count = Ridge(1.0).with_omega(omega), len(self.free) * num_scores
@@ -115,7 +118,9 @@ class Span(Node):
         inside = dot(matrix[:m].T, self.factors.basis).T
         if alpha is not None:
             parts = matrix[:m], alpha.reshape(m, -1), self.rows, self.factors
-            inside = ops.with_derivative_rule(lambda known: _combined(known, *parts), inside)
+            inside = ops.with_derivative_rule(
+                lambda known: _combined(ops.stop_gradient(known), *parts), inside
+            )
         theta = xp.concatenate([inside / self.roots, matrix[m:]])
         return (theta if _is_sorted(self.order) else theta[np.argsort(self.order)]).ravel()
 
@@ -132,21 +137,19 @@ def _factored(rows: Array) -> _Factors:
     """By Cholesky's method where that is accurate, and else by Householder's, which is slower."""
     gram = dot(rows, rows.T)
     squares = ops.diagonal(gram)
-    is_zero = ~(rows != 0).any(1)  # Such rows pad X, or are masked.
-    inverse = ops.invert_triangular(
-        ops.cholesky(ops.plus_diagonal(gram, is_zero.astype(gram.dtype)))
-    )
+    is_zero = xp.abs(rows).max(1) == 0  # Such rows pad X, or are masked.
+    lower = ops.cholesky(ops.plus_diagonal(gram, is_zero.astype(gram.dtype)))
+    inverse = ops.invert_triangular(lower)
     condition = dot(inverse * inverse, squares).max()
     is_accurate = (condition <= _BEST_CONDITIONED) & (
         is_zero | (squares > xp.finfo(gram.dtype).tiny / eps(gram))
     ).all()
-    inverse = xp.where(is_accurate & ~is_zero[:, None], inverse, 0)
-    found = dot(inverse, rows), inverse
-    basis, inverse = ops.only_if(~is_accurate, _by_reflections, rows, found)
-    return _Factors(dot(rows, basis.T), basis, inverse)
+    table, inverse = (xp.where(is_accurate & ~is_zero[:, None], v, 0) for v in (lower, inverse))
+    found = _Factors(table, dot(inverse, rows), inverse)
+    return ops.only_if(~is_accurate, _by_reflections, rows, found)
 
 
-def _by_reflections(rows: Array) -> tuple[Array, Array]:
+def _by_reflections(rows: Array) -> _Factors:
     # Householder QR is row-wise stable if its rows, here X's columns, are sorted by size (Cox and
     # Higham, 1998).
     order = xp.argsort(-xp.abs(rows).max(0))
@@ -156,12 +159,28 @@ def _by_reflections(rows: Array) -> tuple[Array, Array]:
     kept = is_independent[:, None] & is_independent[None]
     lower = ops.plus_diagonal(xp.where(kept, upper.T, 0), (~is_independent).astype(rows.dtype))
     basis = ops.set_at(xp.zeros_like(vectors), order, vectors).T
-    return basis, xp.where(kept, ops.invert_triangular(lower), 0)
+    return _Factors(dot(rows, basis.T), basis, xp.where(kept, ops.invert_triangular(lower), 0))
 
 
 # Derivatives in X. θ does not depend on rotations of B within the span, so dB is taken to be the
 # part of Z⁻¹·dX that is orthogonal to the span. The first derivative of θ needs only dBᵀ·c, which
-# costs one matrix-vector product for each class.
+# costs one matrix-vector product for each class. So B and Z⁻¹ get their derivatives only inside the
+# other rules, where a second derivative finds them and a first one pays nothing.
+def _moving_table(rows: Array, factors: _Factors) -> Array:
+    return in_one_piece(lambda: _table_of(rows, factors), factors.table, factors)
+
+
+@jax.custom_jvp
+def _table_of(rows: Array, factors: _Factors) -> Array:
+    return factors.table
+
+
+@_table_of.defjvp
+def _table_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    table, basis, _ = _following(*primals)
+    return table, dot(tangents[0], basis.T)
+
+
 def _following(rows: Array, factors: _Factors) -> _Factors:
     return in_one_piece(lambda: _factors_of(rows, factors), factors, factors)
 
@@ -192,7 +211,8 @@ def _combination(
 
 @_combination.defjvp
 def _combination_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    _, weights, alpha, _, (table, basis, inverse) = primals
+    _, weights, alpha, rows, factors = primals
+    table, basis, inverse = _following(rows, factors)
     # Under a weak ridge, α = −slopes/(2ω) is dominated by rounding. So α is corrected to satisfy
     # Zᵀα = c, and the slopes only decide how dependent rows share it.
     alpha = alpha + dot(inverse.T, weights - dot(table.T, alpha))
