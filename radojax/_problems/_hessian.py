@@ -4,7 +4,7 @@ import abc
 
 from jax import Array
 
-from radojax._backend import Factor, Node, dot, eps, ops, xp
+from radojax._backend import Factor, Node, compiled, dot, eps, ops, xp
 from radojax._data import DenseDesign
 from radojax._problems._problem import Problem
 from radojax._problems.losses import ExampleFit, MultinomialFit, Point, QuadraticClassFit
@@ -40,6 +40,7 @@ def factored_hessian(problem: Problem, point: Point, least: Array | None = None)
     return _Whole.of(fit.hessian(point.margins, None)[0], problem.penalty.quadratic, least)
 
 
+@compiled()
 def factored_covariances(
     problem: Problem, shares: Array, weights: Array, least: Array | None = None
 ) -> FactoredHessian:
@@ -90,6 +91,7 @@ class _Whole(FactoredHessian):
         diagonal, excess, pivots = (xp.repeat(part, copies) for part in parts)
         return cls(diagonal, excess, pivots, factor)
 
+    @compiled()
     def solve(self, b: Array) -> Array:
         lower, root, _ = self.factor
         if len(b) == len(root):
@@ -137,6 +139,7 @@ class _ByClass(FactoredHessian):
         pivots = xp.minimum(pivots, levels.pivots().min())
         return cls(diagonal, 2 * excess, pivots, whitenings, couplings, levels.whitening())
 
+    @compiled()
     def solve(self, b: Array) -> Array:
         count, d, _ = self.whitenings.shape
         whitened = (self.whitenings * b.reshape(d, count).T[:, None]).sum(2).ravel()

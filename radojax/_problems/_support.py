@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from radojax._backend import eps, ops, ratio, xp
+from radojax._backend import compiled, eps, ops, ratio, xp
 from radojax._problems._hessian import FactoredHessian, factored_covariances
 from radojax._problems._problem import Problem
 from radojax._problems.losses import DataFit, ExampleFit, MultinomialFit, Point
@@ -107,6 +107,7 @@ class MarginSystem(NamedTuple):
     def fit(self) -> HingeFit:
         return hinge_fit(self.problem.fit)
 
+    @compiled()
     def solve(self, b: Array, offsets: Array) -> tuple[Array, Array]:
         """x and λ, for the offsets g."""
         fit, pulls = self.fit, self.ties.pulls(offsets)

@@ -15,7 +15,16 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from radojax._backend import dot, eps, in_one_piece, nan_unless, ops, ratio, symmetric_solve
+from radojax._backend import (
+    compiled,
+    dot,
+    eps,
+    in_one_piece,
+    nan_unless,
+    ops,
+    ratio,
+    symmetric_solve,
+)
 from radojax._problems import (
     MarginSystem,
     Problem,
@@ -109,6 +118,7 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
     return known, _Optimum(theta, objective, multipliers)
 
 
+@compiled()
 def _product(
     problem: Problem, system: MarginSystem, weights: Array, x: Array, multipliers: Array
 ) -> tuple[Array, Array]:
@@ -128,6 +138,7 @@ class _Refinement(NamedTuple):
     steps: Array
 
 
+@compiled()
 def _refined(
     problem: Problem, system: MarginSystem, weights: Array, b: Array, ties: Array
 ) -> tuple[tuple[Array, Array], Array]:
