@@ -15,6 +15,7 @@ from jax import Array
 from radojax._backend import dot, ops, xp
 
 _TO_BOUNDARY = 0.99  # The share of the way to the nearest zero that a step may go.
+_LONGER = 0.3  # What each recentring tries to add to the step's length.
 
 
 class Duals(NamedTuple):
@@ -39,16 +40,27 @@ class Iterate(NamedTuple):
     duals: list[Duals]
 
 
+class _Trial(NamedTuple):
+    """A step, how much of it can be taken, the products that it aims at, and their typical size."""
+
+    step: Iterate
+    length: Array
+    products: list[Array]
+    centring: Array
+
+
 def predicted_and_corrected(
     iterate: Iterate,
     weights: list[Array],
     solve: Callable[[list[Array]], tuple[Array, list[Array]]],
+    recentrings: int = 0,
 ) -> Iterate:
     """The next iterate.
 
     Args:
         weights: each block's w.
         solve: gives the Newton step in θ and in each block's P, when offsets are added to each v.
+        recentrings: at most so many more solves are spent on a longer step (Gondzio, 1996).
     """
 
     def toward(products: list[Array]) -> tuple[Iterate, Array]:
@@ -73,11 +85,35 @@ def predicted_and_corrected(
         totals = (dot(w, ops.row_dots(*duals)) for w, duals in zip(weights, at.duals, strict=True))
         return functools.reduce(xp.add, totals)
 
-    predictor, length = toward([xp.zeros_like(duals.slacks) for duals in iterate.duals])
     count = sum(
         w.sum() * duals.slacks.shape[1] for w, duals in zip(weights, iterate.duals, strict=True)
     )
     now = complementarity(iterate)
-    centring = now / count * (complementarity(moved(predictor, length)) / now) ** 3
-    theta, blocks = moved(*toward([centring - length * dP * ds for dP, ds in predictor.duals]))
+
+    def correct(turn: Array, last: _Trial) -> _Trial:
+        """The predictor in the first turn, and the corrector in the second."""
+        reduction = complementarity(moved(last.step, last.length)) / now
+        centring = xp.where(turn == 0, 0, now / count * reduction**3)
+        products = [centring - last.length * dP * ds for dP, ds in last.step.duals]
+        return _Trial(*toward(products), products, centring)
+
+    def recentre(carry: tuple[_Trial, Array]) -> tuple[_Trial, Array]:
+        """Aims to bring the outlying products of a longer step to within a factor of ten."""
+        last, left = carry
+        longer = moved(last.step, xp.minimum(last.length + _LONGER, 1))
+        low, high = last.centring / 10, 10 * last.centring
+        products = [
+            own + xp.maximum(xp.clip(P * s, low, high) - P * s, -high)
+            for own, (P, s) in zip(last.products, longer.duals, strict=True)
+        ]
+        trial = _Trial(*toward(products), products, last.centring)
+        return ops.select(trial.length > last.length, (trial, left - 1), (last, 0 * left))
+
+    still, zero = jax.tree.map(xp.zeros_like, iterate), xp.zeros_like(now)
+    trial = ops.fori_loop(0, 2, correct, _Trial(still, zero, [s for _, s in still.duals], zero))
+    if recentrings:
+        trial, _ = ops.while_loop(
+            lambda at: (at[1] > 0) & (at[0].length < 1), recentre, (trial, xp.int32(recentrings))
+        )
+    theta, blocks = moved(trial.step, trial.length)
     return Iterate(theta, [Duals(P / P.sum(1, keepdims=True), s) for P, s in blocks])

@@ -17,10 +17,11 @@ from radojax._problems import (
     clear_of_margin,
     hinge_fit,
     lagrangian_gradient,
+    splits_by_class,
 )
 from radojax.solvers.core import Method
 from radojax.solvers.methods._mehrotra import Duals, Iterate, predicted_and_corrected
-from radojax.solvers.stopping import Optimality
+from radojax.solvers.stopping import SMALL_MATRIX, Optimality
 
 # Above this |log(P/s)|, with each in its typical units, a class is clearly active or clearly not.
 _DECISIVE = 3
@@ -142,7 +143,9 @@ def _advanced(problem: Problem, state: _State) -> Iterate:
         move, change = system.solve(-gradient, state.violations + offsets[0])
         return move, [change]
 
-    return predicted_and_corrected(state.iterate, [system.fit.weights], solve)
+    is_costly_to_factor = len(theta) > SMALL_MATRIX and not splits_by_class(problem)
+    recentrings = 4 if is_costly_to_factor else 0
+    return predicted_and_corrected(state.iterate, [system.fit.weights], solve, recentrings)
 
 
 def _dual_shortfall(problem: Problem, iterate: Iterate, gradient: Array) -> Array:
