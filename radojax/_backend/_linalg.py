@@ -121,7 +121,9 @@ class Factor(NamedTuple):
     @classmethod
     def of(cls, matrix: Array, diagonal: Array) -> "Factor":
         root = xp.sqrt(xp.abs(ops.diagonal(matrix)) + diagonal)
-        scaled = ops.plus_diagonal(matrix, diagonal) * (1 / root)[:, None] * (1 / root)[None]
+        scaled = ops.plus_diagonal(matrix, diagonal)
+        scaled *= (1 / root)[:, None]  # In place on the host.
+        scaled *= (1 / root)[None]
         lower, damping = cholesky(scaled, xp.full_like(root, HESSIAN_ROUNDING * eps(root)))
         return cls(lower, root, diagonal + damping * root * root)
 

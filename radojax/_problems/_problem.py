@@ -90,7 +90,8 @@ class Problem(NamedTuple):
         if (count := self.fit.num_scores) == 1:
             return hessian
         sizes = xp.diag(self.shift_curvatures(ops.diagonal(hessian)) / count)
-        return hessian + xp.repeat(xp.repeat(sizes, count, 0), count, 1)
+        by_column = hessian.reshape(len(sizes), count, -1)
+        return (by_column + xp.repeat(sizes, count, 1)[:, None]).reshape(hessian.shape)
 
     def _size(self, objective: Array) -> Array:
         return xp.abs(objective) + (xp.abs(self.loss_at_zero) if self.fit.cancels else 0)

@@ -128,11 +128,10 @@ class ClassFit(RowFit):
         count, d = self.num_scores, self.design.shape[1]
         upper = np.triu_indices(count, 1)
         numbers = np.zeros((count, count), np.int32)
-        numbers[upper] = np.arange(len(upper[0]))
+        numbers[upper] = 1 + np.arange(len(upper[0]))
         blocks = self.layout.total(ops.map(block, host_array(upper, np.int32).T))
-        is_own = np.eye(count, dtype=bool)[:, :, None, None]
-        blocks = xp.where(is_own, 0, blocks[numbers + numbers.T])
-        blocks = xp.where(is_own, blocks.sum(1, keepdims=True), -blocks)
+        blocks = xp.concatenate([xp.zeros_like(blocks[:1]), -blocks])[numbers + numbers.T]
+        blocks = ops.overwrite(blocks, (np.arange(count, dtype=np.int32),) * 2, -blocks.sum(1))
         return blocks.transpose(2, 0, 3, 1).reshape(d * count, -1)
 
     def first_sample_share(self) -> float:
