@@ -134,12 +134,17 @@ class HostDense(DenseDesign):
         return host_array(np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts]))
 
     def _weighted(self, blocks: list[slice], weights: Array) -> Iterator[np.ndarray]:
-        """Each block's rows times the roots of their weights, in one reused buffer."""
+        """Each block's rows times the roots of their weights, in one reused buffer.
+
+        Where most of the weights are 0, those rows are left out.
+        """
         early = self.factors if _late(self.factors) is None else None
         buffer = np.empty_like(self.rows[: max(block.stop - block.start for block in blocks)])
         for block in blocks:
-            rows = buffer[: block.stop - block.start]
-            np.multiply(self.rows[block], np.sqrt(weights[block])[:, None], out=rows)
+            source, own = self.rows[block], weights[block]
+            if 2 * np.count_nonzero(own) < len(own):
+                source, own = source[own != 0], own[own != 0]
+            rows = np.multiply(source, np.sqrt(own)[:, None], out=buffer[: len(own)])
             yield rows if early is None else np.multiply(rows, early, out=rows)
 
     def _times(self, v: Array) -> Array:

@@ -87,16 +87,22 @@ class MultinomialFit(ClassFit):
         """Σ weights_i times the covariance of row i's violations' gradients, under its shares."""
         (m, d), count = self.design.shape, self.num_scores
         if not (isinstance(self.design, DenseDesign) and m * d * count**2 <= _SMALL_TABLE):
-            by_class = shares.T
-            return self._from_pairs(
-                lambda k: self.design.gram(weights * by_class[k[0]] * by_class[k[1]])
-            )
+            return self._from_pairs(functools.partial(self._pair_block, shares.T, weights))
         # One product gives the blocks of all the pairs of classes.
         is_own, rows = np.eye(count, dtype=bool)[None], self.design.dense()
         pairs = xp.where(is_own, 0, (weights[:, None] * shares)[:, :, None] * shares[:, None])
         covariances = xp.where(is_own, pairs.sum(2, keepdims=True), -pairs)
         weighted = (covariances[:, :, None] * rows[:, None, :, None]).reshape(m, -1)
         return self.layout.total(dot(rows.T, weighted)).reshape(d * count, -1)
+
+    def _pair_block(self, by_class: Array, weights: Array, pair: Array) -> Array:
+        first, second = by_class[pair[0]], by_class[pair[1]]
+        weights = weights * first * second
+        if not self.pair.smooth:
+            # An interior-point step needs no exact matrix. Leaving out the pairs of two unlikely
+            # classes changes a row's covariance by a few per cent at most, in any direction.
+            weights = xp.where(xp.maximum(first, second) * self.num_scores > 0.03, weights, 0)
+        return self.design.gram(weights)
 
     def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
         """For a smoothed fit, along a Newton step."""
