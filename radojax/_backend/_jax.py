@@ -24,7 +24,7 @@ V = TypeVar("V")
 class Jax(Backend[Array]):
     name = "jax"
     xp: ClassVar[ModuleType] = jnp
-    compiles = True
+    compiles = differentiates = True
 
     def while_loop(self, condition: Callable[[T], Flag], body: Callable[[T], T], state: T) -> T:
         if not is_tracing():

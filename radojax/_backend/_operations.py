@@ -34,6 +34,9 @@ class Backend(abc.ABC, Generic[ArrayT]):
     compiles: ClassVar[bool]
     """Whether each new shape costs a compilation."""
 
+    differentiates: ClassVar[bool]
+    """Whether a result may be asked for its derivative."""
+
     def padded_size(self, size: int, *, unit: int, steps: int) -> int:
         """The size to pad an axis to, so that nearby sizes share a compilation.
 
@@ -124,7 +127,7 @@ class Backend(abc.ABC, Generic[ArrayT]):
 
     @abc.abstractmethod
     def overwrite(self, buffer: ArrayT, row: Index, values: ArrayLike) -> ArrayT:
-        """`set_at` for one row of a buffer that the caller has no more use for.
+        """`set_at` for a buffer that the caller has no more use for.
 
         Under `vmap`, a run may name the row past the end, and so write nothing.
         """

@@ -1,6 +1,7 @@
 """The ridge support vector machine, by interior-point steps. `MarginSystem` states the problem.
 
-The run goes on past the tolerance until it has found the exact support, which the derivative needs.
+On JAX the run goes on past the tolerance until it has found the exact support, which the derivative
+needs.
 """
 
 import dataclasses
@@ -70,7 +71,7 @@ class RidgeMachine(Method[Problem, _State]):
         gap = ratio(xp.maximum(state.objective - state.lower_bound, 0), scale)
         estimate = xp.fmin(state.unsettled, 1 / eps(tol)) + 0 * state.objective
         check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.5 * scale)
-        improvable = state.unsettled > _resolution(tol) / 10
+        improvable = (state.unsettled > _resolution(tol) / 10) & ops.differentiates
         return check._replace(improvable=improvable, stalled=~improvable & (gap <= tol)), state
 
     def step(self, problem: Problem, state: _State) -> _State:
