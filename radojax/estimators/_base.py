@@ -47,6 +47,21 @@ def row_weights(sample_weight: Data | None, num_rows: int) -> np.ndarray:
     return read_weights(sample_weight, num_rows)
 
 
+# scikit-learn's validation takes longer than a small fit, and would leave these as they are.
+def _is_plain_table(X: Data) -> bool:
+    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype not in (np.float32, np.float64):
+        return False
+    with np.errstate(all="ignore"):
+        return X.size > 0 and bool(np.isfinite(X.sum()))
+
+
+def _are_plain_labels(y: Data, num_rows: int) -> bool:
+    if type(y) is not np.ndarray or y.shape != (num_rows,):
+        return False
+    with np.errstate(all="ignore"):
+        return y.dtype.kind in "biu" or (y.dtype.kind == "f" and bool((y == y.astype(int)).all()))
+
+
 class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     """Fits one linear separator for two classes, and one per class for more."""
 
@@ -80,19 +95,24 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight)
             self._names_ = frames.column_names(X)
             backend = self._backend_for(X, y, sample_weight)
-            X, y = self._validate(X, y=y)
-            require_room_for_classes(len(np.unique(y)), X.shape[1], np.float64)
-            check_classification_targets(y)
-            weights = row_weights(sample_weight, len(y))
+            if _is_plain_table(X) and _are_plain_labels(y, len(X)):
+                self.n_features_in_ = X.shape[1]
+            else:
+                X, y = self._validate(X, y=y)
             classes, labels = np.unique(y, return_inverse=True)
+            require_room_for_classes(len(classes), X.shape[1], np.float64)
+            if not _are_plain_labels(classes, len(classes)) or 2 * len(classes) > len(y):
+                check_classification_targets(y)
+            weights = row_weights(sample_weight, len(y))
             self._has_weight_ = np.bincount(labels, weights) > 0
             if len(classes) > 1 and self._has_weight_.sum() == 1:
                 self.n_iter_ = np.zeros(1, int)
                 separators = (np.zeros((0, X.shape[1])), np.zeros(0))
             else:
+                self.classes_ = classes[self._has_weight_]
                 if not weights.all():
-                    X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-                self.classes_, labels = np.unique(y, return_inverse=True)
+                    labels = (np.cumsum(self._has_weight_) - 1)[labels]
+                    X, labels, weights = X[weights > 0], labels[weights > 0], weights[weights > 0]
                 separators = self._fit_weighted(X, labels, weights, classes, backend, earlier)
             self.classes_ = classes
             self.coef_, self.intercept_ = self._for_every_class(*separators)
@@ -205,6 +225,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def _read(self, X: Data) -> HostMatrix:
         check_is_fitted(self)
+        is_unnamed = not hasattr(self, "feature_names_in_")
+        if is_unnamed and _is_plain_table(X) and X.shape[1] == self.n_features_in_:
+            return X
         return self._validate(self._own_columns(X), reset=False)
 
     def _own_columns(self, X: Data) -> Data:
