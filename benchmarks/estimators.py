@@ -7,9 +7,10 @@ import harness
 import numpy as np
 import scipy.sparse
 import tuning
+from classes import embeddings
 from scipy.special import expit, logsumexp
 from sklearn.base import clone
-from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.datasets import load_breast_cancer, load_digits, make_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -24,14 +25,51 @@ def sparse(m, d):
     return X, rng.random(m) < expit(X @ rng.normal(size=d))
 
 
+def words(m, d):
+    """Counts of 60 words a row, by Zipf's law."""
+    rng = np.random.default_rng(0)
+    law = 1 / np.arange(10, d + 10)
+    places = np.repeat(np.arange(m), 60), rng.choice(d, 60 * m, p=law / law.sum())
+    X = scipy.sparse.csr_array((np.ones(60 * m), places), shape=(m, d))
+    return X, rng.random(m) < expit(X @ rng.normal(size=d) / 3)
+
+
+def one_hot(m, columns, levels):
+    """Categories whose levels are unevenly common, and a class of about one row in six."""
+    rng = np.random.default_rng(0)
+    codes = (levels * rng.random((m, columns)) ** 3).astype(int) + levels * np.arange(columns)
+    X = scipy.sparse.csr_array((np.ones(codes.size), codes.ravel(), columns * np.arange(m + 1)))
+    scores = X @ rng.normal(size=X.shape[1]) / 2
+    return X, rng.random(m) < expit(scores - scores.mean() - 2.5)
+
+
+def skewed(m, d):
+    """Uncorrelated log-normal and binary columns, and a class of about one row in ten."""
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(m, d))
+    X[:, ::2] = X[:, ::2] > 3
+    scores = X @ (rng.normal(size=d) / X.std(0))
+    return X, rng.random(m) < expit(1.5 * (scores - scores.mean()) / scores.std() - 3)
+
+
+# Three tables of each kind: small, of ten classes, tall and sparse. Then two others.
 TABLES = {
     "breast cancer": lambda: load_breast_cancer(return_X_y=True),
-    "200,000 × 100": lambda: harness.gaussian(200_000, 100),
+    "correlated 569 × 30": lambda: harness.gaussian(569, 30),
+    "skewed 569 × 30": lambda: skewed(569, 30),
+    "digits, ten classes": lambda: load_digits(return_X_y=True),
+    "embeddings, ten classes": lambda: embeddings(1797, 64, 10),
+    "clusters, ten classes": lambda: make_classification(
+        1797, 64, n_informative=20, n_classes=10, random_state=0
+    ),
+    "tall correlated 200,000 × 100": lambda: harness.gaussian(200_000, 100),
+    "tall uncorrelated 100,000 × 200": lambda: harness.gaussian(100_000, 200, 0),
+    "tall skewed 500,000 × 30": lambda: skewed(500_000, 30),
+    "sparse uniform 80,000 × 30,000": lambda: sparse(80_000, 30_000),
+    "sparse words 50,000 × 20,000": lambda: words(50_000, 20_000),
+    "sparse one-hot 100,000 × 10,000": lambda: one_hot(100_000, 20, 500),
     "marketing": lambda: harness.paper_data("marketing"),
     "1,500 × 1,000": lambda: harness.gaussian(1500, 1000),
-    "digits, multinomial": lambda: load_digits(return_X_y=True),
-    "sparse, 100,000 × 50,000": lambda: sparse(100_000, 50_000),
-    "sparse, 80,000 × 30,000": lambda: sparse(80_000, 30_000),
 }
 
 

@@ -135,11 +135,18 @@ class NumPy(Backend[np.ndarray]):
             return np.full_like(b, np.nan)
 
     # NumPy's exp and log1p are vectorised, where SciPy's expit and `np.logaddexp` are not.
+    # They work in place, since a long vector's new memory costs as much as its arithmetic.
     def sigmoid(self, x: np.ndarray) -> np.ndarray:
-        return 1 / (1 + np.exp(-x))
+        terms = np.asarray(-x)
+        np.exp(terms, out=terms)
+        terms += 1
+        return np.reciprocal(terms, out=terms)
 
     def softplus(self, x: np.ndarray) -> np.ndarray:
-        return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+        terms = np.asarray(np.copysign(x, -1))
+        np.log1p(np.exp(terms, out=terms), out=terms)
+        terms += np.maximum(x, 0)
+        return terms
 
     def normal_cdf(self, x: np.ndarray) -> np.ndarray:
         return ndtr(x)
