@@ -56,6 +56,12 @@ def over_blocks(function: Callable[[slice], T], X: Shaped) -> list[T]:
         return [result for part in parts for result in part]
 
 
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Starting a thread can take as long as a sparse product. A forked process needs its own."""
+    return ThreadPoolExecutor(_MOST_THREADS - 1, "radojax")
+
+
 def _late(factors: Array | None) -> Array | None:
     """The column factors, if they are moderate enough to apply after summing; else None.
 
@@ -293,9 +299,8 @@ class HostSparse(Design):
 
     def _over_bands(self, function: Callable[[slice, SparseMatrix], T]) -> list[T]:
         first, *others = self._bands
-        with ThreadPoolExecutor(len(self._bands)) as pool:
-            running = [pool.submit(function, *band) for band in others]
-            return [function(*first), *(task.result() for task in running)]
+        running = [_pool(os.getpid()).submit(function, *band) for band in others]
+        return [function(*first), *(task.result() for task in running)]
 
     def _magnitudes_times(self, v: Array) -> Array:
         return self._with(np.abs(self.matrix.data)) @ v
