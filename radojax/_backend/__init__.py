@@ -29,6 +29,7 @@ from radojax._backend._meshes import fori_loop, scan, symmetric_solve, varying, 
 from radojax._backend._numpy import NUMPY
 from radojax._backend._operations import FALSE, TRUE, Backend, ops, xp
 from radojax._backend._pytree import STATIC, Node, assign, pytree, replace
+from radojax._backend._remembered import remembered
 from radojax._backend._sharding import Layout, layout_of, over_rows
 from radojax._backend._tracing import is_concrete, is_traced, is_tracing
 from radojax._backend._transforms import a_few_at_a_time, by_platform, in_one_piece

@@ -1,9 +1,8 @@
 """The host's back end: Python loops around NumPy, BLAS and LAPACK. It compiles nothing."""
 
 import types
-import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
@@ -53,17 +52,6 @@ class NumPy(Backend[np.ndarray]):
 
     def select(self, condition: Flag, a: T, b: T) -> T:
         return a if condition else b
-
-    def remembering(self, function: Callable[[np.ndarray], T]) -> Callable[[np.ndarray], T]:
-        last: list[Any] = []
-
-        def call(array: np.ndarray) -> T:
-            if not last or last[0]() is not array:
-                last.clear()  # This frees the old result before the new one is made.
-                last.extend((weakref.ref(array), function(array)))
-            return last[1]
-
-        return call
 
     def place(self, array: np.ndarray) -> np.ndarray:
         return array

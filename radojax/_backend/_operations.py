@@ -113,10 +113,6 @@ class Backend(abc.ABC, Generic[ArrayT]):
         """`attach(value)`, which adds a custom derivative; just `value` if none can be taken."""
         return value
 
-    def remembering(self, function: Callable[[ArrayT], T]) -> Callable[[ArrayT], T]:
-        """Caches a function's result for the array that it was last given, on the host only."""
-        return function
-
     @abc.abstractmethod
     def place(self, array: np.ndarray) -> ArrayT:
         """A host array as this back end's."""

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, dot, eps, ops, ratio, replace, xp
+from radojax._backend import compiled, dot, eps, ops, ratio, remembered, replace, xp
 from radojax._data import DenseDesign
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._margins import Product
@@ -59,23 +59,31 @@ class ExampleFit(RowFit):
         """(m,): where each example's loss is evaluated."""
         return self._excess(z) if self.temperature is None else self._excess(z) / self.temperature
 
-    # Compiled on their own, these are traced once however many places need them.
+    # Many places need these at the same margins. The host computes each once; JAX traces it once.
+    @remembered
     @compiled()
     def value(self, z: Array) -> Array:
         total = (self.weights * self.pair.terms_at(self.arguments(z), self.mu)).sum()
         return total if self.temperature is None else self.temperature * total
 
+    @remembered
     @compiled()
     def slopes(self, z: Array) -> Array:
         slopes = self.pair.slopes_at(self.arguments(z), self.mu)
         return self._in_mu(self.weights * self.signs * slopes)
 
+    @remembered
     @compiled()
     def curvatures(self, z: Array) -> Array:
         """(m,): the second derivative of each example's term."""
         values = self.weights * self.pair.curvatures_at(self.arguments(z), self.mu)
         values = values * self._in_mu(self._in_mu(xp.ones_like(self.mu)))
         return values if self.temperature is None else values / self.temperature
+
+    def loss_at_zero(self) -> Array:
+        one = xp.ones(1, self.design.dtype)
+        merged = replace(self, weights=self.weights.sum(keepdims=True), signs=one)
+        return self.layout.total(merged.value(0 * one))
 
     def curvature(self, z: Array) -> Product:
         curvatures = self.curvatures(z)

@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, dot, eps, ops, ratio, replace, xp
+from radojax._backend import compiled, dot, eps, ops, ratio, remembered, replace, xp
 from radojax._data import DenseDesign
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._classes import ClassFit
@@ -53,10 +52,10 @@ class MultinomialFit(ClassFit):
         """The smooth fit that tends to the hinge's as the temperature falls."""
         return replace(self, pair=self.pair.facts.smoothed, temperature=temperature)
 
-    @functools.cached_property
-    def _last_softmax(self) -> Callable[[Array], _Softmax]:
+    @remembered
+    def _last_softmax(self, arguments: Array) -> _Softmax:
         """A step needs the loss, its slopes and its curvature at the same scores."""
-        return ops.remembering(_Softmax.of)
+        return _Softmax.of(arguments)
 
     def _softmax(self, z: Array) -> _Softmax:
         return self._last_softmax(self._arguments(z))
