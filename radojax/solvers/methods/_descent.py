@@ -77,7 +77,7 @@ class Descent(Method[Problem, DescentState]):
         # The guess must fall by the factor that the gain still has to, and a little more.
         shortfall = xp.minimum(xp.square(tol / check.estimate), 0.5) / 2
         state = state._replace(point=newton_step.point, goal=state.guess * shortfall)
-        state = self.rescaled(problem, state, newton_step.model.curvature, tol**2 * scale / 4)
+        state = self.rescaled(problem, state, newton_step, tol**2 * scale / 4)
         return check, self.judged(problem, state, newton_step)
 
     def judged(self, problem: Problem, state: DescentState, step: NewtonStep) -> DescentState:
@@ -85,9 +85,10 @@ class Descent(Method[Problem, DescentState]):
         return state
 
     def rescaled(
-        self, problem: Problem, state: DescentState, curvature: Array, goal: Array
+        self, problem: Problem, state: DescentState, step: NewtonStep, goal: Array
     ) -> DescentState:
-        """The state, or a fresh one with this curvature and goal if its own is out of date."""
+        """The state, or a fresh one with the step's curvature if its own is out of date."""
+        curvature = step.model.curvature
         changes = state.curvature / curvature
         fresh = state._replace(
             curvature=curvature, goal=goal, memory=self.fresh_memory(problem, state.point)
@@ -107,7 +108,7 @@ class Descent(Method[Problem, DescentState]):
             model, factor = dense_model(point.theta, gradient, hessian, problem.penalty, scale, tol)
             return NewtonStep(point, objective, model, fit.at(model.target), factor.solve)
         # Where the loss has no lower bound, only the whole step shows a ray.
-        model, probe, solve = matrix_free_model(
+        model, probe, solve, used = matrix_free_model(
             problem,
             point,
             scale,
@@ -116,7 +117,7 @@ class Descent(Method[Problem, DescentState]):
             working_size=self.working_size,
             known=self.known_preconditioner(problem, state),
         )
-        return NewtonStep(point, objective, model, fit.at(probe), solve)
+        return NewtonStep(point, objective, model, fit.at(probe), solve, preconditioner=used)
 
     def known_preconditioner(self, problem: Problem, state: DescentState) -> Preconditioner | None:
         """The method's own preconditioner, if building one for each check would cost too much."""

@@ -105,11 +105,11 @@ class Lbfgs(Descent):
         return ops.only_if(state.guess < xp.inf, finished, state, state)
 
     def rescaled(
-        self, problem: Problem, state: DescentState, curvature: Array, goal: Array
+        self, problem: Problem, state: DescentState, step: NewtonStep, goal: Array
     ) -> DescentState:
-        first = state.memory.preconditioner
-        if not affords_kronecker(problem):
-            first = preconditioner(problem, state.point, curvature)
+        curvature = step.model.curvature
+        first = step.preconditioner or self.known_preconditioner(problem, state)
+        first = first or preconditioner(problem, state.point, curvature)
         if self.seeks_rays:
             goal = xp.maximum(goal, _RAY_GAIN * problem.scale(state.objective))
         goal = xp.where(state.guess < xp.inf, state.goal, goal)

@@ -111,7 +111,7 @@ class Newton(Method[Problem, NewtonState]):
         if derivatives is None:
             objective = problem.objective(point)
             scale = problem.scale(objective)
-            model, probe, solve = matrix_free_model(problem, point, scale, tol, eager=True)
+            model, probe, solve, _ = matrix_free_model(problem, point, scale, tol, eager=True)
             target = fit.at(model.target)
             newton_step = NewtonStep(point, objective, model, fit.at(probe), solve)
         else:

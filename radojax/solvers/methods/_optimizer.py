@@ -9,7 +9,7 @@ from jax import Array
 from radojax._backend import FALSE, TRUE, dot, ops, xp
 from radojax._problems import Point, Problem
 from radojax.solvers.methods._descent import Descent, DescentState
-from radojax.solvers.stopping import Optimality
+from radojax.solvers.stopping import NewtonStep, Optimality
 
 if TYPE_CHECKING:
     import optax
@@ -56,10 +56,10 @@ class Optimizer(Descent):
         return ops.select(ray.any(), unbounded, check), state
 
     def rescaled(
-        self, problem: Problem, state: DescentState, curvature: Array, goal: Array
+        self, problem: Problem, state: DescentState, step: NewtonStep, goal: Array
     ) -> DescentState:
         return state._replace(
-            curvature=curvature, goal=xp.where(state.guess < xp.inf, state.goal, goal)
+            curvature=step.model.curvature, goal=xp.where(state.guess < xp.inf, state.goal, goal)
         )
 
     def exact_point(self, problem: Problem, state: DescentState) -> Point:

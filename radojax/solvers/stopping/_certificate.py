@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 from jax import Array
 
 from radojax._backend import TRUE, dot, eps, ops, ratio, xp
-from radojax._problems import Point, Problem
+from radojax._problems import Point, Preconditioner, Problem
 from radojax.solvers.stopping._model import Model, penalty_curvature, residual_of
 from radojax.solvers.stopping._optimality import Optimality
 
@@ -33,6 +33,7 @@ class NewtonStep(NamedTuple):
         overestimate: as in `Derivatives`.
         conclusive: likewise.
         best: whether the Hessian is the best on offer.
+        preconditioner: that of a matrix-free model, which a method may take over.
     """
 
     point: Point
@@ -43,6 +44,7 @@ class NewtonStep(NamedTuple):
     overestimate: Array | float = 1.0
     conclusive: Array | bool = True
     best: Array | bool = True
+    preconditioner: Preconditioner | None = None
 
 
 def check_optimality(

@@ -38,8 +38,8 @@ def matrix_free_model(
     eager: bool,
     working_size: int = 0,
     known: Preconditioner | None = None,
-) -> tuple[Model, Array, Callable[[Array], Array]]:
-    """The model at a point, a probe, and a rough solver for the Hessian.
+) -> tuple[Model, Array, Callable[[Array], Array], Preconditioner]:
+    """The model at a point, a probe, a rough solver for the Hessian, and its preconditioner.
 
     A proximal gradient step gives a subgradient. Conjugate gradients then weigh it by the inverse
     Hessian of the features in use: always if `eager`, else only near the tolerance. The probe is
@@ -52,11 +52,11 @@ def matrix_free_model(
     curvature = positive_curvature(diagonal, gradient, scale)
     proxed, error = proximal_gradient(theta, gradient, curvature, penalty)
     if penalty.rest is None:
-        precondition = (known or preconditioner(problem, point, curvature)).solve
-        proxed = theta - precondition(gradient)
-        rough, in_use = dot(gradient, precondition(gradient)), xp.ones(len(theta), bool)
+        used = known or preconditioner(problem, point, curvature)
+        step = used.solve(gradient)
+        proxed, rough, in_use = theta - step, dot(gradient, step), xp.ones(len(theta), bool)
     else:
-        precondition = Diagonal(curvature).solve
+        used = Diagonal(curvature)
         sure = slope_toward(theta, proxed, gradient, penalty)[1]
         rough = xp.maximum(dot(error, error / curvature), sure)
         in_use = (theta != 0) | (proxed != 0)
@@ -86,7 +86,7 @@ def matrix_free_model(
             return xp.where(in_use, ops.add_at(total, columns, hessian(v[columns])), 0)
 
         return conjugate_gradients(
-            product, b, precondition, lambda at: solved(at.x, at.remainder), _MOST_PRODUCTS
+            product, b, used.solve, lambda at: solved(at.x, at.remainder), _MOST_PRODUCTS
         )[:2]
 
     def shrunk(b: Array, remainder: Array, factor: Array | float) -> Array:
@@ -133,7 +133,7 @@ def matrix_free_model(
         return search(b, lambda _, remainder: shrunk(b, remainder, 1e-5), fit, slice(None))[0]
 
     unsolved = xp.where(is_bounded_by_ridge & weighs & ~weak, 0, remainder)
-    return model, target - unsolved / curvature, solve_roughly
+    return model, target - unsolved / curvature, solve_roughly, used
 
 
 def assumes_curvature(problem: Problem, point: Point) -> Array:
