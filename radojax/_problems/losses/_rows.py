@@ -11,9 +11,9 @@ from radojax._data import DenseDesign
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._margins import MarginFit
 
-# A sample of this many rows for each feature estimates the Hessian to about 15%. Tables with fewer
+# A sample of this many rows for each feature estimates the Hessian to about 20%. Tables with fewer
 # rows than the second number are never sampled.
-_ROWS_PER_FEATURE, _LEAST_SAMPLE = 200, 2**14
+_ROWS_PER_FEATURE, _LEAST_SAMPLE = 100, 2**14
 
 
 class RowFit(MarginFit):
