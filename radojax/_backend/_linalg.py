@@ -98,13 +98,12 @@ def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
     def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         # Under `vmap`, a run that has succeeded repeats its last attempt.
         boost = xp.where(state[0], 10, 1) * state[1]
-        upper = ops.cholesky(ops.plus_diagonal(matrix, boost * damping)).T
-        return xp.isnan(upper[-1, -1]) & (boost < 1 / eps(matrix) ** 2), boost, upper
+        lower = ops.cholesky(ops.plus_diagonal(matrix, boost * damping))
+        return xp.isnan(lower[-1, -1]) & (boost < 1 / eps(matrix) ** 2), boost, lower
 
-    # LAPACK stores by columns, so carrying the transpose spares XLA a copy.
     start = (TRUE, xp.full((), 0.1, matrix.dtype), xp.zeros_like(matrix))
-    _, boost, upper = ops.while_loop(lambda state: ops.in_any_run(state[0]), attempt, start)
-    return upper.T, boost * damping
+    _, boost, lower = ops.while_loop(lambda state: ops.in_any_run(state[0]), attempt, start)
+    return lower, boost * damping
 
 
 class Factor(NamedTuple):
