@@ -39,6 +39,9 @@ class Method(abc.ABC, Generic[ProblemT, StateT]):
     patience: ClassVar[int] = 8
     """How many checks in a row may show no progress before the method counts as stalled."""
 
+    most_steps: ClassVar[int] = checks.MAX_STEPS
+    """More than the method can use. A shorter log costs less, even where nobody reads it."""
+
     no_solution_status: ClassVar[Status] = Status.UNBOUNDED
 
     @abc.abstractmethod
@@ -63,7 +66,8 @@ class Method(abc.ABC, Generic[ProblemT, StateT]):
 
     def run(self, problem: ProblemT, state: StateT, tol: Array, log: "Log") -> "Outcome[StateT]":
         """Steps until there is a verdict."""
-        return drive(self, problem, state, tol, log)
+        outcome = drive(self, problem, state, tol, log.head(self.most_steps))
+        return outcome._replace(log=log.with_head(outcome.log))
 
 
 class LogSize(NamedTuple):
@@ -109,6 +113,22 @@ class Log(NamedTuple):
         )
         iterates = None if self.iterates is None else ops.overwrite(self.iterates, row, theta)
         return Log(steps, self.max_steps, ops.overwrite(self.history, row, objective), iterates)
+
+    def head(self, size: int) -> "Log":
+        """The log with room for no more than so many steps."""
+        if size >= len(self.history):
+            return self
+        iterates = None if self.iterates is None else self.iterates[:size]
+        return Log(self.steps, xp.minimum(self.max_steps, size), self.history[:size], iterates)
+
+    def with_head(self, head: "Log") -> "Log":
+        """The whole log again, after steps were appended to its `head`."""
+        if (size := len(head.history)) == len(self.history):
+            return head
+        history, iterates = jax.tree.map(
+            lambda start, whole: xp.concatenate([start, whole[size:]]), head[2:], self[2:]
+        )
+        return Log(head.steps, self.max_steps, history, iterates)
 
     def amended(self, theta: Array, objective: Array) -> "Log":
         """The log with these in the place of its last step."""

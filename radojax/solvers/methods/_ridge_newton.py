@@ -39,6 +39,8 @@ class RidgeNewton(Method[Problem, _State]):
 
     seeks_rays: bool
 
+    most_steps = 1000  # On an exponential tail, some hundreds take the slopes past any float.
+
     def init(self, problem: Problem, theta: Array) -> _State:
         point, zero = problem.fit.at(theta), xp.zeros((), theta.dtype)
         hessian = factored_hessian(problem, point) if problem.fit.pair.facts.quadratic else None

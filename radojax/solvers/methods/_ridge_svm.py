@@ -50,7 +50,7 @@ class _State(NamedTuple):
 class RidgeMachine(Method[Problem, _State]):
     """Its residual is the relative duality gap."""
 
-    patience = 5
+    patience, most_steps = 5, 1000
 
     def init(self, problem: Problem, theta: Array) -> _State:
         fit, zero = hinge_fit(problem.fit), xp.zeros((), theta.dtype)
