@@ -119,7 +119,7 @@ class Newton(Method[Problem, NewtonState]):
             derivatives = ops.only_if(
                 ~state.known, lambda a: fit.derivatives(*a), arguments, derivatives
             )
-            loss, gradient, hessian, *trust = derivatives
+            loss, gradient, hessian, overestimate, conclusive = derivatives
             objective = loss + problem.penalty(point.theta)
             scale = problem.scale(objective)
             model, factor = dense_model(
@@ -128,8 +128,8 @@ class Newton(Method[Problem, NewtonState]):
             estimate = residual_of(model.gain, scale)
             likely_length = xp.where(estimate > tol, self._first_length(problem, estimate), 0)
             target = fit.toward(point, model.target, likely_length)
+            trust = overestimate, conclusive, state.sample_share >= 1
             newton_step = NewtonStep(point, objective, model, target, factor.solve, *trust)
-            newton_step = newton_step._replace(best=state.sample_share >= 1)
         return newton_step, state._replace(
             objective=objective,
             derivatives=derivatives,
