@@ -112,8 +112,7 @@ def _class_terms(pair: LossPair, scores: Array, labels: Array, margin: Array | N
     else:
         is_valid = are_probabilities(shares := labels.astype(scores.dtype))
         losses = forms.soft(ops.clamped(scores), shares, margin)
-    is_valid &= ~_diverges(losses, jax.lax.stop_gradient(scores).sum(-1))
-    return _nan_unless(is_valid, losses)
+    return _marked(losses, is_valid, scores.sum(-1))
 
 
 def read_scores(scores: Data, labels: Data, **per_row: Data | None) -> tuple[Array, Array]:
@@ -135,7 +134,7 @@ def _are_binary(labels: Array) -> Array:
         return jnp.array(True)
     labels = labels if jnp.issubdtype(labels.dtype, jnp.floating) else labels.astype(jnp.int32)
     is_no_share, is_no_sign = ~((labels >= 0) & (labels <= 1)), jnp.abs(labels) != 1
-    faults = is_no_share.astype(jnp.int32) + 2 * is_no_sign.astype(jnp.int32)
+    faults = is_no_share.astype(jnp.int8) + 2 * is_no_sign.astype(jnp.int8)
     return jax.lax.reduce_or(faults, tuple(range(faults.ndim))) < 3
 
 
@@ -161,17 +160,19 @@ def binary_terms(pair: LossPair, scores: Array, labels: Array, margin: Array) ->
         losses = shares * terms(clamped) + (1 - shares) * terms(-clamped)
     else:  # Hard labels need only one side.
         losses = terms(jnp.where(given > 0, clamped, -clamped))
-    return _nan_unless(_are_binary(labels) & ~_diverges(losses, scores), losses)
+    return _marked(losses, _are_binary(labels), scores)
 
 
-def _diverges(losses: Array, scores: Array) -> Array:
-    """Where a score is infinite, and its clamped loss shows that there is no finite limit."""
-    return ~jnp.isfinite(scores) & ~(jnp.abs(losses) < float(jnp.finfo(losses.dtype).max) ** 0.5)
+def _marked(losses: Array, is_valid: Array, scores: Array) -> Array:
+    """NaN where a label is not valid, or a score is infinite and its loss has no finite limit.
 
-
-def _nan_unless(is_valid: Array, losses: Array) -> Array:
-    """A factor, unlike a `where`, makes the gradient NaN along with the value."""
-    return losses * (1 + nan_unless(is_valid, losses.dtype))
+    A NaN factor makes the gradient NaN along with the value. It is made as 0·∞, which is cheap
+    enough for the compiler to keep all of this in the loss's one pass over the scores.
+    """
+    is_huge = ~(jnp.abs(losses) < float(jnp.finfo(losses.dtype).max) ** 0.5)
+    diverges = ~jnp.isfinite(scores) & is_huge
+    nan = 0 * jnp.where(diverges, jax.lax.stop_gradient(scores), 0)
+    return jnp.where(diverges, losses * nan, losses * (1 + nan_unless(is_valid, losses.dtype)))
 
 
 def require_finite_losses(scores: Array, losses: Array) -> None:
