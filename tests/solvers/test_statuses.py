@@ -161,3 +161,31 @@ def test_bad_traced_values_give_non_finite():
 def test_what_cannot_be_combined_raises(pair, options, error, message):
     with pytest.raises(error, match=message):
         rj.fit_examples(X, Y, pair, **options)
+
+
+@pytest.mark.parametrize(
+    ("pair", "kind"),
+    [(rj.LOG_EXP, rj.Ridge), (rj.LOG_EXP, rj.Lasso), (rj.HINGE_MAX, rj.Ridge)],
+    ids=["ridge", "lasso", "machine"],
+)
+def test_a_run_under_vmap_stands_still_while_it_waits_for_the_others(pair, kind, x64):
+    rows, omegas = X.astype(float), np.array([1e-3, 1e3, 1.0])
+
+    def fit(omega):
+        return rj.fit_examples(rows, Y, pair, regularizer=kind(omega), keep_path=True)
+
+    together, alone = jax.jit(jax.vmap(fit))(omegas), list(map(jax.jit(fit), omegas))
+    assert together.converged.all() and len(set(together.num_steps.tolist())) > 1
+    for name in ("num_steps", "theta", "history", "iterates"):
+        expected = [getattr(run, name) for run in alone]
+        np.testing.assert_allclose(getattr(together, name), expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("pair", [rj.LOG_EXP, rj.HINGE_MAX], ids=["ridge", "machine"])
+def test_a_method_that_needs_few_steps_still_gives_a_log_of_max_steps(pair):
+    ridge = rj.Ridge(1.0)
+    fit = rj.fit_examples(X, Y, pair, regularizer=ridge, max_steps=5000, keep_path=True)
+    steps = int(fit.num_steps)
+    assert fit.converged and fit.history.shape == (5000,) and fit.path().shape == (5000, 4)
+    assert np.isfinite(fit.history[:steps]).all() and np.isnan(fit.history[steps:]).all()
+    assert np.isfinite(fit.path()[:steps]).all() and np.isnan(fit.path()[steps:]).all()
