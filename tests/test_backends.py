@@ -1,5 +1,6 @@
 """The host compiles nothing, and agrees with JAX."""
 
+import dataclasses
 import types
 
 import jax
@@ -10,6 +11,7 @@ import pytest
 import scipy.sparse
 
 import radojax as rj
+from radojax._backend import NUMPY, remembered, replace
 from radojax._utils import choose_backend
 from radojax.estimators import LqMarginClassifier, RadoClassifier
 from tests import oracles, tables
@@ -202,3 +204,19 @@ def test_the_estimator_sends_a_large_table_to_the_device_once(monkeypatch):
     X = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
     RadoClassifier(multi_class="ovr", backend="jax").fit(X, X.argmax(1))
     assert len(seen) == 3 and isinstance(seen[0], jax.Array) and all(X is seen[0] for X in seen)
+
+
+def test_a_remembered_result_belongs_to_one_node_and_one_array():
+    @dataclasses.dataclass(frozen=True)
+    class Scaled:
+        factor: float
+
+        @remembered
+        def times(self, array):
+            return self.factor * array
+
+    double, array = Scaled(2.0), np.ones(3)
+    with NUMPY.activated():
+        assert double.times(array) is double.times(array)
+        assert replace(double, factor=3.0).times(array).tolist() == [3, 3, 3]
+        assert double.times(array + 1).tolist() == [4, 4, 4]

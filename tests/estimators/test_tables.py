@@ -152,3 +152,16 @@ def test_select_from_model_keeps_what_the_lasso_keeps():
     selector = SelectFromModel(RadoClassifier(regularizer="lasso", omega=3.0)).fit(X, Y)
     kept = selector.estimator_.coef_[0] != 0
     assert 3 < kept.sum() < 25 and (selector.get_support() == kept).all()
+
+
+@pytest.mark.parametrize("labels", [Y, Y == 1, 3.0 * Y - 1, np.arange(len(Y)) % 3])
+def test_clean_arrays_give_the_result_of_lists_even_after_a_frame(labels):
+    rows, weights = X[:, :5], np.arange(len(Y)) % 4
+    expected = RadoClassifier(omega=1.0).fit(rows.tolist(), labels.tolist(), weights)
+    model = RadoClassifier(omega=1.0).fit(pd.DataFrame(X[:, :3], columns=list("abc")), Y)
+    model.fit(rows, labels, weights)
+    assert model.n_features_in_ == 5 and not hasattr(model, "feature_names_in_")
+    np.testing.assert_array_equal(model.classes_, expected.classes_, strict=True)
+    np.testing.assert_allclose(model.predict_proba(rows), expected.predict_proba(rows.tolist()))
+    with pytest.raises(ValueError, match="features"):
+        model.predict(X)
