@@ -112,8 +112,9 @@ CASES = [
     Case("fit with no regularizer", ridge(None), TALL, 2, 12),
     Case("soft margin", functools.partial(rj.margins.soft_margin, p=2), TALL, 8, 10),
     *(
-        Case(f"32 heads, {pair.name}", heads(pair), ((32, 25, 256), (25,)), 0.2, 14)
+        Case(f"32 heads, {pair.name}", heads(pair), ((32, m, d), (m,)), 0.2, 14)
         for pair in rj.PAIRS[:3]
+        for m, d in ((25, 256), (100, 32))
     ),
     Case("100 classes", probe, EMBEDDINGS, 3, 14),
     Case("gradient of 100 classes", jax.grad(probe, 2), EMBEDDINGS, 3, 16),

@@ -108,7 +108,8 @@ class Span(Node):
         """The small problem's weights that give the same scores."""
         matrix, size = theta.reshape(len(self.order), -1), len(self.roots)
         matrix = matrix if _is_sorted(self.order) else matrix[self.order]
-        inside = dot(self.factors.basis, matrix[:size] * self.roots)
+        # With B on the left, XLA's GPU compiler cannot tile this for a batch that shares θ.
+        inside = dot((matrix[:size] * self.roots).T, self.factors.basis.T).T
         return xp.concatenate([inside, matrix[size:]]).ravel()
 
     def outward(self, weights: Array, alpha: Array | None = None) -> Array:
