@@ -142,7 +142,7 @@ class _ByClass(FactoredHessian):
     @compiled()
     def solve(self, b: Array) -> Array:
         count, d, _ = self.whitenings.shape
-        whitened = (self.whitenings * b.reshape(d, count).T[:, None]).sum(2).ravel()
+        whitened = dot(self.whitenings, b.reshape(d, count).T[:, :, None]).ravel()
         levels = dot(dot(self.levels, dot(whitened, self.couplings)), self.levels)
-        whitened = (whitened + dot(self.couplings, levels)).reshape(count, d, 1)
-        return (self.whitenings * whitened).sum(1).T.ravel()
+        whitened = (whitened + dot(self.couplings, levels)).reshape(count, 1, d)
+        return dot(whitened, self.whitenings)[:, 0].T.ravel()
