@@ -128,8 +128,10 @@ class Newton(Method[Problem, NewtonState]):
             estimate = residual_of(model.gain, scale)
             likely_length = xp.where(estimate > tol, self._first_length(problem, estimate), 0)
             target = fit.toward(point, model.target, likely_length)
-            trust = overestimate, conclusive, state.sample_share >= 1
-            newton_step = NewtonStep(point, objective, model, target, factor.solve, *trust)
+            best = state.sample_share >= 1
+            newton_step = NewtonStep(
+                point, objective, model, target, factor.solve, overestimate, conclusive, best
+            )
         return newton_step, state._replace(
             objective=objective,
             derivatives=derivatives,
