@@ -126,7 +126,9 @@ class Log(NamedTuple):
         if (size := len(head.history)) == len(self.history):
             return head
         history, iterates = jax.tree.map(
-            lambda start, whole: xp.concatenate([start, whole[size:]]), head[2:], self[2:]
+            lambda start, whole: xp.concatenate([start, whole[size:]]),
+            (head.history, head.iterates),
+            (self.history, self.iterates),
         )
         return Log(head.steps, self.max_steps, history, iterates)
 
