@@ -57,7 +57,7 @@ class RidgeMachine(Method[Problem, _State]):
         fit, zero = hinge_fit(problem.fit), xp.zeros((), theta.dtype)
         point, margin, ridge = fit.at(theta), _margin(problem), problem.penalty.diagonal()
         violations = fit.violations(point.margins)
-        iterate = Iterate(theta, [_first_duals(problem, violations)])
+        iterate = Iterate(theta, [_first_duals(problem, violations, margin)])
         # Under a strong ridge, a row's whole weight moves its own score by less than the margin.
         squares = fit.design.squares(fit.weights) / (fit.weights > 0).sum(dtype=theta.dtype)
         reach = ratio(squares, ridge[:: fit.num_scores]).sum()
@@ -121,8 +121,8 @@ def _margin(problem: Problem) -> Array:
     return xp.where(fit.margin == 0, 1, xp.abs(fit.margin / fit.mu))
 
 
-def _first_duals(problem: Problem, violations: Array) -> Duals:
-    fit, margin = problem.fit, _margin(problem)
+def _first_duals(problem: Problem, violations: Array, margin: Array) -> Duals:
+    fit = problem.fit
     if not (isinstance(fit, MultinomialFit) and splits_by_class(problem)):
         return Duals.centred(violations, margin)
     # So few rows are easy to separate, and most of each one's probability ends on its own class.
