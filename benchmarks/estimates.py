@@ -1,12 +1,14 @@
 """How near a fit to 1,024 rados comes to the fit to the examples, on the paper's data sets.
 
 Each set is split 80/20 five times, standardised, and fitted with ω = 0.5 and a free intercept.
-`--figure` draws the test error against the number of rados for each feature instead.
+`--figure` draws the test error against the number of rados for each feature instead. `--rare` fits
+200 generated tables with a rare class or few rados.
 """
 
 import argparse
 import os
 import pathlib
+import sys
 
 import jax
 import numpy as np
@@ -101,8 +103,34 @@ def figure(paths):
     ax.figure.savefig(FIGURES / "rados-needed.png", dpi=110)
 
 
+def rare_classes(seeds=range(2000, 2200)):
+    """Tables that played no part in choosing the estimate's constants."""
+    sys.path.insert(0, str(FIGURES.parents[1]))
+    from tests.tables import rare_table
+
+    ratios = []
+    for seed in seeds:
+        X, y, n = rare_table(seed)
+        theta = fitted(rj.sample_rados(jax.random.key(seed), X[:5000], y[:5000], n), rj.LOG_EXP)
+        rows = rj.fit_examples(X[:5000], y[:5000], rj.LOG_EXP, regularizer=RIDGE).theta
+        ours, exact = (judged(X[5000:] @ own, y[5000:])[0] for own in (theta, rows))
+        constant = log_loss(y[5000:], np.full(len(y) - 5000, y[:5000].mean()))
+        if exact < constant:
+            ratios.append([ours / constant, ours / exact])
+    worst, median = np.max(ratios, 0)[0], np.median(ratios, 0)[1]
+    print(f"The rows beat a constant on {len(ratios)} of {len(seeds)} tables. There the rados' log")
+    print(
+        f"loss is at most {worst:.3f} of the constant's, and {median:.3f} of the rows' at the median."
+    )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--figure", action="store_true")
-    report = figure if parser.parse_args().figure else table
-    report(sorted(pathlib.Path(os.environ["RADOJAX_DATA"]).glob("*.csv.gz")))
+    parser.add_argument("--rare", action="store_true")
+    arguments = parser.parse_args()
+    if arguments.rare:
+        rare_classes()
+    else:
+        report = figure if arguments.figure else table
+        report(sorted(pathlib.Path(os.environ["RADOJAX_DATA"]).glob("*.csv.gz")))

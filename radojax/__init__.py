@@ -76,7 +76,7 @@ if TYPE_CHECKING:
     )
     from radojax.training import batch_loss
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 __all__ = [
     "HINGE_MAX",

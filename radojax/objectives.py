@@ -1,14 +1,23 @@
 """Regularized objectives on examples and on rados, both on the examples' scale."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from radojax._backend import Shaped, compiled, dot, norm, ratio, replace
 from radojax._data import Examples, read_examples
+from radojax._problems import AggregateLoss, EstimateFit, as_table, stand_in_rows
 from radojax._utils import Data, Scalar, checks, frames
-from radojax.pairs import LossPair, check_pair
-from radojax.rados import Moments, Rados, check_moments, check_rados
+from radojax.pairs import LossPair, check_pair, moment_loss, read_margin, split_loss
+from radojax.rados import (
+    ClassNotes,
+    Moments,
+    Rados,
+    check_rados,
+    require_sound,
+    with_named_intercept,
+)
 from radojax.regularizers import Regularizer, bind
 
 
@@ -57,34 +66,47 @@ def rado_objective(
     rados: Rados | Moments,
     pair: LossPair,
     *,
+    over: str = "given",
     regularizer: Regularizer | None = None,
     mu: Scalar = 1.0,
+    margin: Scalar | None = None,
 ) -> Array:
     """The rado loss on the examples' scale, plus ω·Ω(θ). On `all_rados` it is `example_objective`.
 
-    This is the paper's formula on exactly the rados given, with no margin for any pair.
-
+    By default this is the paper's formula on exactly the rados given, with no margin for any pair.
     On sampled rados, mean-variance and mean estimate their example losses well. Exp and max do not,
     unless n is of the order of 2^m: a model can drive the sampled exp loss far below zero while its
-    logistic loss rises. `fit_rados` minimises an estimate of the loss over all the rados instead.
+    logistic loss rises. So judge a model on held-out rados with `over="all"`.
 
     Args:
         theta: (d,) weights.
-        rados: uniform rados; or, for mean-variance and mean, the uniform `Moments` of all of them.
+        rados: uniform `Rados` or `Moments`. The formula on moments needs mean-variance or mean.
         pair: the pair whose rado loss to use.
+        over: "given", or "all" for the loss over all the rados, as `fit_rados` estimates it.
         regularizer: ω·Ω, or None.
         mu: the scale μ > 0 that divides the margins.
+        margin: with `over="all"`, κ; by default 1 for `HINGE_MAX`, and 0 for the other pairs.
 
     Example:
         >>> rados = rj.all_rados([[3.0], [1.0]], [1, -1])
         >>> print(rj.rado_objective([1.0], rados, rj.SQUARE_MEAN_VARIANCE))
         8.0
     """
-    arguments = _arguments(
-        theta, check_aggregates(rados, pair), pair, regularizer, mu, rados.feature_names
-    )
-    value = _rado_objective(replace(rados, feature_names=None), *arguments)
+    kind, kappa = AggregateLoss.of(rados, pair, over, margin)
+    arguments = _arguments(theta, as_table(rados), pair, regularizer, mu, rados.feature_names)
+    unnamed, dtype = replace(rados, feature_names=None), as_table(rados).dtype
+    if kind == "formula":
+        value = _rado_objective(unnamed, *arguments)
+    elif kind == "rows":
+        X, labels, weights = stand_in_rows(unnamed)
+        examples = read_examples(X, labels, None, weights)
+        value = _example_objective(examples, checks.cast(kappa, dtype), *arguments)
+    else:
+        unnamed = with_named_intercept(unnamed, regularizer)
+        value = _estimated_objective(unnamed, read_margin(kappa, dtype), *arguments)
     rados.explain(value)
+    if kind == "estimate":
+        require_sound(unnamed, value)
     return value
 
 
@@ -112,29 +134,6 @@ def regularize_rados(
         )
     rados.explain(jnp.nan)
     return _move(rados, *arguments)
-
-
-def check_uniform(rados: Rados | Moments) -> Array:
-    """Refuses anything but uniform rados or moments. Returns a matrix as wide as θ."""
-    if not isinstance(rados, Moments):
-        return check_rados(rados).offsets
-    if check_moments(rados, name="rados").theta is not None:
-        raise ValueError(
-            "rados must be uniform Moments, got tilted ones, which describe the logistic loss at "
-            "one θ only. Call rado_moments without theta."
-        )
-    return rados.covariance
-
-
-def check_aggregates(rados: Rados | Moments, pair: LossPair) -> Array:
-    """`check_uniform`, which also refuses moments that do not give the pair's rado loss."""
-    matrix = check_uniform(rados)
-    if isinstance(rados, Moments) and check_pair(pair).facts.from_moments is None:
-        raise ValueError(
-            f"pair {pair.name!r} needs more than two moments of the rados; only the mean-variance "
-            "and mean losses depend on those alone. fit_rados estimates it, with over='all'."
-        )
-    return matrix
 
 
 def _arguments(
@@ -172,19 +171,6 @@ def masked_loss(pair: LossPair, z: Array, mu: Array, mask: Array | None) -> Arra
     return (mask.astype(z.dtype) * pair.terms_at(z / mu, mu)).sum()
 
 
-def split_loss(pair: LossPair, common: Array, spread: Array, m: Array, mu: Array) -> Array:
-    """The rado loss of the margins `common + spread`, on the scale of m examples."""
-    if pair.facts.commutes_with_shift:  # Then the large common part never rounds the spread.
-        return pair.rado_value(spread, m, mu) + pair.rescaled(-common / mu, 0 * m)
-    return pair.rado_value(common + spread, m, mu)
-
-
-def moment_loss(pair: LossPair, mean: Array, variance: Array, total_weight: Array) -> Array:
-    """The rado loss on the examples' scale, from the mean and the variance of s/μ."""
-    assert pair.facts.from_moments is not None
-    return pair.rescaled(pair.facts.from_moments(mean, variance), total_weight)
-
-
 @compiled()
 def _example_objective(
     examples: Examples,
@@ -214,6 +200,20 @@ def _rado_objective(
 
 
 @compiled()
+def _estimated_objective(
+    rados: Rados | Moments,
+    margin: Array | None,
+    theta: Array,
+    pair: LossPair,
+    regularizer: Regularizer | None,
+    mu: Array,
+) -> Array:
+    fit = EstimateFit.of(rados, pair, mu.astype(rados.center.dtype), margin)
+    loss = fit.loss_only((theta / jax.lax.stop_gradient(mu)).astype(rados.center.dtype))
+    return loss + penalty(regularizer, theta)
+
+
+@compiled()
 def _move(
     rados: Rados, theta: Array, pair: LossPair, regularizer: Regularizer | None, mu: Array
 ) -> Rados:
@@ -226,4 +226,6 @@ def _move(
         offsets=rados.offsets.astype(center.dtype),
         constants=None,
         is_complete=None,
+        class_offsets=None,
+        **dict.fromkeys(ClassNotes._fields),
     )

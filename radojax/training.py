@@ -18,13 +18,14 @@ from radojax.losses import (
     read_scores,
     require_finite_losses,
 )
-from radojax.objectives import moment_loss, split_loss
 from radojax.pairs import (
     SQUARE_MEAN_VARIANCE,
     LossPair,
     is_own_class,
     margin_of,
+    moment_loss,
     require_sum_of_terms,
+    split_loss,
 )
 from radojax.rados import METHODS, require_room_for_rados, sample_rados
 

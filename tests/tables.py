@@ -150,3 +150,31 @@ def rare_class_with_ones(m=4000):
     rng = np.random.default_rng(0)
     X = np.c_[rng.normal(size=(m, 5)), np.ones(m)]
     return X, X @ [1, 0.5, 0, 0, 0, -2] + rng.logistic(size=m) > 0
+
+
+def rare_table(seed):
+    """X with a column of ones, y, and a number of rados. Train on the first 5,000 rows.
+
+    From 0.2% to 50% of the rows are positive. Columns are normal, skewed, binary or a mixture.
+    """
+    rng = np.random.default_rng(seed)
+    d, share = rng.choice([5, 10, 20, 50]), np.exp(rng.uniform(np.log(0.002), np.log(0.5)))
+    Z = rng.normal(size=(25_000, d)) + rng.choice([0, 0.5, 1.5]) * rng.normal(size=(25_000, 1))
+    Z /= Z.std(0)
+    kinds = np.stack([Z, np.exp(Z), Z > rng.uniform(0, 2.2, d)])
+    X = kinds[seed % 4] if seed % 4 < 3 else kinds[rng.integers(3, size=d), :, np.arange(d)].T
+    X = (X - X.mean(0)) / X.std(0)
+    scores = X @ rng.normal(size=d)
+    risk = rng.uniform(0.5, 3) * scores / scores.std() + rng.logistic(size=len(X))
+    n = rng.choice([max(d // 2, 2), d, 3 * d, 8 * d, 1024])
+    return np.c_[X, np.ones(len(X))].astype(np.float32), risk > np.quantile(risk, 1 - share), int(n)
+
+
+def rare_class(share=0.01, d=10, skewed=False):
+    """X with a column of ones, and y. Train on the first 5,000 rows."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(25_000, d))
+    X = (np.exp(X) - 1.65) / 2.16 if skewed else X
+    direction = rng.normal(size=d)
+    risk = 1.8 * X @ direction / np.linalg.norm(direction) + rng.logistic(size=len(X))
+    return np.c_[X, np.ones(len(X))].astype(np.float32), risk > np.quantile(risk, 1 - share)

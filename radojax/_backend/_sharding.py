@@ -29,6 +29,15 @@ class Layout(NamedTuple):
         """Inside `over_rows`: the maximum over all devices."""
         return jax.lax.pmax(x, self.axes) if self.axes else x
 
+    def gathered(self, tree: T) -> T:
+        """Inside `over_rows`: every device's arrays, along a new first axis."""
+        devices, here = jnp.arange(self.size), jax.lax.axis_index(self.axes)
+
+        def placed(x: Array) -> Array:
+            return jnp.where((devices == here).reshape(-1, *[1] * x.ndim), x[None], 0)
+
+        return self.total(jax.tree.map(placed, tree))
+
     def before(self, count: Array | int) -> Array | int:
         """Inside `over_rows`: the sum of `count` over the devices that hold earlier rows."""
         if not self.axes:

@@ -15,7 +15,6 @@ from radojax._data._classes import (
     require_room_for_classes,
 )
 from radojax._data._columns import ColumnSummary, summarize_columns
-from radojax._data._constants import common_constants, constant_columns
 from radojax._data._dense import Dense
 from radojax._data._design import DenseDesign, Design
 from radojax._data._examples import (
@@ -32,4 +31,5 @@ from radojax._data._examples import (
 )
 from radojax._data._host import over_blocks, row_blocks
 from radojax._data._repeated import Repeated
-from radojax._data._sparse import as_dense, canonical, dense_column, is_sparse
+from radojax._data._sparse import Sparse, as_dense, canonical, dense_column, is_sparse
+from radojax._data._stripes import Reader, striped_sums

@@ -90,6 +90,10 @@ class Examples(NamedTuple):
         """How many rows count."""
         return (self.weights() != 0).sum(dtype=xp.int32)
 
+    def least_label(self) -> Array:
+        """−1 if that is the label of some row that counts, and else 0."""
+        return -((self.labels < 0) & (self.weights() != 0)).any().astype(np.int32)
+
     def padded(self, leading_columns: int = 0) -> "Examples":
         """Rows of weight 0 bring host data to one of a few lengths, which share compilations.
 

@@ -135,6 +135,26 @@ class Sparse(Design):
             values = values * _gather(self.factors, self.by_column.lines)[None]
         return self.by_column._replace(values=values * values).times(weights, self.shape[1])
 
+    def deviations(self, weights: Array, origin: Array, unit: Array) -> tuple[Array, Array]:
+        """(k, d) each: Σ w·(x − origin) and Σ w·((x − origin)·unit)², for (m, k) weights w."""
+        values, _, columns = self.by_column
+
+        def sums(entries: Array, weights: Array) -> Array:
+            return self.by_column._replace(values=entries).times(weights, self.shape[1]).T
+
+        is_stored = values != 0
+        gaps = jnp.where(is_stored, values - _gather(origin, columns)[None], 0)
+        # In a full column, the weight of the implicit zeros would be a rounding error.
+        counted = (weights != 0).astype(np.int32)
+        is_full = sums(is_stored.astype(np.int32), counted) == counted.sum(0, np.int32)[:, None]
+        stored = sums(is_stored.astype(self.dtype), weights)
+        missing = jnp.where(is_full, 0, weights.sum(0)[:, None] - stored)
+        squares = sums(jnp.square(gaps * _gather(unit, columns)[None]), weights)
+        return (
+            sums(gaps, weights) - missing * origin[None],
+            squares + missing * jnp.square(origin * unit)[None],
+        )
+
     def keep_rows(self, kept: Array) -> Self:
         def only(runs: _Runs, rows: Array) -> _Runs:
             return runs._replace(values=jnp.where(_gather(kept, rows), runs.values, 0))

@@ -150,7 +150,7 @@ class LocalRows:
     def _rados(self, sampler: Sampler, positive: int, fold: Fold | None) -> Rados:
         weights = self._fold_weights(fold)
         if fold not in self._offsets:  # Only the center depends on the class.
-            self._offsets[fold] = sampler.offsets(np.sqrt(weights))
+            self._offsets[fold] = sampler.offsets(weights)
         center = sampler.sums(sampler.signs(positive) * weights) / 2
         return sampler.rados(center, self._offsets[fold], weights.sum())
 

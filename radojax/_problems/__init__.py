@@ -6,6 +6,7 @@ preconditioners, the support vector machine's system (`_support.py`), and the re
 problem to the span of its rows (`_span.py`).
 """
 
+from radojax._problems._aggregates import AggregateLoss, as_table, stand_in_rows
 from radojax._problems._hessian import FactoredHessian, factored_hessian, splits_by_class
 from radojax._problems._penalty import Penalty
 from radojax._problems._preconditioner import (
@@ -32,12 +33,12 @@ from radojax._problems.losses import (
     ClassFit,
     DataFit,
     Derivatives,
+    EstimateFit,
     ExampleFit,
     HingeBounds,
     MarginFit,
     MomentFit,
     MultinomialFit,
-    NormalFit,
     Point,
     QuadraticClassFit,
     RadoFit,

@@ -33,12 +33,12 @@ class Sampler:
         """Σ factors_i·x_i."""
         return self.X.T @ factors.astype(self.X.dtype)
 
-    def offsets(self, factors: np.ndarray) -> np.ndarray:
-        """½ Σ σ_i·factors_i·x_i for each rado."""
-        factors = factors.astype(self.X.dtype)
+    def offsets(self, weights: np.ndarray) -> np.ndarray:
+        """½ Σ σ_i·√weights_i·x_i for each rado."""
+        weights = weights.astype(self.X.dtype)
         with JAX.activated():
             key = jax.random.clone(self.key)
-            return np.asarray(sample_offsets(key, self.design, factors, self.n, self.method))
+            return np.asarray(sample_offsets(key, self.design, weights, self.n, self.method))
 
     def rados(self, center: np.ndarray, offsets: np.ndarray, total_weight: float) -> Rados:
         """These as rados. Their count of examples is the total weight, which may be a fraction."""

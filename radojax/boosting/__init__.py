@@ -8,7 +8,13 @@ from radojax._utils import make_public
 from radojax.boosting._adaboost import BoostResult, boost
 from radojax.boosting._adaboost_l1 import BoostL1Result, boost_l1
 from radojax.boosting._intercept import Boosted
-from radojax.boosting._on_tables import Rounds, boost_class, calibration, training_errors
+from radojax.boosting._on_tables import (
+    Rounds,
+    boost_class,
+    calibrated_scale,
+    calibration,
+    training_errors,
+)
 from radojax.rados import center_and_offsets
 
 __all__ = ["BoostL1Result", "BoostResult", "boost", "boost_l1"]

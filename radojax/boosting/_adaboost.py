@@ -99,7 +99,7 @@ def boost(
 
     A constant column of `Rados` is the intercept, and is never picked. The booster then works on
     the rados of the centred rows with the classes weighted alike, and sets the intercept at the
-    end.
+    end. θ ranks and classifies, but its scores are not log odds.
 
     Args:
         rados: `Rados`, or any (n, d) array. Given `edges(X, y)`, this is AdaBoost on examples.

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._backend import compiled, dot, ratio, replace
+from radojax._backend import compiled, dot, nan_unless, ratio, replace
 from radojax._utils import Data
 from radojax.rados import (
     Classes,
     Rados,
     center_and_offsets,
     may_have_intercept,
+    require_sound,
     total_weight,
     with_named_intercept,
 )
@@ -28,8 +29,6 @@ TOTAL_WEIGHT = 8
 The rados of many examples cluster so tightly that every useful feature has an edge near 1, and the
 first one picked would be picked in every round. Rescaling spreads them out.
 """
-
-_LEAST_WITHIN = 0.01  # The least share of a score's variance that is taken to lie within classes.
 
 
 class Intercept(NamedTuple):
@@ -62,7 +61,10 @@ class Boosted(NamedTuple):
         if isinstance(rados, Rados):
             rados = with_named_intercept(rados, regularizer)
             if may_have_intercept(rados):
-                return _balanced(replace(rados, feature_names=None))
+                boosted = _balanced(replace(rados, feature_names=None))
+                rados.explain(boosted.center)
+                require_sound(rados, boosted.center)
+                return boosted
         return cls(center, offsets)
 
     @compiled()
@@ -75,15 +77,12 @@ class Boosted(NamedTuple):
     def intercept_for(self, theta: Array) -> Intercept:
         """The threshold of least error, if each class's scores are normal with one variance."""
         assert self.classes is not None
-        column, shares, _, edges = self.classes
-        gap = dot(self.classes.difference, theta)
-        # `_balanced` scaled the difference of the class means and the rows' spread by factors that
-        # differ by this much.
-        scores, center = dot(self.offsets, theta), dot(self.center, theta)
-        variance = jnp.square(scores * ratio(gap, center)).mean() * TOTAL_WEIGHT / 4
-        within = jnp.maximum(variance - shares.prod() * gap**2, _LEAST_WITHIN * variance)
-        shift = ratio(within * jnp.log(shares[0] / shares[1]), gap**2)
-        return Intercept(column, (edges[0] - edges[1]) / 2 - shift * self.classes.difference)
+        classes = self.classes
+        gap = dot(classes.difference, theta)
+        variance = jnp.square(dot(classes.root, theta)).sum()
+        shift = ratio(variance * jnp.log(classes.shares[1] / classes.shares[0]), gap**2)
+        origin = classes.means.mean(0) - shift * classes.difference
+        return Intercept(classes.intercept, jnp.where(classes.intercept.any(), origin, 0))
 
 
 @compiled()
@@ -92,6 +91,9 @@ def _balanced(rados: Rados) -> Boosted:
     has_intercept = classes.intercept.any()
     is_constant = has_intercept & (rados.constants != 0)
     center = jnp.where(has_intercept, weight / 4 * classes.difference, rados.center)
+    center += nan_unless(classes.is_sound | ~has_intercept, center.dtype)
+    mean = dot(classes.shares, classes.means)
+    centred = rados.offsets - dot(rados.offsets, classes.intercept)[:, None] * mean[None]
     spread = jnp.where(has_intercept, jnp.sqrt(weight / TOTAL_WEIGHT), 1)
-    offsets = jnp.where(is_constant[None], 0, spread * classes.centred(rados.offsets))
+    offsets = jnp.where(is_constant[None], 0, spread * centred)
     return Boosted(jnp.where(is_constant, 0, center), offsets, classes)

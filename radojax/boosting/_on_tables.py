@@ -60,7 +60,7 @@ def boost_class(
     y, weights, width = sampler.signs(positive), sampler.weights, sampler.X.shape[1]
     if not intercept:
         rados = sampler.rados(
-            sampler.sums(y * weights) / 2, sampler.offsets(np.sqrt(weights)), weights.sum()
+            sampler.sums(y * weights) / 2, sampler.offsets(weights), weights.sum()
         )
         run = _boost(rados, **options)
         return run.features, np.column_stack([run.steps, 0 * run.steps]), np.zeros(width)
@@ -70,7 +70,7 @@ def boost_class(
     balance = weights.sum() / 2 / np.where(y > 0, weights[y > 0].sum(), weights[y < 0].sum())
     middle = sampler.sums(balance * weights)[:-1] / weights.sum()
     center = sampler.sums(y * balance * weights) / 2
-    offsets = sampler.offsets(np.sqrt(balance * weights * weights.sum() / TOTAL_WEIGHT))
+    offsets = sampler.offsets(balance * weights * weights.sum() / TOTAL_WEIGHT)
     rados = sampler.rados(
         center[:-1], offsets[:, :-1] - np.outer(offsets[:, -1], middle), weights.sum()
     )
@@ -97,6 +97,15 @@ def calibration(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple
         line, y, LOG_EXP, regularizer=ridge, sample_weight=weights
     ).theta.tolist()
     return slope / spread, bias - slope * mean / spread
+
+
+def calibrated_scale(sampler: Sampler, positive: int, theta: np.ndarray) -> float:
+    """The slope of a logistic regression on θ's score alone, with no intercept."""
+    scores = sampler.X @ theta.astype(sampler.X.dtype)
+    size = float(np.sqrt(np.average(scores**2, weights=sampler.weights))) or 1.0
+    line, y = (scores / size)[:, None], sampler.signs(positive)
+    fit = fit_examples(line, y, LOG_EXP, regularizer=Ridge(0.5), sample_weight=sampler.weights)
+    return float(fit.theta[0]) / size
 
 
 def training_errors(

@@ -25,6 +25,7 @@ from radojax.pairs._four import (
     _mean_variance_to_square,
     _square,
 )
+from radojax.pairs._on_rados import moment_loss, split_loss
 from radojax.pairs._own import require_sum_of_terms, with_closure_as_leaves
 from radojax.pairs._pair import (
     LossPair,

@@ -6,7 +6,13 @@ covariance, and `_stream.py` does the same in one pass over batches.
 """
 
 from radojax._utils import make_public
-from radojax.rados._classes import Classes, may_have_intercept, total_weight, with_named_intercept
+from radojax.rados._classes import (
+    Classes,
+    may_have_intercept,
+    require_sound,
+    total_weight,
+    with_named_intercept,
+)
 from radojax.rados._errors import spectrum, standard_errors
 from radojax.rados._exact import all_rados, edges, rados_from_signs
 from radojax.rados._files import load_rados, save_rados
@@ -19,6 +25,7 @@ from radojax.rados._moments import (
     tilted_moments,
 )
 from radojax.rados._names import align_columns, read_names
+from radojax.rados._notes import ClassNotes
 from radojax.rados._sample import (
     METHODS,
     require_room_for_rados,

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from radojax._backend import AnyArray, aligned_empty
+from radojax._backend import NUMPY, aligned_empty
 from radojax._data import check_labels, padded_length, read_labels, read_matrix, read_weights
 from radojax._utils import Data, Names, checks, frames
+from radojax.rados._notes import ClassNotes
 
 _CHUNK_BYTES = 2**23  # Large enough to hide the cost of a call, and small enough for the cache.
 
@@ -21,27 +23,37 @@ class Batches:
     def __init__(self, batches: Iterable[tuple[Data, ...]]) -> None:
         self._batches = batches
         self._columns: list[Hashable] = []
-        self._negatives: set[float] = set()
+        self.least_labels: set[float] = set()
         self.names: Names = None
-        self.constants: np.ndarray | None = None
         self.num_rows, self.has_weights = 0, False
 
-    def total(self, sums: Callable[..., Sequence[AnyArray]], progress: bool) -> list[np.ndarray]:
+    def total(
+        self, sums: Callable[..., Any], progress: bool
+    ) -> tuple[list[np.ndarray], dict[str, Any]]:
         """Adds up `sums(X, signs, weights, rows before)` over the chunks, in float64.
 
-        Rows past the end of the data have weight 0. The totals come back in the dtype of X.
+        `sums` gives a list of arrays, and the chunk's `ClassNotes`. Rows past the end of the data
+        have weight 0. The totals come back in the dtype of X, and the notes by name.
         """
         totals: list[np.ndarray] = []
         with _progress_bar(progress) as bar:
             for (X, signs, weights), size in self._chunks():
-                parts = [np.array(p, np.float64) for p in sums(X, signs, weights, self.num_rows)]
-                totals = list(map(np.add, totals, parts)) if totals else parts
+                parts, new = jax.tree.map(
+                    lambda part: np.array(part, np.float64), sums(X, signs, weights, self.num_rows)
+                )
+                if not totals:
+                    totals, notes = list(parts), new
+                else:
+                    totals = list(map(np.add, totals, parts))
+                    with NUMPY.activated():
+                        notes = ClassNotes.merged(jax.tree.map(lambda *v: np.stack(v), notes, new))
                 self.num_rows += size
                 if bar is not None:
                     bar.update(size)
         if not totals:
             raise ValueError("batches held no rows; pass at least one (was the iterator used up?).")
-        return [total.astype(X.dtype) for total in totals]
+        with NUMPY.activated():
+            return [total.astype(X.dtype) for total in totals], notes.fields()
 
     def _chunks(self) -> Iterator[tuple[Rows, int]]:
         """Yields one reused set of buffers, with the number of rows in it that count."""
@@ -72,16 +84,7 @@ class Batches:
             except ValueError as error:
                 raise ValueError(f"In batch {number}: {error}") from None
             if rows is not None and len(rows[0]):
-                self._note_constants(rows[0])
                 yield rows
-
-    def _note_constants(self, X: np.ndarray) -> None:
-        """Keeps the value of each column that has been constant so far, and 0 for the rest."""
-        constants = X[0].copy() if self.constants is None else self.constants
-        constants[X[-1] != constants] = 0  # This spares a pass over most columns.
-        columns = np.flatnonzero(constants)
-        constants[columns] *= (X[:, columns] == constants[columns]).all(0)
-        self.constants = constants
 
     def _read(self, batch: Sequence[Data]) -> Rows | None:
         """A batch as NumPy arrays with labels ±1, less its rows of weight 0; None if empty."""
@@ -101,8 +104,8 @@ class Batches:
         if not (np.isfinite(X.min()) and np.isfinite(X.max())):
             checks.require_finite("X", X, source=source)
         check_labels(y)
-        self._negatives.add(float(y.min()))
-        check_labels(np.array([*self._negatives]))
+        self.least_labels.add(float(y.min()))
+        check_labels(np.array([*self.least_labels]))
         self._check_columns(source, X.shape[1])
         signs = 2 * (y > 0).astype(np.int8) - 1
         if not given:

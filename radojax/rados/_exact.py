@@ -6,9 +6,10 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import Layout, compiled, dot, replace
-from radojax._data import Examples, constant_columns, read_examples
+from radojax._data import Examples, read_examples
 from radojax._utils import Data, checks, frames
-from radojax.rados._types import Rados, build
+from radojax.rados._notes import by_class, class_notes
+from radojax.rados._types import Rados, build, offset_fields
 
 _MAX_BYTES = 2**31
 
@@ -66,9 +67,8 @@ def rados_from_signs(signs: Data, X: Data, y: Data) -> Rados:
 @compiled()
 def _from_signs(signs: Array, examples: Examples) -> Rados:
     signs = jnp.where(jnp.abs(signs) == 1, signs.astype(examples.X.dtype), jnp.nan)
-    offsets = dot(signs, examples.X) / 2
-    center = examples.edges().sum(0) / 2
-    return _rados_of(examples, center, offsets)
+    halves = _halves(examples)
+    return _rados_of(examples, halves.sum(0), dot(signs * examples.signs()[None], halves))
 
 
 def all_rados(X: Data, y: Data) -> Rados:
@@ -96,7 +96,7 @@ def all_rados(X: Data, y: Data) -> Rados:
 
 @compiled(work=lambda examples: examples.X.size << len(examples.X))
 def _enumerate(examples: Examples) -> Rados:
-    halves = examples.edges() / 2
+    halves = _halves(examples)
     offsets = jnp.zeros_like(halves[:1])
     for half in halves[:, None]:
         offsets = jnp.concatenate([offsets - half, offsets + half])
@@ -104,8 +104,18 @@ def _enumerate(examples: Examples) -> Rados:
     return replace(_rados_of(examples, offsets[-1], offsets), is_complete=True)
 
 
+def _halves(examples: Examples) -> Array:
+    """(m, d + 2): half of each edge, and of the edges of the classes' indicators."""
+    return jnp.concatenate([examples.edges(), by_class(examples.signs())], 1) / 2
+
+
 def _rados_of(examples: Examples, center: Array, offsets: Array) -> Rados:
-    constants = constant_columns(examples.design, examples.weights() != 0, Layout())
+    design, weights = examples.design, examples.weights()
     return build(
-        Rados, center=center, offsets=offsets, num_examples=examples.size(), constants=constants
+        Rados,
+        center=center[:-2],
+        **offset_fields(offsets),
+        num_examples=examples.size(),
+        least_label=examples.least_label(),
+        **class_notes(design, examples.signs(), weights, Layout()).fields(),
     )

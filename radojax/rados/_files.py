@@ -7,16 +7,21 @@ import numpy as np
 
 from radojax._io import Archive, Field
 from radojax._utils import checks
+from radojax.rados._disclosure import require_large_enough
 from radojax.rados._moments import Moments, check_moments
 from radojax.rados._types import Rados, check_rados
 
 _ABOUT_COLUMNS = {
     "feature_names": Field("U", 1, optional=True),
     "constants": Field("f", 1, optional=True),
+    "class_sizes": Field("iu", 1, optional=True),
+    "class_weights": Field("f", 1, optional=True),
+    "class_means": Field("f", 2, optional=True),
+    "class_spreads": Field("f", 2, optional=True),
 }
 _RADO_FILE = Archive(
     format="radojax.rados",
-    version=2,
+    version=3,
     noun="rado file",
     writer="save_rados",
     fields={
@@ -24,12 +29,14 @@ _RADO_FILE = Archive(
         "offsets": Field("f", 2),
         "num_examples": Field("iu", 0),
         "total_weight": Field("f", 0, optional=True),
+        "class_offsets": Field("f", 2, optional=True),
+        "least_label": Field("i", 0, optional=True),
         **_ABOUT_COLUMNS,
     },
 )
 _MOMENT_FILE = Archive(
     format="radojax.moments",
-    version=1,
+    version=2,
     noun="rado file",
     writer="save_rados",
     fields={
@@ -42,20 +49,31 @@ _MOMENT_FILE = Archive(
 )
 
 
-def save_rados(path: str | os.PathLike[str], rados: Rados | Moments) -> None:
+def save_rados(
+    path: str | os.PathLike[str], rados: Rados | Moments, *, allow_small: bool = False
+) -> None:
     """Writes rados or moments to exactly `path`. The file holds no key and no pickle.
 
     The write is atomic: if it fails, a file that was at `path` is intact.
 
+    Args:
+        path: the file.
+        rados: what to write.
+        allow_small: whether to write a set whose rows could be worked out with no key: one with
+            under 32 examples, with a class of one or two, or with at least as many rados and as
+            many columns as examples.
+
     Example:
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     rj.save_rados(f"{folder}/rados.npz", rj.all_rados([[2.0]], [1]))
+        ...     rj.save_rados(f"{folder}/rados.npz", rj.all_rados([[2.0]], [1]), allow_small=True)
         ...     print(rj.load_rados(f"{folder}/rados.npz").values.ravel())
         [0. 2.]
     """
     is_moments = isinstance(rados, Moments)
     (check_moments(rados) if is_moments else check_rados(rados)).explain(np.nan)
+    if not checks.flag("allow_small", allow_small):
+        require_large_enough(rados)
     file = _MOMENT_FILE if is_moments else _RADO_FILE
     arrays = {name: np.asarray(value) for name, value in vars(rados).items() if name in file.fields}
     if not is_moments:

@@ -4,16 +4,15 @@ Example i goes to slot i mod (N − 1) with a fair sign s_i. Row j of H times th
 offset of the subset {i : s_i·H[j, bucket(i)] = +1}, which is uniform.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import by_platform, dot, fori_loop
-from radojax._data import Dense, Design
+from radojax._backend import dot
+from radojax._data import Dense, Design, Reader, striped_sums
 from radojax.rados import _bits
+from radojax.rados._notes import Pivot, by_class, deviation_sums, deviation_terms, summed_terms
 
 # Rows in the accumulators of the CPU loop: few enough for the cache, enough to fill the cores.
 _WIDTH = 2048
@@ -25,64 +24,59 @@ def num_slots(n: int) -> int:
 
 
 def slot_sums(
-    key: Array, design: Design, labels: Array, n: int, *, first: Array | int = 0, gaps: bool = False
-) -> tuple[Array, Array]:
-    """The sum of the edges (d,), and their signed sums by slot (N − 1, d).
+    key: Array,
+    design: Design,
+    factors: Array,
+    shares: Array,
+    pivot: Pivot,
+    n: int,
+    *,
+    first: Array | int = 0,
+    gaps: bool = False,
+) -> tuple[Array, tuple[Array, Array]]:
+    """The edges' signed sums by slot (N − 1, d + 2), and the `deviation_sums` from the same pass.
 
     Args:
         key: the sampling key.
         design: (m, d), finite in every row.
-        labels: (m,), ±1, or 0 in rows that do not count.
+        factors: (m,), y·√w, which is 0 in rows that do not count.
+        shares: (m, 2), from `class_shares`.
+        pivot: that of the deviations.
         n: the number of rados.
         first: the number of the first example here.
         gaps: whether rows that do not count may come before rows that do. They get no slot.
     """
-    (m, d), slots = design.shape, num_slots(n)
-    width = slots * max(1, min(_WIDTH, m) // slots)
+    m, slots = design.shape[0], num_slots(n)
     signs = _bits.signs(jax.random.fold_in(key, 0), first, m, design.dtype)
     if isinstance(design, Dense) and not gaps:
         # Row i goes to slot i, so the sums need no scatter.
-        rows = design, labels, labels * signs
-        plain, signed = by_platform(lambda cpu: (_fold_in_cache if cpu else _fold)(width, *rows))
+        width = slots * max(1, min(_WIDTH, m) // slots)
+        per_row = factors, signs, shares
+        signed, counts, terms = striped_sums(_terms, width, design, per_row, pivot)
+        parts, deviations = [signed, jnp.stack(counts, 1)], summed_terms(terms)
     else:
-        counted = jnp.cumsum(labels != 0, dtype=jnp.int32) if gaps else jnp.arange(1, m + 1)
+        counted = jnp.cumsum(factors != 0, dtype=jnp.int32) if gaps else jnp.arange(1, m + 1)
         rank = jnp.maximum(counted - 1, 0)
-        plain = design.transpose_times(labels)
-        signed = design.grouped_sums(labels * signs[rank], rank % slots, slots)
-    return plain, jnp.roll(signed.reshape(-1, slots, d).sum(0), first % slots, axis=0)
+        parts = [
+            own.grouped_sums(weights, rank % slots, slots)
+            for own, weights in (
+                (design, factors * signs[rank]),
+                (Dense(by_class(factors)), signs[rank]),
+            )
+        ]
+        deviations = deviation_sums(design, shares, pivot)
+    signed = jnp.concatenate(parts, 1)
+    return jnp.roll(signed.reshape(-1, slots, signed.shape[1]).sum(0), first % slots, 0), deviations
 
 
-def _fold(width: int, X: Dense, labels: Array, signs: Array) -> tuple[Array, Array]:
-    """The column sums of labels·X, and the sums of signs·X over rows equal modulo `width`."""
-    rows = X.dense()
-    signed = jnp.pad(rows * signs[:, None], ((0, -len(rows) % width), (0, 0)))
-    return (rows * labels[:, None]).sum(0), signed.reshape(-1, width, X.shape[1]).sum(0)
+def _terms(read: Reader, width: int, pivot: Pivot) -> tuple:
+    def with_shares(start: int, size: int) -> tuple[Array, Array]:
+        rows, per_row = read(start, size)
+        return rows, per_row[2]
 
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _fold_in_cache(width: int, X: Dense, labels: Array, signs: Array) -> tuple[Array, Array]:
-    """`_fold` as a loop that reads X once and copies nothing."""
-    folds, left = divmod(len(labels), width)
-
-    def terms(start: Array | int, size: int) -> tuple[Array, Array]:
-        take = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
-        rows = X.block(take)
-        return rows * take(labels)[:, None], rows * take(signs)[:, None]
-
-    def add(fold: Array, totals: tuple[Array, ...]) -> tuple[Array, ...]:
-        return jax.tree.map(jnp.add, totals, terms(fold * width, width))
-
-    totals = tuple(
-        jnp.pad(term, ((0, width - left), (0, 0))) for term in terms(len(labels) - left, left)
-    )
-    plain, signed = fori_loop(0, folds, add, totals) if folds else totals
-    return plain.sum(0), signed
-
-
-@_fold_in_cache.defjvp
-def _fold_in_cache_jvp(width: int, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    # The transpose of the loop would build an m×d array in every turn.
-    return _fold_in_cache(width, *primals), _fold(width, tangents[0], *primals[1:])
+    rows, (factors, signs, _) = read(0, width)
+    counts = jnp.minimum(factors, 0) * signs, jnp.maximum(factors, 0) * signs
+    return rows * (factors * signs)[:, None], counts, deviation_terms(with_shares, width, pivot)
 
 
 def transform(key: Array, sums: Array, n: int) -> Array:

@@ -13,6 +13,7 @@ from radojax._backend import a_few_at_a_time, by_platform, dot, in_one_piece, sc
 from radojax._data import Dense, Design
 from radojax.rados import _bits
 from radojax.rados._bits import RUN
+from radojax.rados._notes import by_class
 
 _MOST_SIGNS = 2**28  # In bytes: the room that a block's signs may take.
 _MOST_ENTRIES = 2**24  # And the numbers in its rows.
@@ -38,24 +39,26 @@ def choose_blocking(n: int, d: int, dtype: jnp.dtype, on_cpu: bool) -> Blocking:
     return Blocking("dense", min(max(2**21 // n, RUN if n > 2**16 else 256), 4096))
 
 
-def edge_sums(
-    key: Array, design: Design, labels: Array, n: int, first: Array | int
-) -> tuple[Array, Array]:
-    """The sum of the edges (d,), and their n signed sums (n, d)."""
+def edge_sums(key: Array, design: Design, labels: Array, n: int, first: Array | int) -> Array:
+    """(n, d + 2): the signed sums of the edges, and then of the two classes' indicators."""
     if isinstance(design, Dense):
-        return design.transpose_times(labels), signed_sums(key, design, labels, n, first=first)
+        return signed_sums(key, design, labels, n, first=first)
     # A sparse X cannot be cut into blocks of rows, so the same signs are drawn for a few rados at a
     # time.
-    m = len(labels)
+    m, d = design.shape
     words = _bits.words(key, 0, -(-m // RUN), n)
 
     def some(words: Array) -> Array:
-        return design.transpose_times(labels[:, None] * _bits.unpack(words.T, labels.dtype)[:m]).T
+        signs = _bits.unpack(words.T, labels.dtype)[:m]
+        sums = design.transpose_times(labels[:, None] * signs), dot(by_class(labels).T, signs)
+        return jnp.concatenate(sums).T
 
     batches = jnp.pad(words.T, ((0, -n % 16), (0, 0))).reshape(-1, 16, len(words))
-    return design.transpose_times(labels), jax.lax.map(some, batches).reshape(-1, design.shape[1])[
-        :n
-    ]
+    return jax.lax.map(some, batches).reshape(-1, d + 2)[:n]
+
+
+def _with_classes(rows: Array, labels: Array) -> Array:
+    return jnp.concatenate([rows * labels[:, None], by_class(labels)], 1)
 
 
 def signed_sums(
@@ -67,7 +70,7 @@ def signed_sums(
     first: Array | int = 0,
     blocking: Blocking | None = None,
 ) -> Array:
-    """(n, d): Σ_i τ_ji·labels_i·x_i, where `design` holds the examples numbered from `first`."""
+    """`edge_sums` of a dense X, which holds the examples numbered from `first`."""
     m, d = design.shape
     if blocking is None:
         return by_platform(
@@ -122,7 +125,7 @@ def _linear_sums(cut: _Cut, key: Array, first: Array, design: Dense, labels: Arr
             rows = start + jnp.arange(cut.block, dtype=jnp.int32)
             take = functools.partial(jnp.take, indices=rows, axis=0, mode="clip")
             is_there = (rows >= 0) & (rows < len(labels))
-            return design.block(take) * jnp.where(is_there, take(labels), 0)[:, None]
+            return _with_classes(design.block(take), jnp.where(is_there, take(labels), 0))
 
         starts = cut.block * jnp.arange(cut.num_blocks, dtype=jnp.int32) - first % RUN
         return _sums(cut, jax.random.wrap_key_data(words, impl="threefry2x32"), first, read, starts)
@@ -134,7 +137,7 @@ def _linear_sums(cut: _Cut, key: Array, first: Array, design: Dense, labels: Arr
 @_linear_sums.defjvp
 def _linear_sums_jvp(cut: _Cut, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     key, first, design, labels = primals
-    d = design.shape[1]
+    d = design.shape[1] + 2
     sums = in_one_piece(
         lambda: _linear_sums(cut, *primals),
         jnp.zeros((cut.n, d), design.dtype),
@@ -145,7 +148,7 @@ def _linear_sums_jvp(cut: _Cut, primals: tuple, tangents: tuple) -> tuple[Array,
     # signs of a block take four times the room.
     parts = 4 if cut.kernel == "limbs" else 1
     cut = _Cut("dense", cut.n, cut.num_blocks * parts, cut.block // parts)
-    change = jax.jvp(lambda X, y: X.dense() * y[:, None], (design, labels), tangents[2:])[1]
+    change = jax.jvp(lambda X, y: _with_classes(X.dense(), y), (design, labels), tangents[2:])[1]
     padded = varying((jnp.zeros((cut.num_blocks * cut.block, d), design.dtype), change))[0]
     padded = jax.lax.dynamic_update_slice_in_dim(padded, change, first % RUN, 0)
     return sums, _sums(cut, key, first, lambda block: block, padded.reshape(-1, cut.block, d))

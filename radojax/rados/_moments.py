@@ -1,24 +1,24 @@
 """The exact mean and covariance of all 2^m rados."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from radojax._backend import STATIC, AnyArray, Layout, assign, compiled, over_rows, pytree, replace
-from radojax._data import Design, Examples, common_constants, constant_columns, read_examples
+from radojax._data import Design, Examples, read_examples
 from radojax._utils import Data, Names, checks, frames
 from radojax.pairs import LOG_EXP
 from radojax.rados._batches import Batches
 from radojax.rados._names import align_columns, read_names
-from radojax.rados._types import build, read_constants
+from radojax.rados._notes import ClassNotes, class_notes, merged_fields, reordered_fields
+from radojax.rados._types import build, described, read_constants
 
 
 @pytree
-@dataclasses.dataclass(frozen=True, eq=False, init=False)
+@dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
 class Moments:
     """The mean and covariance of a rado that holds example i, of weight w_i, with probability p_i.
 
@@ -31,7 +31,7 @@ class Moments:
         total_weight: Σ w_i.
         theta: (d,), the point that they are tilted at, or None if they are uniform.
         feature_names: the columns' names if they came from a DataFrame, else None. Static.
-        constants: (d,), as in `Rados`.
+        constants: (d,), as in `Rados`, and so are the four notes on the classes.
 
     Example:
         >>> print(rj.Moments([1.0], [[0.5]], 2).total_weight)
@@ -44,7 +44,12 @@ class Moments:
     theta: Array | None = None
     feature_names: Names = dataclasses.field(default=None, metadata=STATIC)
     constants: Array | None = None
-    _omitted_if_none = ("theta", "feature_names", "constants")
+    class_sizes: Array | None = None
+    class_weights: Array | None = None
+    class_means: Array | None = None
+    class_spreads: Array | None = None
+
+    _omitted_if_none = ("theta", "feature_names", "constants", *ClassNotes._fields)
 
     def __init__(
         self,
@@ -55,6 +60,10 @@ class Moments:
         theta: Data | None = None,
         feature_names: Iterable[str] | None = None,
         constants: Data | None = None,
+        class_sizes: Data | None = None,
+        class_weights: Data | None = None,
+        class_means: Data | None = None,
+        class_spreads: Data | None = None,
     ) -> None:
         covariance = checks.floats("covariance", covariance)
         center = checks.vector("center", center).astype(covariance.dtype)
@@ -69,6 +78,12 @@ class Moments:
             theta=None if theta is None else checks.vector("theta", theta, size=d).astype(dtype),
             feature_names=read_names(feature_names, d),
             constants=read_constants(constants, center),
+            **ClassNotes.read(center, class_sizes, class_weights, class_means, class_spreads),
+        )
+
+    def __repr__(self) -> str:
+        return described(
+            self, "covariance", weight=self.total_weight, tilted=self.theta is not None
         )
 
     def explain(self, result: AnyArray | float) -> None:
@@ -123,17 +138,16 @@ def tilted_moments(design: Design, slopes: Array, curvatures: Array) -> tuple[Ar
 
 @compiled(2)
 def _moments(examples: Examples, theta: Array | None, layout: Layout) -> Moments:
-    def local(
-        theta: Array | None, design: Design, signs: Array, weights: Array
-    ) -> tuple[Array, ...]:
+    def local(theta: Array | None, design: Design, signs: Array, weights: Array) -> tuple:
         z = jnp.zeros_like(signs) if theta is None else signs * design.times(theta)
         one = jnp.ones((), z.dtype)
         slopes = weights * signs * LOG_EXP.slopes_at(z, one)
         sums = tilted_moments(design, slopes, weights * LOG_EXP.curvatures_at(z, one))
-        return *layout.total((*sums, weights.sum())), constant_columns(design, weights != 0, layout)
+        notes = class_notes(design, signs, weights, layout)
+        return *layout.total((*sums, weights.sum())), notes
 
     rows = examples.rows(), examples.signs(), examples.weights()
-    center, covariance, total, constants = over_rows(local, layout, theta, *rows)
+    center, covariance, total, notes = over_rows(local, layout, theta, *rows)
     covariance = jnp.where(jnp.isfinite(center).all(), (covariance + covariance.T) / 2, jnp.nan)
     return build(
         Moments,
@@ -141,7 +155,7 @@ def _moments(examples: Examples, theta: Array | None, layout: Layout) -> Moments
         covariance=covariance,
         total_weight=total,
         theta=theta,
-        constants=constants,
+        **notes.fields(),
     )
 
 
@@ -177,16 +191,8 @@ def merge_moments(*parts: Moments) -> Moments:
 
 
 def _reordered(moments: Moments, order: np.ndarray | slice) -> Moments:
-    if isinstance(order, slice):
-        return replace(moments, feature_names=None)
-    return build(
-        Moments,
-        center=moments.center[order],
-        covariance=moments.covariance[order][:, order],
-        total_weight=moments.total_weight,
-        theta=None if moments.theta is None else moments.theta[order],
-        constants=None if moments.constants is None else moments.constants[order],
-    )
+    fields = reordered_fields(moments, order) | {"covariance": moments.covariance[order][:, order]}
+    return replace(moments, feature_names=None, **fields)
 
 
 def _may_be_equal(a: Array | None, b: Array | None) -> bool:
@@ -198,11 +204,18 @@ def _may_be_equal(a: Array | None, b: Array | None) -> bool:
 @compiled()
 def _add(a: Moments, b: Moments) -> Moments:
     dtype = np.promote_types(a.center.dtype, b.center.dtype)
-    a, b = jax.tree.map(lambda leaf: leaf.astype(dtype), (a, b))
-    sums = jax.tree.map(jnp.add, replace(a, constants=None), replace(b, constants=None))
-    total = replace(sums, theta=a.theta, constants=common_constants(a.constants, b.constants))
     same_tilt = True if a.theta is None else (a.theta == b.theta).all()
-    return jax.tree.map(lambda leaf: jnp.where(same_tilt, leaf, jnp.nan), total)
+
+    def total(name: str) -> Array:
+        both = getattr(a, name).astype(dtype) + getattr(b, name).astype(dtype)
+        return jnp.where(same_tilt, both, jnp.nan)
+
+    return build(
+        Moments,
+        **{name: total(name) for name in ("center", "covariance", "total_weight")},
+        theta=None if a.theta is None else a.theta.astype(dtype),
+        **merged_fields(dtype, a, b),
+    )
 
 
 def stream_moments(
@@ -228,13 +241,13 @@ def stream_moments(
 
     def sums(
         X: np.ndarray, labels: np.ndarray, weights: np.ndarray, first: int
-    ) -> tuple[AnyArray, ...]:
+    ) -> tuple[Sequence[AnyArray], ClassNotes | None]:
         moments = rado_moments(X, labels, theta=tilt(), sample_weight=weights)
-        return moments.center, moments.covariance, moments.total_weight
+        return (moments.center, moments.covariance, moments.total_weight), ClassNotes.of(moments)
 
     stream = Batches(batches)
-    totals = stream.total(sums, progress)
-    return Moments(*totals, theta=tilt(), feature_names=stream.names, constants=stream.constants)
+    totals, notes = stream.total(sums, progress)
+    return Moments(*totals, theta=tilt(), feature_names=stream.names, **notes)
 
 
 def check_moments(moments: object, *, name: str = "moments") -> Moments:

@@ -3,26 +3,36 @@
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import DTypeLike
 
-from radojax._backend import Layout, compiled, over_rows, replace
-from radojax._data import Design, Examples, constant_columns, read_examples
+from radojax._backend import Layout, compiled, over_rows, power, replace
+from radojax._data import Design, Examples, read_examples
 from radojax._utils import Data, checks, frames
 from radojax.rados import _bits, _hadamard, _independent
-from radojax.rados._types import Rados, build
+from radojax.rados._notes import ClassNotes, Pivot, center_and_notes, class_shares, deviation_sums
+from radojax.rados._types import Rados, build, offset_fields
 
 METHODS = ("iid", "hadamard")
 
 
 def sample_rados(
-    key: Array, X: Data, y: Data, n: int, *, method: str = "iid", mask: Data | None = None
+    key: Array,
+    X: Data,
+    y: Data,
+    n: int,
+    *,
+    method: str = "iid",
+    mask: Data | None = None,
+    sample_weight: Data | None = None,
 ) -> Rados:
     """Draws n rados, each the sum of the edges y·x over a uniformly random subset.
 
-    The result is differentiable in X. If X is sharded by rows, each device sums its own, and only
+    The result also notes each class's weight, and its mean and spread in each column. It is
+    differentiable in X and the weights. If X is sharded by rows, each device sums its own, and only
     rado-sized arrays cross between devices.
 
     Rados carry no formal privacy guarantee. Keep the key secret: with it and n ≥ m, X can be solved
@@ -36,6 +46,8 @@ def sample_rados(
         method: "iid" draws independent subsets, in O(nmd). "hadamard" makes one pass over the data,
             in O(md + nd log n); its subsets are uniform but not independent.
         mask: (m,) booleans; rows where it is False are left out.
+        sample_weight: (m,); a weight of k gives the rados the mean and covariance of k copies of
+            the row.
 
     Example:
         >>> rados = rj.sample_rados(jax.random.key(0), [[1.0], [10.0]], [1, -1], 100)
@@ -44,9 +56,9 @@ def sample_rados(
     """
     key, n = checks.key(key), checks.count("n", n)
     method = checks.choice("method", method, METHODS)
-    examples = read_examples(X, y, mask, sparse=True)
+    examples = read_examples(X, y, mask, sample_weight, sparse=True)
     require_room_for_rados(n, examples.design.shape[1], examples.design.dtype)
-    rados = _sample(key, examples.padded(), n, method, examples.layout)
+    rados = _sample(key, examples.padded(), n, method, examples.layout, sample_weight is not None)
     examples.explain(rados.center, X)
     return replace(rados, feature_names=frames.column_names(X))
 
@@ -62,50 +74,68 @@ def _work(key: Array, examples: Examples, n: int, *_: object) -> int:
     return n * math.prod(examples.design.shape) // 1024
 
 
-@compiled(2, 3, 4, work=_work)
-def _sample(key: Array, examples: Examples, n: int, method: str, layout: Layout) -> Rados:
-    gaps = examples.mask is not None and method == "hadamard"
+@compiled(2, 3, 4, 5, work=_work)
+def _sample(
+    key: Array, examples: Examples, n: int, method: str, layout: Layout, has_weights: bool
+) -> Rados:
+    gaps = (examples.mask is not None or has_weights) and method == "hadamard"
 
-    def local(key: Array, design: Design, labels: Array) -> tuple[Array, Array, Array]:
-        first = layout.before((labels != 0).sum() if gaps else len(labels))
-        center, sums = layout.total(partial_sums(key, design, labels, n, method, first, gaps))
-        return (
-            center,
-            offsets_from(key, sums, n, method),
-            constant_columns(design, labels != 0, layout),
+    def local(key: Array, design: Design, signs: Array, weights: Array) -> Rados:
+        first = layout.before((weights != 0).sum() if gaps else len(signs))
+        center, sums, notes = partial_sums(
+            key, design, signs, weights, n, method, first, gaps, layout
+        )
+        return build(
+            Rados,
+            center=center,
+            **offset_fields(offsets_from(key, sums, n, method)),
+            num_examples=notes.class_sizes.sum(dtype=np.int32),
+            total_weight=notes.class_weights.sum() if has_weights else None,
+            **notes.fields(),
         )
 
-    labels = examples.signs() * examples.weights()
-    center, offsets, constants = over_rows(local, layout, key, examples.rows(), labels)
-    return build(
-        Rados, center=center, offsets=offsets, num_examples=examples.size(), constants=constants
-    )
+    rados = over_rows(local, layout, key, examples.rows(), examples.signs(), examples.weights())
+    return replace(rados, least_label=examples.least_label())
 
 
-@compiled(3, 4, work=lambda key, design, factors, n, _: n * math.prod(design.shape) // 1024)
-def sample_offsets(key: Array, design: Design, factors: Array, n: int, method: str) -> Array:
-    """(n, d): ½ Σ σ_i·factors_i·x_i. Factors of √w give the covariance of w copies of each row."""
-    return offsets_from(key, partial_sums(key, design, factors, n, method, 0, False)[1], n, method)
+@compiled(3, 4, work=lambda key, design, weights, n, _: n * math.prod(design.shape) // 1024)
+def sample_offsets(key: Array, design: Design, weights: Array, n: int, method: str) -> Array:
+    """(n, d): ½ Σ σ_i·√weights_i·x_i, which has the covariance of that many copies of each row."""
+    sums = partial_sums(key, design, jnp.ones_like(weights), weights, n, method, 0, False, Layout())
+    return offsets_from(key, sums[1], n, method)[:, :-2]
 
 
 def partial_sums(
-    key: Array, design: Design, labels: Array, n: int, method: str, first: Array | int, gaps: bool
-) -> tuple[Array, Array]:
-    """What the examples numbered from `first` add to the center and to the sums behind the offsets.
+    key: Array,
+    design: Design,
+    signs: Array,
+    weights: Array,
+    n: int,
+    method: str,
+    first: Array | int,
+    gaps: bool,
+    layout: Layout,
+) -> tuple[Array, Array, ClassNotes]:
+    """The center, the sums behind the offsets, and the notes, of the examples numbered from `first`.
 
-    `labels` is ±1, or 0 in rows that do not count. Parts from disjoint rows add up, whichever
-    device or batch they come from.
+    The sums have two more columns, for the classes' indicators. Parts from disjoint rows add up,
+    whichever device or batch they come from.
     """
-    key = _bits.threefry(key)
+    key, factors = _bits.threefry(key), signs * power(weights, 0.5)
+    shares, pivot = class_shares(signs, weights), Pivot.of(design, weights != 0)
     if method == "hadamard":
-        total, sums = _hadamard.slot_sums(key, design, labels, n, first=first, gaps=gaps)
+        sums, deviations = _hadamard.slot_sums(
+            key, design, factors, shares, pivot, n, first=first, gaps=gaps
+        )
     else:
-        total, sums = _independent.edge_sums(key, design, labels, n, first)
-    return total / 2, sums / 2
+        sums = _independent.edge_sums(key, design, factors, n, first)
+        deviations = deviation_sums(design, shares, pivot)
+    center, notes = center_and_notes(shares, pivot, deviations, layout)
+    return center, layout.total(sums / 2), notes
 
 
 def offsets_from(key: Array, sums: Array, n: int, method: str) -> Array:
-    """The (n, d) offsets, from the sums over all the rows."""
+    """The (n, d + 2) offsets, from the sums over all the rows."""
     return _hadamard.transform(key, sums, n) if method == "hadamard" else sums
 
 

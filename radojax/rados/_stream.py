@@ -1,20 +1,23 @@
 """Rados of data that arrives in parts."""
 
+import functools
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, replace
-from radojax._data import Dense, common_constants
+from radojax._backend import Layout, compiled, replace
+from radojax._data import Dense
 from radojax._utils import Data, checks
 from radojax.rados._batches import Batches
 from radojax.rados._bits import threefry
 from radojax.rados._names import align_columns
+from radojax.rados._notes import ClassNotes, merged_fields, reordered_fields
 from radojax.rados._sample import METHODS, offsets_from, partial_sums, require_room_for_rados
-from radojax.rados._types import Rados, build, check_rados
+from radojax.rados._types import Rados, build, check_rados, offset_fields
 
 
 def merge_rados(key: Array, a: Rados, b: Rados) -> Rados:
@@ -41,8 +44,7 @@ def merge_rados(key: Array, a: Rados, b: Rados) -> Rados:
         _check_count(int(a.num_examples) + int(b.num_examples))
     a.explain(np.nan)
     b.explain(np.nan)
-    b = replace(b, center=b.center[order], offsets=b.offsets[:, order], feature_names=None)
-    b = b if b.constants is None else replace(b, constants=b.constants[order])
+    b = replace(b, feature_names=None, **reordered_fields(b, order))
     return replace(_merge(key, replace(a, feature_names=None), b), feature_names=names)
 
 
@@ -52,13 +54,20 @@ def _merge(key: Array, a: Rados, b: Rados) -> Rados:
     key = jax.random.fold_in(jax.random.fold_in(threefry(key), a.num_examples), b.num_examples)
     dtype = np.promote_types(a.center.dtype, b.center.dtype)
     has_weights = a.total_weight is not None or b.total_weight is not None
-    shuffled = b.offsets[jax.random.permutation(key, len(b.offsets))]
+    shuffled = jax.random.permutation(key, len(b.offsets))
+    notes = merged_fields(dtype, a, b)
+    labels = [own.least_label for own in (a, b) if own.least_label is not None]
+    added = {
+        name: getattr(a, name).astype(dtype) + getattr(b, name)[shuffled].astype(dtype)
+        for name in ("offsets", "class_offsets")[: 1 + ("class_means" in notes)]
+    }
     return build(
         Rados,
         center=jnp.where(fits, a.center.astype(dtype) + b.center.astype(dtype), jnp.nan),
-        offsets=a.offsets.astype(dtype) + shuffled.astype(dtype),
+        least_label=functools.reduce(jnp.minimum, labels) if labels else None,
+        **added,
+        **notes,
         num_examples=a.num_examples + b.num_examples,
-        constants=common_constants(a.constants, b.constants),
         total_weight=a.weight.astype(dtype) + b.weight.astype(dtype) if has_weights else None,
     )
 
@@ -100,35 +109,33 @@ def stream_rados(
     key, n = checks.key(key), checks.count("n", n)
     method = checks.choice("method", method, METHODS)
 
-    def sums(
-        X: np.ndarray, signs: np.ndarray, weights: np.ndarray, first: int
-    ) -> tuple[Array, ...]:
+    def sums(X: np.ndarray, signs: np.ndarray, weights: np.ndarray, first: int) -> tuple:
         require_room_for_rados(n, X.shape[1], X.dtype)
         _check_count(first + int(np.count_nonzero(weights)))
-        # Offsets scaled by √w have the covariance of w copies of the example.
-        factors = signs * np.sqrt(weights) if stream.has_weights else signs * weights
-        center, total = _chunk_sums(jax.random.clone(key), X, factors, np.int32(first), n, method)
-        if stream.has_weights:
-            center = (signs * weights) @ X / 2
-        return center, total, weights.sum(dtype=np.float64)
+        rows = X, signs, weights, np.int32(first)
+        *totals, notes = _chunk_sums(jax.random.clone(key), *rows, n, method)
+        return totals, notes
 
     stream = Batches(batches)
-    center, total, weight = stream.total(sums, progress)
+    (center, total), notes = stream.total(sums, progress)
+    fields: dict[str, Any] = _offset_fields(key, total, n, method) | notes
     return Rados(
         center,
-        _offsets_from(key, total, n, method),
-        stream.num_rows,
+        num_examples=stream.num_rows,
         feature_names=stream.names,
-        constants=stream.constants,
-        total_weight=weight if stream.has_weights else None,
+        least_label=-(-1 in stream.least_labels),
+        total_weight=notes["class_weights"].sum() if stream.has_weights else None,
+        **fields,
     )
 
 
-@compiled(4, 5)
+@compiled(5, 6)
 def _chunk_sums(
-    key: Array, X: Array, labels: Array, first: Array, n: int, method: str
-) -> tuple[Array, ...]:
-    return partial_sums(key, Dense(X), labels, n, method, first, gaps=False)
+    key: Array, X: Array, signs: Array, weights: Array, first: Array, n: int, method: str
+) -> tuple[Array, Array, ClassNotes]:
+    return partial_sums(key, Dense(X), signs, weights, n, method, first, False, Layout())
 
 
-_offsets_from = compiled(2, 3)(offsets_from)
+@compiled(2, 3)
+def _offset_fields(key: Array, sums: Array, n: int, method: str) -> dict[str, Array]:
+    return offset_fields(offsets_from(key, sums, n, method))

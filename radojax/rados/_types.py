@@ -11,11 +11,12 @@ from jax import Array
 from radojax._backend import STATIC, AnyArray, assign, ops, pytree
 from radojax._utils import Data, Names, Scalar, checks
 from radojax.rados._names import read_names
+from radojax.rados._notes import ClassNotes, read_field
 
 T = TypeVar("T")
 
 
-@dataclasses.dataclass(frozen=True, eq=False, init=False)
+@dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
 class _RadoSet:
     center: Array
     offsets: Array
@@ -40,6 +41,9 @@ class _RadoSet:
         m = jnp.broadcast_to(jnp.asarray(m, jnp.int32), center.shape[:-1])
         assign(self, center=center.astype(dtype), offsets=offsets.astype(dtype), num_examples=m)
 
+    def __repr__(self) -> str:
+        return described(self, "offsets", examples=self.num_examples)
+
     @property
     def values(self) -> Array:
         """The rados themselves, `center + offsets`, of shape (..., n, d)."""
@@ -53,7 +57,7 @@ class _RadoSet:
 
 
 @pytree
-@dataclasses.dataclass(frozen=True, eq=False, init=False)
+@dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
 class Rados(_RadoSet):
     """n rados of m examples: sums of the edges y·x over subsets.
 
@@ -69,6 +73,13 @@ class Rados(_RadoSet):
             others; None if that is not known. The learners take such a column for the intercept.
         total_weight: the sum of the examples' weights, if they had any.
         is_complete: true for the result of `all_rados`, and else None. Static.
+        class_sizes: (2,), the numbers of negative and of positive examples. This and the other
+            notes on the classes are None if the rados were built without them.
+        class_weights: (2,), each class's total weight.
+        class_means: (2, d), each class's mean row.
+        class_spreads: (2, d), each column's standard deviation within each class.
+        class_offsets: (n, 2), the offsets that each class's indicator would have as a column of X.
+        least_label: −1 if the labels were ±1, and else 0, so that an estimator can predict them.
 
     Example:
         >>> print(rj.Rados([1.0, 2.0], [[0.5, -0.5]], 3).values)
@@ -79,7 +90,17 @@ class Rados(_RadoSet):
     constants: Array | None = None
     total_weight: Array | None = None
     is_complete: bool | None = dataclasses.field(default=None, metadata=STATIC)
-    _omitted_if_none = ("feature_names", "constants", "total_weight", "is_complete")
+    class_sizes: Array | None = None
+    class_weights: Array | None = None
+    class_means: Array | None = None
+    class_spreads: Array | None = None
+    class_offsets: Array | None = None
+    least_label: Array | None = None
+
+    _omitted_if_none = (
+        *("feature_names", "constants", "total_weight", "is_complete", "class_offsets"),
+        *("least_label", *ClassNotes._fields),
+    )
 
     def __init__(
         self,
@@ -91,8 +112,20 @@ class Rados(_RadoSet):
         constants: Data | None = None,
         total_weight: Scalar | None = None,
         is_complete: bool | None = None,
+        class_sizes: Data | None = None,
+        class_weights: Data | None = None,
+        class_means: Data | None = None,
+        class_spreads: Data | None = None,
+        class_offsets: Data | None = None,
+        least_label: Data | None = None,
     ) -> None:
         super().__init__(center, offsets, num_examples)
+        notes = ClassNotes.read(self.center, class_sizes, class_weights, class_means, class_spreads)
+        if (class_offsets is None) != (class_sizes is None):
+            raise ValueError("Give class_offsets and the other notes on the classes, or none.")
+        if class_offsets is not None:
+            shape = (*self.offsets.shape[:-1], 2)
+            class_offsets = read_field("class_offsets", class_offsets, shape, self.center.dtype)
         if total_weight is not None:
             total_weight = jnp.asarray(
                 checks.positive("total_weight", total_weight), self.center.dtype
@@ -103,6 +136,9 @@ class Rados(_RadoSet):
             constants=read_constants(constants, self.center),
             total_weight=total_weight,
             is_complete=bool(is_complete) or None,
+            class_offsets=class_offsets,
+            least_label=None if least_label is None else jnp.asarray(least_label, np.int32),
+            **notes,
         )
 
     @property
@@ -115,15 +151,24 @@ def read_constants(constants: Data | None, center: Array) -> Array | None:
     """The `constants` of rados or moments, checked against their center."""
     if constants is None:
         return None
-    values = checks.floats("constants", constants).astype(center.dtype)
-    if values.shape != center.shape:
-        raise ValueError(f"constants must have shape {center.shape}, got {values.shape}.")
-    checks.require_finite("constants", values)
-    return values
+    return read_field("constants", constants, center.shape, center.dtype)
+
+
+def offset_fields(sums: Array) -> dict[str, Array]:
+    """The offsets of `Rados` by name, from a matrix whose last two columns are the classes'."""
+    return {"offsets": sums[:, :-2], "class_offsets": sums[:, -2:]}
+
+
+def described(rados: object, field: str, **counts: object) -> str:
+    """One line for `repr`: the type of the largest field, and some counts."""
+    array = getattr(rados, field)
+    shown = f"{array.dtype}{list(array.shape)}" if hasattr(array, "dtype") else repr(array)
+    others = "".join(f", {name}={value}" for name, value in counts.items())
+    return f"{type(rados).__name__}({field}={shown}{others})"
 
 
 @pytree
-@dataclasses.dataclass(frozen=True, eq=False, init=False)
+@dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
 class TiltedRados(_RadoSet):
     """Rados in which example i is included with probability sigmoid(−θ·y_i·x_i).
 

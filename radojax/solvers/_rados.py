@@ -1,20 +1,28 @@
 """The entry point that learns from rados or their moments alone."""
 
+from typing import Any
+
 import jax
-import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, eps, replace
-from radojax._problems import MomentFit, NormalFit, RadoFit, Scaling
+from radojax._backend import compiled, replace
+from radojax._problems import (
+    AggregateLoss,
+    EstimateFit,
+    MomentFit,
+    RadoFit,
+    Scaling,
+    as_table,
+    stand_in_rows,
+)
 from radojax._utils import Data, Scalar, as_jax_arrays, checks
-from radojax.objectives import check_aggregates, check_uniform
-from radojax.pairs import LossPair, check_pair, margin_of, read_margin, with_closure_as_leaves
-from radojax.rados import Moments, Rados, with_named_intercept
+from radojax.pairs import LossPair, read_margin, with_closure_as_leaves
+from radojax.rados import Moments, Rados, require_sound, with_named_intercept
 from radojax.regularizers import Regularizer
 from radojax.solvers._api import fit_examples
 from radojax.solvers._minimise import minimise
 from radojax.solvers._options import FitOptions, Options, Plan, Solver, backend_for, read_options
-from radojax.solvers._solution import Solution, Status
+from radojax.solvers._solution import Solution
 from radojax.solvers.core import trimmed
 
 
@@ -37,9 +45,9 @@ def fit_rados(
 
     By default it minimises the loss over all 2^m rados, which is the loss on the examples. That is
     exact on `all_rados`, and on `Moments` for the square and linear losses. Otherwise the loss is
-    estimated from the rados' mean and covariance, as if each class's margins were normal, and the
-    result's `is_estimate` is true. Append a column of ones to X before sampling: it gives the
-    estimate the classes' shares and means, as well as an intercept.
+    estimated from each class's mean and covariance, and the result's `is_estimate` is true. For an
+    intercept, append a column of ones to X before sampling. Rados that lack the samplers' notes on
+    the classes are refused if their noise would swamp the result; under `jit` they give NaN.
 
     The other arguments are those of `fit_examples`, and the fit is as differentiable.
 
@@ -57,27 +65,11 @@ def fit_rados(
         >>> print(fit.is_estimate, np.round(fit.theta.tolist(), 1))
         True [ 0.9 -0.5]
     """
-    is_given = checks.choice("over", over, ("all", "given")) == "given"
-    data = check_aggregates(rados, pair) if is_given else check_uniform(rados)
-    kappa = 0.0 if is_given and margin is None else margin_of(pair, margin)
-    has_margin = checks.is_traced(kappa) or kappa != 0
-    if is_given and has_margin:
-        raise ValueError("over='given' is the paper's formula, which takes no margin. Use 'all'.")
+    kind, kappa = AggregateLoss.of(rados, pair, over, margin)
     given = FitOptions(init=init, tol=tol, max_steps=max_steps, keep_path=keep_path)
-    is_direct = is_given or (not has_margin and _gives_the_whole_loss(rados, check_pair(pair)))
-    if not is_direct and isinstance(rados, Rados) and rados.is_complete:
-        edges = _edges(rados)
-        return fit_examples(
-            edges,
-            np.ones(len(edges)),
-            pair,
-            regularizer=regularizer,
-            mu=mu,
-            margin=kappa,
-            solver=solver,
-            backend=backend,
-            **given,
-        )
+    if kind == "rows":
+        return _fit_rows(rados, pair, regularizer, mu, kappa, solver, backend, given)
+    is_direct, data = kind == "formula", as_table(rados)
     arrays = (rados, mu, kappa, init, tol)
     chosen = backend_for(backend, None, arrays, pair=pair, regularizer=regularizer, solver=solver)
     # Taking the expectation smooths a kink, so every solver applies.
@@ -96,44 +88,27 @@ def fit_rados(
             solution = _estimate(named, closed, mu, read_margin(kappa, data.dtype), options, plan)
     rados.explain(solution.objective)
     if not is_direct:
-        _require_digits(rados, solution)
+        require_sound(named, solution.objective)
     is_exact = is_direct or (isinstance(rados, Moments) and pair.facts.quadratic)
     solution = replace(solution, is_estimate=not is_exact)
     return as_jax_arrays(trimmed(solution, int(options.max_steps)), backend)
 
 
-def _gives_the_whole_loss(rados: Rados | Moments, pair: LossPair) -> bool:
-    """Whether the pair's formula on these rados is its loss over all 2^m of them."""
-    if isinstance(rados, Moments):
-        return pair.facts.from_moments is not None
-    if not pair.has_rado_side:
-        return False
-    if rados.is_complete or checks.is_traced(rados.offsets) or checks.is_traced(rados.num_examples):
-        return bool(rados.is_complete)
-    n, m = len(rados.offsets), int(rados.num_examples)
-    if m >= n.bit_length() or n % 2**m or rados.total_weight is not None:
-        return False
-    # Every subset occurs equally often, unless this is a random sample of the same size.
-    offsets = np.asarray(rados.offsets)
-    rounding = 16 * eps(offsets) * np.abs(offsets).max(0)
-    return bool((np.abs(offsets.mean(0, np.float64)) <= rounding).all())
-
-
-def _edges(rados: Rados) -> Array:
-    """The examples behind `all_rados`, whose row 2^i holds example i alone."""
-    alone = 2 ** np.arange(len(rados.offsets).bit_length() - 1)
-    return rados.offsets[alone] - rados.offsets[:1]
-
-
-def _require_digits(rados: Rados | Moments, solution: Solution) -> None:
-    """Finite moments give NaN before the first step only if they have lost a column's spread."""
-    if not isinstance(rados, Moments) or checks.is_traced(solution.status):
-        return
-    if solution.status == int(Status.NON_FINITE) and solution.num_steps == 0:
-        raise ValueError(
-            f"In {rados.center.dtype}, these moments have no digits left for the spread of some "
-            "column. Subtract the columns' means before taking moments, or use float64."
-        )
+def _fit_rows(
+    rados: Any,
+    pair: LossPair,
+    regularizer: Regularizer | None,
+    mu: Scalar,
+    margin: Scalar,
+    solver: Solver,
+    backend: str,
+    given: FitOptions,
+) -> Solution:
+    X, labels, weights = stand_in_rows(rados)
+    options: dict[str, Any] = {"sample_weight": weights, "solver": solver, "backend": backend}
+    return fit_examples(
+        X, labels, pair, regularizer=regularizer, mu=mu, margin=margin, **options, **given
+    )
 
 
 @compiled(5)
@@ -161,4 +136,4 @@ def _estimate(
     options: Options,
     plan: Plan,
 ) -> Solution:
-    return minimise(NormalFit.of(rados, pair, mu, margin), options, plan)
+    return minimise(EstimateFit.of(rados, pair, mu, margin), options, plan)

@@ -167,7 +167,7 @@ class Solution:
             status = Status(code)
             stalled = status == Status.MAX_STEPS and steps < vars(self)["history"].shape[-1]
             advice = f"{stalled_advice if stalled else _ADVICE[status]} {self.note}".strip()
-            advice += " The objective is an estimate, from two moments." * self.is_estimate
+            advice += " The objective is an estimate." * self.is_estimate
             lines.append(f"{status.name} after {steps} steps, residual {residual:.2g}. {advice}")
         return "\n".join(lines)
 

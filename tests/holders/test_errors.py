@@ -85,7 +85,7 @@ def test_published_files_are_checked_like_rado_files(tmp_path, monkeypatch):
     refused("FileNotFoundError")
     (tmp_path / "bad.npz").write_bytes(whole[:-40])
     refused("truncated")
-    rj.save_rados(tmp_path / "bad.npz", rj.all_rados(X[:2], Y[:2]))
+    rj.save_rados(tmp_path / "bad.npz", rj.all_rados(X[:2], Y[:2]), allow_small=True)
     refused("not a published file")
     for change, message in (
         ({"version": 2}, "a later version"),
@@ -135,7 +135,7 @@ def test_no_flipped_bit_in_a_members_name_goes_unnoticed(kind, tmp_path):
     if kind == "summary":
         rj.Holder(FRAME, Y).publish(path)
     else:
-        rj.save_rados(path, rj.all_rados(FRAME[:2], Y[:2]))
+        rj.save_rados(path, rj.all_rados(FRAME[:2], Y[:2]), allow_small=True)
     whole = path.read_bytes()
     for start in (whole.index(b"feature_names"), whole.rindex(b"feature_names")):
         for at in range(start, start + len("feature_names.npy")):

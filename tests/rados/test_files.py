@@ -19,11 +19,11 @@ def rewritten(path, **changes):
 
 
 def test_round_trip_to_exactly_the_path_given(tmp_path, dtype):
-    rados = rj.sample_rados(KEY, *examples(9, 3, dtype), 5)
+    rados = rj.sample_rados(KEY, *examples(39, 3, dtype), 5)
     rj.save_rados(tmp_path / "shared.rados", rados)
     assert os.listdir(tmp_path) == ["shared.rados"]
     loaded = rj.load_rados(str(tmp_path / "shared.rados"))
-    assert loaded.offsets.dtype == dtype and loaded.num_examples == 9
+    assert loaded.offsets.dtype == dtype and loaded.num_examples == 39
     assert (loaded.offsets == rados.offsets).all() and (loaded.center == rados.center).all()
     with np.load(tmp_path / "shared.rados", allow_pickle=False) as archive:
         assert set(archive) == {
@@ -33,6 +33,8 @@ def test_round_trip_to_exactly_the_path_given(tmp_path, dtype):
             "offsets",
             "num_examples",
             "constants",
+            "least_label",
+            *(f"class_{name}" for name in ("sizes", "weights", "means", "spreads", "offsets")),
         }
 
 
@@ -47,7 +49,7 @@ def test_the_version_1_file_opens():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3}, "version 3, a later version"),
+        ({"version": 4}, "version 4, a later version"),
         ({"format": None}, "not a rado file"),
         ({"format": "other"}, "not a rado file"),
         ({"offsets": None}, "no 'offsets' array"),
@@ -110,7 +112,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     path.write_bytes(b"old")
     monkeypatch.setattr(np, "savez", fail)
     with pytest.raises(OSError, match="disk full"):
-        rj.save_rados(path, rj.load_rados(FIXTURE))
+        rj.save_rados(path, rj.load_rados(FIXTURE), allow_small=True)
     with pytest.raises(ValueError, match="finite"):
         rj.save_rados(path, rj.Rados([np.nan], [[0.0]], 1))
     assert path.read_bytes() == b"old" and os.listdir(tmp_path) == ["rados.npz"]
@@ -166,3 +168,27 @@ def test_later_npy_formats_load(tmp_path, version):
             with archive.open(f"{name}.npy", "w") as member:
                 np.lib.format.write_array(member, array, version)
     assert (rj.load_rados(tmp_path / "new.npz").values == rj.load_rados(FIXTURE).values).all()
+
+
+@pytest.mark.parametrize(
+    ("m", "d", "positives", "n", "message"),
+    [
+        (10, 3, 5, 1024, "has 10 examples"),
+        (31, 3, 15, 4, "has 31 examples"),
+        (200, 3, 2, 16, "under 3 examples"),
+        (40, 39, 20, 40, "as many rados and as many columns"),
+        (32, 3, 3, 1024, None),
+        (40, 39, 0, 39, None),
+    ],
+)
+def test_a_set_that_would_disclose_its_rows_is_not_saved(m, d, positives, n, message, tmp_path):
+    X, y = np.c_[examples(m, d)[0], np.ones(m)], np.arange(m) < positives
+    noted, path = rj.sample_rados(KEY, X, y, n), tmp_path / "file"
+    bare = rj.Rados(noted.center, noted.offsets, m, constants=noted.constants)
+    for rados in (noted, bare, *[rj.rado_moments(X, y)] * bool(message)):
+        if message:
+            with pytest.raises(ValueError, match=f"{message}.*allow_small=True"):
+                rj.save_rados(path, rados)
+            assert not path.exists()
+        rj.save_rados(tmp_path / "kept", rados, allow_small=bool(message))
+        np.testing.assert_array_equal(rj.load_rados(tmp_path / "kept").center, rados.center)

@@ -12,7 +12,9 @@ from tests.helpers import KEY, each_method, examples, tolerance
 
 
 def signed_sums(key, edges, n, **options):
-    return _independent.signed_sums(key, Dense(edges), jnp.ones_like(edges[:, 0]), n, **options)
+    return _independent.signed_sums(key, Dense(edges), jnp.ones_like(edges[:, 0]), n, **options)[
+        :, :-2
+    ]
 
 
 def members(m, n, method, **options):

@@ -94,7 +94,9 @@ def test_three_holders_on_one_key_merged_twice_with_one_key(method):
 
 def test_column_names_survive_streams_merges_and_files(tmp_path):
     a = rj.stream_rados(KEY, [(FRAME, [1])], 4)
-    rj.save_rados(tmp_path / "b", rj.sample_rados(KEY, 10 * FRAME[["b", "a"]], [1], 4))
+    rj.save_rados(
+        tmp_path / "b", rj.sample_rados(KEY, 10 * FRAME[["b", "a"]], [1], 4), allow_small=True
+    )
     merged = rj.merge_rados(KEY, a, rj.load_rados(tmp_path / "b"))
     assert merged.feature_names == ("a", "b") and merged.center.tolist() == [5.5, 11]
     assert (merged.values[:, 1] == 2 * merged.values[:, 0]).all()

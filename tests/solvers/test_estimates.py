@@ -31,7 +31,10 @@ LOSSES = {
     "hinge/max": lambda z: np.maximum(0, 1 - z),
     "linear/mean": lambda z: -z,
 }
-QUANTILES = scipy.stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)
+# Each class's margins have Student's law, mixed with the worst law of the same two moments.
+NODES = np.sinh(np.linspace(-7, 7, 4001))
+WIDTHS = np.gradient(NODES)
+STUDENT, WORST = (scipy.stats.t(df, scale=0.5**0.5).pdf(NODES) * WIDTHS for df in (4, 2))
 
 
 def normal_classes(m, dtype=np.float32, seed=0):
@@ -41,13 +44,25 @@ def normal_classes(m, dtype=np.float32, seed=0):
     return np.c_[X + 1, np.ones(m)].astype(dtype), y
 
 
-def normal_loss(pair, X, y, theta, has_intercept=True):
-    """The estimate, from the rows themselves."""
-    z = y * (X.astype(float) @ theta)
-    classes = [z[y > 0], z[y < 0]] if has_intercept else [z]
-    spread = np.sqrt(sum(len(own) * own.var() for own in classes) / len(z))
-    loss = LOSSES[pair.name]
-    return sum(len(own) * loss(own.mean() + spread * QUANTILES).mean() for own in classes)
+def estimate(pair, X, y, theta):
+    """The manual's estimate from exact moments, computed from the rows themselves."""
+    z, classes = y * (X.astype(float) @ theta), [y < 0, y > 0]
+    loss, sizes = LOSSES[pair.name], np.sum(classes, 1)
+    if pair in (rj.SQUARE_MEAN_VARIANCE, rj.LINEAR_MEAN):
+        return loss(z).sum()
+    varies = X.std(0) > 0
+    parts = [X[own][:, varies].astype(float) for own in classes]
+    correlations = np.corrcoef(np.vstack([part - part.mean(0) for part in parts]).T)
+    variances = np.array([part.var(0) for part in parts])
+    effects = (parts[1].mean(0) - parts[0].mean(0)) ** 2 / (sizes @ variances / len(z))
+    contrast = np.average(np.ptp(variances, axis=0) / variances.sum(0), weights=effects)
+    caution = np.ptp(sizes) / len(z) * contrast**2
+    caution *= 1 / (1 + (effects.sum() / 8) ** 2) + 5 / sizes.min()
+    masses, total = (1 - caution) * STUDENT + caution * WORST, 0
+    for own, size, scaled in zip(classes, sizes, variances**0.5 * theta[varies], strict=True):
+        spread = np.sqrt(scaled @ correlations @ scaled)
+        total += size * np.average(loss(z[own].mean() + spread * NODES), weights=masses)
+    return total
 
 
 @each_pair
@@ -58,13 +73,15 @@ def test_the_estimate_on_moments_is_minimised(pair, has_intercept, dtype):
     fit = rj.fit_rados(rj.rado_moments(X, y), pair, regularizer=rj.Ridge(2.0), backend="numpy")
 
     def objective(theta):
-        return normal_loss(pair, X, y, theta, has_intercept) + 2 * theta @ theta
+        return estimate(pair, X, y, theta) + 2 * theta @ theta
 
     best = scipy.optimize.minimize(objective, np.zeros(X.shape[1]) + 0.1)
     assert fit.converged and fit.theta.dtype == dtype
     assert fit.is_estimate == (pair in (rj.LOG_EXP, rj.HINGE_MAX))
     assert fit.objective == pytest.approx(best.fun, rel=2e-4)
     np.testing.assert_allclose(fit.theta, best.x, rtol=2e-3, atol=3e-3)
+    value = rj.rado_objective(best.x / 2, rj.rado_moments(X, y), pair, over="all")
+    assert value == pytest.approx(estimate(pair, X, y, best.x / 2), rel=2e-4)
 
 
 @each_penalty
@@ -73,22 +90,23 @@ def test_every_regularizer(name):
     fit = rj.fit_rados(rj.rado_moments(X, y), rj.HINGE_MAX, regularizer=own)
     theta = np.asarray(fit.theta, float)
     moved = theta + 0.02 * np.random.default_rng(0).normal(size=(40, 4))
-    values = [normal_loss(rj.HINGE_MAX, X, y, t) + 8 * oracle(t) for t in (theta, *moved)]
+    values = [estimate(rj.HINGE_MAX, X, y, t) + 8 * oracle(t) for t in (theta, *moved)]
     assert fit.converged and np.argmin(values) == 0
     assert fit.objective == pytest.approx(values[0], rel=2e-4)
 
 
 @pytest.mark.parametrize("pair", [rj.LOG_EXP, rj.HINGE_MAX], ids=lambda pair: pair.name)
-def test_on_normal_classes_it_tends_to_the_exact_fit(pair):
+def test_on_normal_classes_it_tends_to_the_fit_to_the_moments(pair):
     errors, ridge = [], rj.FreeIntercept(rj.Ridge(0.5))
-    for m, n in ((200, 32), (100_000, 16_384)):
-        X, y = normal_classes(m)
+    X, y = normal_classes(100_000)
+    exact = rj.fit_rados(rj.rado_moments(X, y), pair, regularizer=ridge).theta
+    for n in (32, 16_384):
         rados = rj.sample_rados(KEY, X, y, n, method="hadamard")
         fit = rj.fit_rados(rados, pair, regularizer=ridge, backend="numpy")
-        errors.append(
-            np.abs(fit.theta - rj.fit_examples(X, y, pair, regularizer=ridge).theta).max()
-        )
-    assert errors[1] < min(0.06, errors[0] / 3) and "estimate" in fit.message
+        errors.append(np.abs(fit.theta - exact).max())
+    assert errors[1] < min(0.03, errors[0] / 3) and "estimate" in fit.message
+    rows = rj.fit_examples(X, y, pair, regularizer=ridge).theta
+    assert np.corrcoef(fit.theta, rows)[0, 1] > 0.998
 
 
 def test_an_own_loss_and_an_intercept_that_is_only_named():
@@ -97,9 +115,17 @@ def test_an_own_loss_and_an_intercept_that_is_only_named():
     bare = rj.Rados(rados.center, rados.offsets, 2000)
     own = rj.LossPair.from_margins(lambda z: jnp.logaddexp(0, -z))
     noted = rj.fit_rados(rados, rj.LOG_EXP, regularizer=ridge, backend="numpy").theta
-    np.testing.assert_allclose(rj.fit_rados(bare, own, regularizer=ridge).theta, noted, atol=1e-3)
+    np.testing.assert_allclose(rj.fit_rados(rados, own, regularizer=ridge).theta, noted, atol=1e-3)
     peer = LogisticRegression().fit(X[:, :3], y)
-    np.testing.assert_allclose(noted, np.append(peer.coef_, peer.intercept_), atol=0.3)
+    for theta in (noted, rj.fit_rados(bare, rj.LOG_EXP, regularizer=ridge).theta):
+        np.testing.assert_allclose(theta, np.append(peer.coef_, peer.intercept_), atol=0.4)
+
+
+def test_an_own_loss_that_has_no_mean_under_heavy_tails_gets_the_normal_law():
+    X, y = normal_classes(20_000)
+    own = rj.LossPair.from_margins(lambda z: jnp.exp(-z))
+    fit = rj.fit_rados(rj.rado_moments(X, y), own)
+    np.testing.assert_allclose(fit.theta, rj.fit_examples(X, y, own).theta, atol=0.05)
 
 
 @each_pair
@@ -134,7 +160,8 @@ def test_derivatives_in_omega_mu_and_the_rows(pair, x64):
 def test_statuses_and_refusals(dtype):
     X, y = normal_classes(300, dtype)
     few, options = rj.sample_rados(KEY, X, y, 2), {"backend": "numpy"}
-    for rados, pair in ((few, rj.LOG_EXP), (rj.rado_moments(X, y), rj.LINEAR_MEAN)):
+    apart = rj.sample_rados(KEY, np.c_[X, y > 0].astype(dtype), y, 64)
+    for rados, pair in ((apart, rj.LOG_EXP), (rj.rado_moments(X, y), rj.LINEAR_MEAN)):
         assert rj.fit_rados(rados, pair, **options).status == rj.Status.UNBOUNDED
     with pytest.raises(ValueError, match="takes no margin"):
         rj.fit_rados(few, rj.HINGE_MAX, over="given", margin=1.0)

@@ -9,8 +9,7 @@ from radojax._data import design_of
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._margins import Product
 from radojax._problems.losses._rados import ROUNDING_UNITS, AggregateFit
-from radojax.objectives import moment_loss
-from radojax.pairs import LossPair, RadoRay
+from radojax.pairs import LossPair, RadoRay, moment_loss
 from radojax.rados import Moments
 
 _LEAST_VARIANCE = 16  # Units of rounding.

@@ -9,8 +9,7 @@ from radojax._backend import dot, eps, ops, xp
 from radojax._data import DenseDesign, design_of
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._margins import MarginFit, Product
-from radojax.objectives import split_loss
-from radojax.pairs import LossPair, RadoRay
+from radojax.pairs import LossPair, RadoRay, split_loss
 from radojax.rados import Rados
 
 # The rounding error of a rado's margin, in units of eps: it sums d terms, each of which is itself a
