@@ -105,6 +105,9 @@ def booster_state(state: "Attributes") -> "Attributes":
     from radojax.boosting import Rounds
 
     state = dict(state)
+    if "coef_" in state:  # Before 0.6, only the last round of a fit with an intercept was.
+        is_last = "_steps" not in state and state["fit_intercept"] and not state["keep_best"]
+        state.setdefault("_is_calibrated_", is_last)
     if "_steps" in state:  # Version 0.1 boosted the intercept as one more feature.
         steps, width = state.pop("_steps"), state.pop("_width")
         mean, scale = state.pop("_mean"), state.pop("_scale")

@@ -100,3 +100,23 @@ def test_pickled_results_and_a_model_of_three_classes_open():
     rados, moments, run, fit, _ = saved["results"]
     assert rj.verify.boosting_bound(run, rados).ok and not fit.is_estimate
     assert rj.fit_rados(moments, rj.LOG_EXP).converged and all(map(repr, saved["results"]))
+
+
+def test_version_3_of_the_rado_file_and_version_2_of_the_moment_file_open():
+    rados, moments = (rj.load_rados(FIXTURES / f"{n}.npz") for n in ("rados-v3", "moments-v2"))
+    for stored in (rados, moments):  # The rows are 3, 5 and 9, of which the first is positive.
+        assert stored.class_sizes.tolist() == stored.class_weights.tolist() == [2, 1]
+        assert stored.class_means.tolist() == [[7], [3]]
+        assert stored.class_spreads.tolist() == [[2], [0]]
+    assert rados.class_offsets.shape == (4, 2) and rados.least_label == -1
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_pickled_booster_gives_probabilities_only_if_it_was_calibrated():
+    old, new = (
+        pickle.loads((FIXTURES / f"pickles-{v}.pkl").read_bytes()) for v in ("0.1.0", "0.4.0")
+    )
+    with pytest.raises(ValueError, match="Fit it again"):
+        old["models"]["boost"].predict_proba(old["X"])
+    model = new["models"]["boost"]
+    assert model._is_calibrated_ == (not model.keep_best)

@@ -62,6 +62,13 @@ def _are_plain_labels(y: Data, num_rows: int) -> bool:
         return y.dtype.kind in "biu" or (y.dtype.kind == "f" and bool((y == y.astype(int)).all()))
 
 
+def log_probabilities(scores: np.ndarray, *, is_joint: bool) -> np.ndarray:
+    """The log softmax if `is_joint`, and else each class against the rest, normalised."""
+    if not is_joint:
+        scores = -np.logaddexp(0, np.stack([scores, -scores], 1) if scores.ndim == 1 else -scores)
+    return scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+
+
 class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     """Fits one linear separator for two classes, and one per class for more."""
 

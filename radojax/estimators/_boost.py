@@ -10,8 +10,13 @@ from radojax._backend import JAX, Attributes, Backend
 from radojax._problems import Sampler, Table
 from radojax._stored import booster_state
 from radojax._utils import Data, checks
-from radojax.boosting import Rounds, boost_class, training_errors
-from radojax.estimators._base import ClassWeight, RandomState, RegularizedClassifier
+from radojax.boosting import Rounds, boost_class, calibrated_scale, training_errors
+from radojax.estimators._base import (
+    ClassWeight,
+    RandomState,
+    RegularizedClassifier,
+    log_probabilities,
+)
 from radojax.rados import METHODS
 from radojax.regularizers import Regularizer
 
@@ -21,7 +26,7 @@ class RadoBoostClassifier(RegularizedClassifier):
 
     With an intercept, the classes get equal and small weights, and the rows are centred midway
     between their means. A logistic regression on the one boosted score then sets the scale and the
-    intercept, from the examples. Neither the rows' order nor their repetition matters.
+    intercept, from the examples, so the scores are log odds. Neither the rows' order nor their repetition matters.
 
     The parameters not listed here, and the attributes, are those of `RadoClassifier`.
 
@@ -96,12 +101,32 @@ class RadoBoostClassifier(RegularizedClassifier):
                 [training_errors(sampler, k, *run) for k, run in zip(classes, runs, strict=True)]
             )
             self.best_round_ -= errors[:, ::-1].argmin(1)
-        return self._rounds_.after(self.best_round_)
+        thetas = self._rounds_.after(self.best_round_)
+        if self.keep_best or not self.fit_intercept:  # Otherwise `boost_class` has set the scale.
+            scales = np.array(
+                [calibrated_scale(sampler, *own) for own in zip(classes, thetas, strict=True)]
+            )
+            moves, starts = moves * scales[:, None, None], starts * scales[:, None]
+            self._rounds_ = self._rounds_._replace(moves=moves, starts=starts)
+            thetas = self._rounds_.after(self.best_round_)
+        self._is_calibrated_ = True
+        return thetas
+
+    def predict_log_proba(self, X: Data) -> np.ndarray:
+        """(m, classes): the logarithms of `predict_proba`, without underflow."""
+        scores = self.decision_function(X)
+        if hasattr(self, "_rounds_") and not self._is_calibrated_:
+            raise ValueError("An earlier radojax did not calibrate this model. Fit it again.")
+        return log_probabilities(scores, is_joint=False)
+
+    def predict_proba(self, X: Data) -> np.ndarray:
+        """(m, classes): each class's calibrated probability against the rest, normalised."""
+        return np.exp(self.predict_log_proba(X))
 
     def staged_decision_function(self, X: Data) -> Iterator[np.ndarray]:
         """Yields `decision_function` as it stands after each of the `num_rounds` rounds.
 
-        Every stage has the scale and the intercept that were fitted to the last.
+        Every stage has the scale and the intercept that were fitted to the kept one.
         """
         X = self._read(X)
         if not hasattr(self, "_rounds_"):  # Only one class had any weight.

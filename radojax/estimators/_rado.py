@@ -22,7 +22,12 @@ from radojax._inference import (
 from radojax._problems import Table
 from radojax._tables import Levels, Schema, Terms, parse_formula
 from radojax._utils import Data, checks, choose_backend, frames
-from radojax.estimators._base import ClassWeight, RandomState, RegularizedClassifier
+from radojax.estimators._base import (
+    ClassWeight,
+    RandomState,
+    RegularizedClassifier,
+    log_probabilities,
+)
 from radojax.estimators._table import cut_down, encoded, model_table
 from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE
 from radojax.rados import METHODS
@@ -363,10 +368,8 @@ class RadoClassifier(RegularizedClassifier):
     @available_if(lambda self: self.loss == "logistic")
     def predict_log_proba(self, X: Data) -> np.ndarray:
         """(m, classes): the logarithms of `predict_proba`, without underflow."""
-        logs = self.decision_function(X)
-        if not getattr(self, "_is_multinomial_", False):
-            logs = -np.logaddexp(0, np.stack([logs, -logs], axis=1) if logs.ndim == 1 else -logs)
-        return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True)
+        is_joint = getattr(self, "_is_multinomial_", False)
+        return log_probabilities(self.decision_function(X), is_joint=is_joint)
 
     @available_if(lambda self: self.loss == "logistic")
     def predict_proba(self, X: Data) -> np.ndarray:
