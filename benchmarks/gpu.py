@@ -119,6 +119,26 @@ def samplers(size):
         yield name, X, functools.partial(draw, X), functools.partial(plain, X, y), error
 
 
+def groups(size):
+    m, n, count = size(500_000, 600), size(4096, 64), size(50, 3)
+    X, labels = table(m, size(512, 8))[0], jnp.arange(m) % count
+
+    @jax.jit
+    def plain(X):
+        """One group for each class, and no splitting."""
+        rows = X.reshape(-1, count, X.shape[1])
+        signs = jax.random.rademacher(KEY, (count, n // count, len(rows)), X.dtype)
+        return signs @ (rows - rows.mean(0, keepdims=True)).swapaxes(0, 1)
+
+    def error(rados):
+        return difference(
+            np.asarray(rados.weights) @ rados.means, over_blocks(lambda X: X.sum(0), X)
+        )
+
+    draw = functools.partial(rj.sample_group_rados, KEY, X, labels, n, num_classes=count)
+    yield f"{n:,} rados of groups", X, draw, functools.partial(plain, X), error
+
+
 def tall(size):
     X, y = table(size(10**7, 2000), size(100, 10))
     fit = functools.partial(rj.fit_examples, X, y, rj.LOG_EXP, regularizer=RIDGE)
@@ -276,6 +296,7 @@ def main():
         classes,
         few_shot,
         samplers,
+        groups,
         wide,
         path,
         tasks,

@@ -5,6 +5,7 @@ import pathlib
 import boosting
 import classes
 import estimators
+import groups
 import harness
 import heads
 import holders
@@ -24,6 +25,7 @@ if __name__ == "__main__":
         training,
         heads,
         sampling,
+        groups,
         boosting,
         margins,
         verification,

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from radojax.objectives import example_objective, rado_objective, regularize_rados
     from radojax.pairs import HINGE_MAX, LINEAR_MEAN, LOG_EXP, PAIRS, SQUARE_MEAN_VARIANCE, LossPair
     from radojax.rados import (
+        GroupRados,
         Moments,
         Rados,
         TiltedRados,
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
         merge_rados,
         rado_moments,
         rados_from_signs,
+        sample_group_rados,
         sample_rados,
         save_rados,
         shard_examples,
@@ -89,6 +91,7 @@ __all__ = [
     "Description",
     "ElasticNet",
     "FreeIntercept",
+    "GroupRados",
     "Holder",
     "HolderError",
     "HolderSolution",
@@ -135,6 +138,7 @@ __all__ = [
     "rado_objective",
     "rados_from_signs",
     "regularize_rados",
+    "sample_group_rados",
     "sample_rados",
     "sample_tilted_rados",
     "save_rados",
@@ -181,6 +185,7 @@ _NAMES = {
     "objectives": ["example_objective", "rado_objective", "regularize_rados"],
     "pairs": ["HINGE_MAX", "LINEAR_MEAN", "LOG_EXP", "PAIRS", "SQUARE_MEAN_VARIANCE", "LossPair"],
     "rados": [
+        "GroupRados",
         "Moments",
         "Rados",
         "TiltedRados",
@@ -191,6 +196,7 @@ _NAMES = {
         "merge_rados",
         "rado_moments",
         "rados_from_signs",
+        "sample_group_rados",
         "sample_rados",
         "save_rados",
         "shard_examples",

@@ -1,5 +1,7 @@
 """Regularized objectives on examples and on rados, both on the examples' scale."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,16 +11,18 @@ from radojax._backend import Shaped, compiled, dot, norm, ratio, replace
 from radojax._data import Examples, read_examples
 from radojax._problems import AggregateLoss, EstimateFit, as_table, stand_in_rows
 from radojax._utils import Data, Scalar, checks, frames
-from radojax.pairs import LossPair, check_pair, moment_loss, read_margin, split_loss
+from radojax.pairs import LossPair, check_pair, class_forms, moment_loss, read_margin, split_loss
 from radojax.rados import (
     ClassNotes,
+    GroupRados,
     Moments,
     Rados,
+    VirtualTable,
     check_rados,
     require_sound,
     with_named_intercept,
 )
-from radojax.regularizers import Regularizer, bind
+from radojax.regularizers import Regularizer, bind, for_classes
 
 
 def example_objective(
@@ -63,7 +67,7 @@ def example_objective(
 
 def rado_objective(
     theta: Data,
-    rados: Rados | Moments,
+    rados: Rados | Moments | GroupRados,
     pair: LossPair,
     *,
     over: str = "given",
@@ -81,6 +85,7 @@ def rado_objective(
     Args:
         theta: (d,) weights.
         rados: uniform `Rados` or `Moments`. The formula on moments needs mean-variance or mean.
+            `GroupRados` need `over="all"`, and in K > 2 classes a θ of shape (K, d).
         pair: the pair whose rado loss to use.
         over: "given", or "all" for the loss over all the rados, as `fit_rados` estimates it.
         regularizer: ω·Ω, or None.
@@ -93,8 +98,11 @@ def rado_objective(
         8.0
     """
     kind, kappa = AggregateLoss.of(rados, pair, over, margin)
+    if isinstance(rados, GroupRados) and rados.num_classes > 2:
+        return _class_objective(theta, rados, pair, regularizer, mu, kappa)
     arguments = _arguments(theta, as_table(rados), pair, regularizer, mu, rados.feature_names)
-    unnamed, dtype = replace(rados, feature_names=None), as_table(rados).dtype
+    unnamed: Any = replace(rados, feature_names=None)
+    dtype = as_table(rados).dtype
     if kind == "formula":
         value = _rado_objective(unnamed, *arguments)
     elif kind == "rows":
@@ -108,6 +116,42 @@ def rado_objective(
     if kind == "estimate":
         require_sound(unnamed, value)
     return value
+
+
+def _class_objective(
+    theta: Data,
+    rados: GroupRados,
+    pair: LossPair,
+    regularizer: Regularizer | None,
+    mu: Scalar,
+    margin: Scalar,
+) -> Array:
+    count, d, names = rados.num_classes, rados.offsets.shape[1], rados.feature_names
+    theta = checks.floats("theta", frames.by_name("theta", theta, names))
+    if theta.shape != (count, d):
+        raise ValueError(f"theta must have shape ({count}, {d}), got {theta.shape}.")
+    regularizer = for_classes(regularizer, count, d, names)
+    like = jax.ShapeDtypeStruct((1, count * d), rados.offsets.dtype)
+    arguments = _arguments(theta.T.ravel(), like, pair, regularizer, mu, None)
+    margin = checks.cast(margin, arguments[0].dtype)
+    value = _virtual_objective(VirtualTable.of(rados), margin, *arguments)
+    rados.explain(value)
+    return value
+
+
+@compiled()
+def _virtual_objective(
+    table: VirtualTable,
+    margin: Array,
+    theta: Array,
+    pair: LossPair,
+    regularizer: Regularizer | None,
+    mu: Array,
+) -> Array:
+    scores = dot(table.X.astype(theta.dtype), theta.reshape(table.X.shape[1], -1)) / mu
+    terms = class_forms(pair).hard(scores, table.labels, margin / mu)
+    loss = dot(table.weights.astype(theta.dtype), terms) + 0 * scores.sum()
+    return loss + penalty(regularizer, theta)
 
 
 def regularize_rados(

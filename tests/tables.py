@@ -170,7 +170,7 @@ def rare_table(seed):
     return np.c_[X, np.ones(len(X))].astype(np.float32), risk > np.quantile(risk, 1 - share), int(n)
 
 
-def rare_class(share=0.01, d=10, skewed=False):
+def rare_positives(share=0.01, d=10, skewed=False):
     """X with a column of ones, and y. Train on the first 5,000 rows."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(25_000, d))

@@ -88,4 +88,4 @@ def test_the_paper_table_falls_back_on_bundled_data():
 
 def test_the_benchmark_for_accelerators_runs_and_is_right_at_small_sizes():
     rows = run_python(ROOT / "benchmarks/gpu.py", "--small").splitlines()[4:]
-    assert len(rows) == 15 and max(float(row.split("|")[-2]) for row in rows) < 1e-3
+    assert len(rows) == 16 and max(float(row.split("|")[-2]) for row in rows) < 1e-3

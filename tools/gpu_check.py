@@ -55,6 +55,10 @@ def iid_gradient(key, X, y):
     return jax.grad(lambda X: (iid(key, X, y, 10_000).values ** 2).sum())(X)
 
 
+def groups(key, X, y):
+    return rj.sample_group_rados(key, X, y, 4096, num_classes=50)
+
+
 def hadamard(key, X, y):
     return rj.sample_rados(key, X, y, 8192, method="hadamard")
 
@@ -94,6 +98,7 @@ CASES = [
     Case("gradient of iid rados", iid_gradient, (KEY, (10**6, 64), (10**6,)), 1, 0),
     Case("iid rados over 100 keys", jax.vmap(iid, (0, None, None)), ((100, 2), *SAMPLED), 1, 1),
     Case("Hadamard rados", hadamard, (KEY, *TALL), 1, 1),
+    Case("rados of groups", groups, (KEY, *EMBEDDINGS[:2]), 0.5, 2),
     Case("moments", rj.rado_moments, TALL, 1, 1),
     Case("tilted rados", rj.sample_tilted_rados, (KEY, (100,), *TALL), 2, 0),
     Case("ridge logistic", logistic(rj.Ridge(1.0)), TALL, 2, 10),

@@ -28,6 +28,10 @@ class ColumnSummary(NamedTuple):
         scatter = sum(part.scatter for part in parts) + weights @ (gaps - move) ** 2
         return cls(weights.sum(), parts[0].mean + move, scatter)
 
+    def times(self, factor: float) -> "ColumnSummary":
+        """The summary if every row's weight were multiplied by a factor."""
+        return ColumnSummary(factor * self.total_weight, self.mean, factor * self.scatter)
+
     @property
     def spread(self) -> np.ndarray:
         """The standard deviations; 0 for a column that varies by no more than its rounding."""

@@ -171,10 +171,9 @@ def _null_gradients(
 ) -> list[np.ndarray]:
     """The loss's gradient at each intercept-only model; for the hinge, a bound on it."""
     starts = _starts(model._replace(loss="logistic"), source, None)
-    factor = {"logistic": 1, "hinge": 2, "square": 4}[model.loss]
     with NUMPY.activated():
         gradients = map(source.logistic_gradient, positives, starts)
-        return [factor * np.asarray(gradient, float) for gradient in gradients]
+        return [model.gradient_factor * np.asarray(gradient, float) for gradient in gradients]
 
 
 def _starts(model: Specification, source: Source, earlier: np.ndarray | None) -> list[Array]:

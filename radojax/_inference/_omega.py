@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from jax import Array
@@ -13,6 +13,8 @@ from radojax._inference._rows import Source
 from radojax._problems import Penalty
 from radojax.regularizers import Regularizer
 from radojax.solvers import Solution
+
+P = TypeVar("P")
 
 Solve = Callable[[int | None, Fold | None, float, Array | None], Solution]
 """Fits a class, on a fold's training rows or on all, at an ω, from a start."""
@@ -99,25 +101,43 @@ def choose_omega(
     span: Range,
     leaves_one_out: bool,
 ) -> Path:
-    """Walks down from a strong ω until the held-out loss has stopped falling, or up if it must."""
-    total, (top, released, least, is_sparse) = source.class_totals.sum(), span
-    ratio = 2.0 if is_sparse else 4.0
+    """The path on a source's rows, with the weights of each separator."""
     folds = [None] if leaves_one_out else [Fold(number, False) for number in range(NUM_FOLDS)]
-    tried: dict[int, tuple[float, dict[tuple[int | None, Fold | None], Array | None]]] = {}
+
+    def held_out_loss(part: tuple[int | None, Fold | None], omega: float, theta: Array) -> Array:
+        positive, fold = part
+        if fold is None:
+            return _leave_one_out_loss(source, positive, theta, regularizer(omega))
+        return source.data_fit(positive, fold._replace(held_out=True)).loss_only(theta)
+
+    parts = [(positive, fold) for positive in positives for fold in folds]
+    total = source.class_totals.sum()
+    path = walk_path(parts, lambda part, *at: solve(*part, *at), held_out_loss, span, total)
+    return path._replace(start=path.start[:: len(folds)])
+
+
+def walk_path(
+    parts: Sequence[P],
+    solve: Callable[[P, float, Array | None], Solution],
+    held_out_loss: Callable[[P, float, Array], Array | float],
+    span: Range,
+    total: float,
+) -> Path:
+    """Walks down from a strong ω until the held-out loss has stopped falling, or up if it must.
+
+    At each ω, every part is fitted and judged. Their losses are added, and divided by `total`.
+    """
+    top, released, least, is_sparse = span
+    ratio = 2.0 if is_sparse else 4.0
+    tried: dict[int, tuple[float, list[Array | None]]] = {}
 
     def visit(step: int, neighbour: int) -> None:
-        omega, thetas = top / ratio**step, {}
-        loss: Array | float = 0.0
-        for key in ((positive, fold) for positive in positives for fold in folds):
-            run = solve(*key, omega, tried[neighbour][1][key] if tried else None)
-            thetas[key] = run.theta if np.isfinite(run.theta).all() else None
-            if not run.converged:
-                loss = math.inf
-            elif key[1] is None:
-                loss += _leave_one_out_loss(source, key[0], run.theta, regularizer(omega))
-            else:
-                loss += source.data_fit(key[0], key[1]._replace(held_out=True)).loss_only(run.theta)
-        tried[step] = (float(loss / total), thetas)
+        omega, thetas, loss = top / ratio**step, [], 0.0
+        for number, part in enumerate(parts):
+            run = solve(part, omega, tried[neighbour][1][number] if tried else None)
+            thetas.append(run.theta if np.isfinite(run.theta).all() else None)
+            loss += float(held_out_loss(part, omega, run.theta)) if run.converged else math.inf
+        tried[step] = (loss / total, thetas)
 
     def has_stopped(steps: list[int], share: float) -> bool:
         """Whether the last two losses are both above the best before them, times 1 + share."""
@@ -135,8 +155,7 @@ def choose_omega(
             break
     steps = sorted(tried)
     losses = np.array([tried[step][0] for step in steps])
-    thetas = tried[steps[losses.argmin()]][1]
-    return Path(top / ratio ** np.array(steps), losses, [thetas[k, folds[0]] for k in positives])
+    return Path(top / ratio ** np.array(steps), losses, tried[steps[losses.argmin()]][1])
 
 
 def _leave_one_out_loss(

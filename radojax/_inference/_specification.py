@@ -46,5 +46,10 @@ class Specification(NamedTuple):
         return regularizer is not None and not isinstance(regularizer._innermost(), Ridge)
 
     @property
+    def gradient_factor(self) -> int:
+        """The loss's gradient at the empty model over the logistic loss's; for the hinge, a bound."""
+        return {"logistic": 1, "hinge": 2, "square": 4}[self.loss]
+
+    @property
     def is_robust(self) -> bool:
         return self.cov_type != "nonrobust"

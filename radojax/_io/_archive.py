@@ -5,7 +5,7 @@ import os
 import pathlib
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -58,15 +58,15 @@ class Archive(NamedTuple):
 
     @contextlib.contextmanager
     def load(
-        self, path: Path, max_bytes: int = 2**31, *, also: "Archive | None" = None
+        self, path: Path, max_bytes: int = 2**31, *, also: Sequence["Archive"] = ()
     ) -> Iterator[dict[str, np.ndarray]]:
-        """Yields the arrays and the version of a file of this kind, or of the kind `also`.
+        """Yields the arrays and the version of a file of this kind, or of a kind in `also`.
 
         A `ValueError`, from here or from the caller's own checks, names the file.
         """
         with open(path, "rb") as file:
             try:
-                yield self._read(file, max_bytes, also or self)
+                yield self._read(file, max_bytes, also)
             except ValueError as error:
                 raise ValueError(f"Cannot load {path}: {error}") from None
 
@@ -82,7 +82,9 @@ class Archive(NamedTuple):
             )
         return number
 
-    def _read(self, file: BinaryIO, max_bytes: int, also: "Archive") -> dict[str, np.ndarray]:
+    def _read(
+        self, file: BinaryIO, max_bytes: int, also: Sequence["Archive"]
+    ) -> dict[str, np.ndarray]:
         foreign = f"it is not a {self.noun}"
         if not b"PK".startswith(file.read(2)):
             raise ValueError(f"{foreign} (not an .npz archive). Write one with {self.writer}.")
@@ -98,7 +100,7 @@ class Archive(NamedTuple):
             return value
 
         found = str(array("format", Field("U", 0)))
-        kind = also if found == also.format else self
+        kind = next((other for other in also if other.format == found), self)
         if found != kind.format:
             raise ValueError(f"{foreign}: its format is {found[:40]!r}.")
         array("version", Field("iu", 0))

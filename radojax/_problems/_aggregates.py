@@ -8,7 +8,15 @@ from jax import Array
 from radojax._backend import eps, host_array
 from radojax._utils import Scalar, checks
 from radojax.pairs import LossPair, check_pair, margin_of
-from radojax.rados import Moments, Rados, check_moments, check_rados
+from radojax.rados import (
+    GroupRados,
+    Moments,
+    Rados,
+    VirtualTable,
+    check_groups,
+    check_moments,
+    check_rados,
+)
 
 
 class AggregateLoss(NamedTuple):
@@ -25,10 +33,17 @@ class AggregateLoss(NamedTuple):
 
     @classmethod
     def of(
-        cls, rados: Rados | Moments, pair: LossPair, over: str, margin: Scalar | None
+        cls, rados: Rados | Moments | GroupRados, pair: LossPair, over: str, margin: Scalar | None
     ) -> "AggregateLoss":
         """Checks the arguments, and chooses."""
         is_given = checks.choice("over", over, ("all", "given")) == "given"
+        if isinstance(rados, GroupRados):
+            if is_given:
+                raise ValueError(
+                    "The paper's formula is for uniform rados. For rados of groups, pass over='all'."
+                )
+            check_groups(rados)
+            return cls("rows", margin_of(pair, margin))
         _check_uniform(rados)
         kappa = 0.0 if is_given and margin is None else margin_of(pair, margin)
         has_margin = checks.is_traced(kappa) or kappa != 0
@@ -57,7 +72,7 @@ def _check_uniform(rados: Rados | Moments) -> None:
         )
 
 
-def as_table(rados: Rados | Moments) -> Array:
+def as_table(rados: Rados | Moments | GroupRados) -> Array:
     """A matrix of theirs that is as wide as θ."""
     return rados.covariance if isinstance(rados, Moments) else rados.offsets
 
@@ -79,7 +94,9 @@ def _gives_the_whole_loss(rados: Rados | Moments, pair: LossPair) -> bool:
     return bool((np.abs(offsets.mean(0, np.float64)) <= rounding).all())
 
 
-def stand_in_rows(rados: Rados) -> tuple[Array, Array, Array | None]:
+def stand_in_rows(rados: Rados | GroupRados) -> tuple[Array, Array, Array | None]:
     """X, labels and weights. Row 2^i of `all_rados` holds example i alone."""
+    if isinstance(rados, GroupRados):
+        return VirtualTable.of(rados)
     alone = 2 ** np.arange(len(rados.offsets).bit_length() - 1)
     return rados.offsets[alone] - rados.offsets[:1], host_array(np.ones(len(alone))), None

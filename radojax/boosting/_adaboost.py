@@ -11,7 +11,7 @@ from jax import Array
 from radojax._backend import compiled, dot, pytree, ratio, replace, scan
 from radojax._utils import Data, Scalar, checks, frames
 from radojax.boosting._intercept import Boosted, Intercept
-from radojax.rados import Rados
+from radojax.rados import GroupRados, Rados, as_uniform
 from radojax.regularizers import Regularizer, bind
 
 
@@ -103,6 +103,7 @@ def boost(
 
     Args:
         rados: `Rados`, or any (n, d) array. Given `edges(X, y)`, this is AdaBoost on examples.
+            Of `GroupRados` in two classes, it boosts uniform rados of the rows that they stand for.
         regularizer: ω·Ω, or None.
         num_rounds: T, at most ten million; static under `jit`.
         max_edge: the cap γ, in (0, 1).
@@ -113,6 +114,7 @@ def boost(
         >>> print(result.features, result.path().shape)
         [0 0 0] (3, 2)
     """
+    rados = as_uniform(rados) if isinstance(rados, GroupRados) else rados
     boosted = Boosted.of(rados, regularizer)
     center, offsets, classes = boosted
     names = rados.feature_names if isinstance(rados, Rados) else frames.column_names(rados)

@@ -11,7 +11,7 @@ from radojax._problems import Penalty, Problem, RadoFit, Scaling
 from radojax._utils import Data, Scalar, checks
 from radojax.boosting._intercept import Boosted
 from radojax.pairs import LOG_EXP
-from radojax.rados import Rados, build
+from radojax.rados import GroupRados, Rados, as_uniform, build
 from radojax.regularizers import LInf, Regularizer
 from radojax.solvers import (
     Log,
@@ -79,6 +79,7 @@ def boost_l1(
         >>> print(f"{result.theta[0]:.3f} {np.log(2) / 2:.3f}")
         0.347 0.347
     """
+    rados = as_uniform(rados) if isinstance(rados, GroupRados) else rados
     boosted = Boosted.of(rados, None)
     center, offsets, classes = boosted
     d, dtype = len(center), center.dtype

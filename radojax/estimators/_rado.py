@@ -22,6 +22,7 @@ from radojax._inference import (
 from radojax._problems import Table
 from radojax._tables import Levels, Schema, Terms, parse_formula
 from radojax._utils import Data, checks, choose_backend, frames
+from radojax.estimators import _from_rados
 from radojax.estimators._base import (
     ClassWeight,
     RandomState,
@@ -30,7 +31,7 @@ from radojax.estimators._base import (
 )
 from radojax.estimators._table import cut_down, encoded, model_table
 from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE
-from radojax.rados import METHODS
+from radojax.rados import METHODS, GroupRados, Rados
 from radojax.regularizers import ElasticNet, Lasso, Regularizer, Ridge
 from radojax.solvers import LossPlan, backend_for
 
@@ -283,6 +284,36 @@ class RadoClassifier(RegularizedClassifier):
             _across_sites.fit(self, holders, classes, columns, privacy, earlier)
         return self
 
+    def fit_rados(
+        self,
+        rados: Rados | GroupRados | Sequence[Rados | GroupRados],
+        *,
+        classes: Data | None = None,
+    ) -> Self:
+        """Fits the model to rados alone, which were sampled from raw columns with no column of ones.
+
+        It standardises by the rados' exact notes and adds the intercept, and then predicts on raw
+        rows. The loss is `radojax.fit_rados`'s estimate, so there is no `summary()`. A class with no
+        rows is never predicted. If this raises, an earlier fit stays whole.
+
+        Args:
+            rados: one set, or a list of sets of disjoint rows: of groups, or uniform. Named columns
+                are aligned by name. With a list, `omega="auto"` holds out each set in turn.
+            classes: what to call each class, in the order of their numbers. By default, the labels
+                that the sampler was given.
+        """
+        with self._refitting():
+            _from_rados.fit(self, rados, classes)
+        return self
+
+    def _adopt_rados(self, coef: np.ndarray, intercept: np.ndarray, known: np.ndarray) -> None:
+        """Keeps separators for the declared classes, among all the known ones in sorted order."""
+        fitted, self.classes_ = np.sort(self._declared_), np.sort(known)
+        self._has_weight_, self._is_from_rados_ = np.isin(self.classes_, fitted), True
+        ordered = (in_order(values, self._declared_, fitted) for values in (coef, intercept))
+        self.coef_, self.intercept_ = self._for_every_class(*ordered)
+        self._declared_ = known
+
     def _declare(self, classes: np.ndarray, names: frames.Names, width: int) -> None:
         """Records a table's encoded columns, and its classes in their declared order."""
         self.classes_ = self._declared_ = classes
@@ -335,6 +366,8 @@ class RadoClassifier(RegularizedClassifier):
         check_is_fitted(self)
         if self._has_weight_ is not None and self._has_weight_.sum() == 1:
             raise ValueError("Only one class had any weight, so there are no coefficients to list.")
+        if hasattr(self, "_is_from_rados_"):
+            raise ValueError("A fit to rados estimates its loss, so it has no summary. See coef_.")
         if not hasattr(self, "_summary_"):
             raise ValueError("This model was fitted by an earlier radojax. Fit it again.")
         return dataclasses.replace(self._summary_, level=checks.fraction("level", level))

@@ -2,10 +2,12 @@
 
 Start with `_types.py` for the containers and `_sample.py` for the samplers' entry point. The two
 uniform samplers are `_independent.py` and `_hadamard.py`. `_moments.py` has the exact mean and
-covariance, and `_stream.py` does the same in one pass over batches.
+covariance, and `_stream.py` does the same in one pass over batches. Rados of groups
+start in `_groups.py`.
 """
 
 from radojax._utils import make_public
+from radojax.rados._affine import class_summaries, rescaled, reweighted
 from radojax.rados._classes import (
     Classes,
     may_have_intercept,
@@ -16,6 +18,8 @@ from radojax.rados._classes import (
 from radojax.rados._errors import spectrum, standard_errors
 from radojax.rados._exact import all_rados, edges, rados_from_signs
 from radojax.rados._files import load_rados, save_rados
+from radojax.rados._group_sample import sample_group_rados
+from radojax.rados._groups import GroupRados, check_groups
 from radojax.rados._moments import (
     Moments,
     check_moments,
@@ -24,7 +28,7 @@ from radojax.rados._moments import (
     stream_moments,
     tilted_moments,
 )
-from radojax.rados._names import align_columns, read_names
+from radojax.rados._names import align_columns, read_names, reordered
 from radojax.rados._notes import ClassNotes
 from radojax.rados._sample import (
     METHODS,
@@ -36,8 +40,10 @@ from radojax.rados._sample import (
 from radojax.rados._stream import merge_rados, stream_rados
 from radojax.rados._tilted import TiltedPlan, tilted_offsets
 from radojax.rados._types import Rados, TiltedRados, build, center_and_offsets, check_rados
+from radojax.rados._virtual import VirtualTable, as_uniform, with_enough_rados
 
 __all__ = [
+    "GroupRados",
     "Moments",
     "Rados",
     "TiltedRados",
@@ -48,6 +54,7 @@ __all__ = [
     "merge_rados",
     "rado_moments",
     "rados_from_signs",
+    "sample_group_rados",
     "sample_rados",
     "save_rados",
     "shard_examples",
@@ -56,4 +63,4 @@ __all__ = [
     "stream_rados",
 ]
 
-make_public("radojax", Moments, Rados, TiltedRados)
+make_public("radojax", GroupRados, Moments, Rados, TiltedRados)

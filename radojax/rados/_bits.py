@@ -52,3 +52,17 @@ def signs(key: Array, first: Array | int, count: int, dtype: jnp.dtype) -> Array
     """One sign for each of the examples `first` to `first + count - 1`."""
     packed = jax.random.key_data(keys_at(key, first // RUN, count // RUN + 2)).reshape(-1, 1)
     return jax.lax.dynamic_slice_in_dim(unpack(packed, dtype)[:, 0], first % RUN, count)
+
+
+def scramble(x: Array) -> Array:
+    """The multiply and shift rounds that end Austin Appleby's MurmurHash3."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    return (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+
+
+def hashed_signs(seeds: Array, numbers: Array, dtype: jnp.dtype) -> Array:
+    """(rados, rows): the sign of each row in the rados with these numbers, from its two words."""
+    hashes = scramble(
+        seeds[None, :, 0] + (seeds[None, :, 1] | 1) * numbers.astype(jnp.uint32)[:, None]
+    )
+    return 1 - 2 * (hashes >> 31).astype(dtype)

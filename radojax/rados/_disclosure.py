@@ -4,14 +4,21 @@ import math
 
 import numpy as np
 
+from radojax.rados._groups import GroupRados
 from radojax.rados._moments import Moments
 from radojax.rados._types import Rados
 
 LEAST_EXAMPLES, _LEAST_IN_A_CLASS = 32, 3
 
 
-def require_large_enough(rados: Rados | Moments) -> None:
-    """Raises if the set is small enough to disclose its rows."""
+def require_large_enough(rados: Rados | Moments | GroupRados) -> None:
+    """Raises if the set, or any of its groups, is small enough to disclose its rows."""
+    if isinstance(rados, GroupRados):
+        counts = np.bincount(rados.owners, minlength=len(rados.sizes))
+        for label, m, n in zip(*map(np.asarray, (rados.labels, rados.sizes)), counts, strict=True):
+            if m:
+                _require_set(f"A group of class {label}", m, n, rados.offsets.shape[1])
+        return
     d, sizes = len(rados.center), _class_sizes(rados)
     if isinstance(rados, Rados):
         _require_set("This set", int(rados.num_examples), len(rados.offsets), d)
@@ -39,7 +46,7 @@ def _require_set(subject: str, m: int, n: float, d: int) -> None:
         _refuse(f"{subject} has {m} examples, which is under {LEAST_EXAMPLES}", "Add rows")
     if min(n, d) >= m:
         cause = f"{subject} has at least as many rados and as many columns as its {m:,} examples"
-        _refuse(cause, "Sample fewer rados than that, or add rows")
+        _refuse(cause, "Sample fewer rados or fewer groups, or add rows")
 
 
 def _refuse(cause: str, remedy: str) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from radojax._io import Archive, Field
 from radojax._utils import checks
 from radojax.rados._disclosure import require_large_enough
+from radojax.rados._groups import GroupRados, check_groups
 from radojax.rados._moments import Moments, check_moments
 from radojax.rados._types import Rados, check_rados
 
@@ -48,9 +49,24 @@ _MOMENT_FILE = Archive(
     },
 )
 
+_GROUP_FILE = _RADO_FILE._replace(
+    format="radojax.group_rados",
+    version=1,
+    fields={
+        **{name: Field("f", 2) for name in ("offsets", "means", "spreads")},
+        **{name: Field("iu", 1) for name in ("owners", "sizes", "labels")},
+        "weights": Field("f", 1),
+        "num_classes": Field("iu", 0),
+        "least_label": Field("i", 0),
+        "feature_names": _ABOUT_COLUMNS["feature_names"],
+    },
+)
+
+Aggregates = Rados | Moments | GroupRados
+
 
 def save_rados(
-    path: str | os.PathLike[str], rados: Rados | Moments, *, allow_small: bool = False
+    path: str | os.PathLike[str], rados: Aggregates, *, allow_small: bool = False
 ) -> None:
     """Writes rados or moments to exactly `path`. The file holds no key and no pickle.
 
@@ -61,7 +77,7 @@ def save_rados(
         rados: what to write.
         allow_small: whether to write a set whose rows could be worked out with no key: one with
             under 32 examples, with a class of one or two, or with at least as many rados and as
-            many columns as examples.
+            many columns as examples. Each group counts as a set.
 
     Example:
         >>> import tempfile
@@ -70,18 +86,23 @@ def save_rados(
         ...     print(rj.load_rados(f"{folder}/rados.npz").values.ravel())
         [0. 2.]
     """
-    is_moments = isinstance(rados, Moments)
-    (check_moments(rados) if is_moments else check_rados(rados)).explain(np.nan)
+    checked: Aggregates
+    if isinstance(rados, Moments):
+        file, checked = _MOMENT_FILE, check_moments(rados)
+    elif isinstance(rados, GroupRados):
+        file, checked = _GROUP_FILE, check_groups(rados)
+    else:
+        file, checked = _RADO_FILE, check_rados(rados)
+    checked.explain(np.nan)
     if not checks.flag("allow_small", allow_small):
         require_large_enough(rados)
-    file = _MOMENT_FILE if is_moments else _RADO_FILE
     arrays = {name: np.asarray(value) for name, value in vars(rados).items() if name in file.fields}
-    if not is_moments:
+    if "num_examples" in arrays:
         arrays["num_examples"] = arrays["num_examples"].astype(np.int64)
     file.save(path, lambda: arrays)
 
 
-def load_rados(path: str | os.PathLike[str], *, max_bytes: int = 2**31) -> Rados | Moments:
+def load_rados(path: str | os.PathLike[str], *, max_bytes: int = 2**31) -> Aggregates:
     """Reads a file from `save_rados`, checking its shapes, dtypes and values. Nothing is unpickled.
 
     As with any array that enters JAX, float64 is kept only while x64 is on.
@@ -98,9 +119,11 @@ def load_rados(path: str | os.PathLike[str], *, max_bytes: int = 2**31) -> Rados
     Example:
         >>> rados = rj.load_rados("rados.npz")  # doctest: +SKIP
     """
-    with _RADO_FILE.load(path, checks.count("max_bytes", max_bytes), also=_MOMENT_FILE) as arrays:
+    limit = checks.count("max_bytes", max_bytes)
+    with _RADO_FILE.load(path, limit, also=(_MOMENT_FILE, _GROUP_FILE)) as arrays:
         del arrays["version"]
-        make: Callable[..., Rados | Moments] = Moments if "covariance" in arrays else Rados
+        make: Callable[..., Aggregates] = Moments if "covariance" in arrays else Rados
+        make = GroupRados if "owners" in arrays else make
         rados = make(**arrays)
         rados.explain(np.nan)
     return rados

@@ -12,8 +12,8 @@ from radojax._data import Design, Examples, read_examples
 from radojax._utils import Data, Names, checks, frames
 from radojax.pairs import LOG_EXP
 from radojax.rados._batches import Batches
-from radojax.rados._names import align_columns, read_names
-from radojax.rados._notes import ClassNotes, class_notes, merged_fields, reordered_fields
+from radojax.rados._names import align_columns, read_names, reordered
+from radojax.rados._notes import ClassNotes, class_notes, merged_fields
 from radojax.rados._types import build, described, read_constants
 
 
@@ -175,7 +175,7 @@ def merge_moments(*parts: Moments) -> Moments:
     for part, owner in zip(parts, owners, strict=True):
         check_moments(part, name=owner).explain(np.nan)
     names, orders = align_columns([part.feature_names for part in parts], owners)
-    merged, *others = (_reordered(part, order) for part, order in zip(parts, orders, strict=True))
+    merged, *others = (reordered(part, order) for part, order in zip(parts, orders, strict=True))
     for part, owner in zip(others, owners[1:], strict=True):
         if part.center.shape != merged.center.shape:
             raise ValueError(
@@ -188,11 +188,6 @@ def merge_moments(*parts: Moments) -> Moments:
             )
         merged = _add(merged, part)
     return replace(merged, feature_names=names)
-
-
-def _reordered(moments: Moments, order: np.ndarray | slice) -> Moments:
-    fields = reordered_fields(moments, order) | {"covariance": moments.covariance[order][:, order]}
-    return replace(moments, feature_names=None, **fields)
 
 
 def _may_be_equal(a: Array | None, b: Array | None) -> bool:

@@ -1,11 +1,20 @@
 """Column names, which travel with rados and moments so that merging cannot mix up columns."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
+from radojax._backend import replace
 from radojax._utils import Data
 from radojax._utils.frames import Names, numbered
+
+T = TypeVar("T")
+
+_BY_COLUMN = (
+    *("center", "offsets", "covariance", "theta", "constants"),
+    *("means", "spreads", "class_means", "class_spreads"),
+)
 
 
 def read_names(names: Data, num_features: int) -> Names:
@@ -52,3 +61,15 @@ def align_columns(
         position = {name: index for index, name in enumerate(own)}
         orders.append(np.array([position[name] for name in common], np.int32))
     return common, orders
+
+
+def reordered(rados: T, order: np.ndarray | slice, names: Names = None) -> T:
+    """Rados or moments of any kind with their columns in another order, under other names."""
+    fields = {
+        name: v[..., order]
+        for name, v in vars(rados).items()
+        if name in _BY_COLUMN and v is not None
+    }
+    if "covariance" in fields:
+        fields["covariance"] = fields["covariance"][order]
+    return replace(rados, feature_names=names, **fields)

@@ -80,14 +80,6 @@ def merged_fields(dtype: np.dtype, a: Any, b: Any) -> dict[str, Array]:
     return ClassNotes.merged(ClassNotes(sizes, *(own.astype(dtype) for own in others))).fields()
 
 
-def reordered_fields(rados: Any, order: np.ndarray | slice) -> dict[str, Array]:
-    """The fields of rados or moments that have an entry for each column, in another order."""
-    names = ("center", "offsets", "theta", "constants", "class_means", "class_spreads")
-    return {
-        name: values[..., order] for name in names if (values := vars(rados).get(name)) is not None
-    }
-
-
 def read_field(name: str, value: Data, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """A finite float array of one shape."""
     values = checks.floats(name, value).astype(dtype)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,18 +14,23 @@ from radojax._data import Dense
 from radojax._utils import Data, checks
 from radojax.rados._batches import Batches
 from radojax.rados._bits import threefry
-from radojax.rados._names import align_columns
-from radojax.rados._notes import ClassNotes, merged_fields, reordered_fields
+from radojax.rados._groups import GroupRados, check_groups, merge_groups
+from radojax.rados._names import align_columns, reordered
+from radojax.rados._notes import ClassNotes, merged_fields
 from radojax.rados._sample import METHODS, offsets_from, partial_sums, require_room_for_rados
 from radojax.rados._types import Rados, build, check_rados, offset_fields
 
+R = TypeVar("R", Rados, GroupRados)
 
-def merge_rados(key: Array, a: Rados, b: Rados) -> Rados:
+
+def merge_rados(key: Array, a: R, b: R) -> R:
     """Rados of the union of two disjoint sets of examples.
 
     Rados add row by row if their signs are independent. The rows of `b` are shuffled first, in case
     both holders sampled with one key. The shuffle depends on the numbers of examples too, so one
     key may serve a chain of merges. Named columns are aligned by name, in the order of `a`.
+
+    Rados of groups are listed together, whatever their classes and their numbers.
 
     Example:
         >>> key = jax.random.key(0)
@@ -33,7 +38,13 @@ def merge_rados(key: Array, a: Rados, b: Rados) -> Rados:
         >>> print(np.unique(rj.merge_rados(key, a, b).values))
         [ 0.  1. 10. 11.]
     """
-    key, a, b = checks.key(key), check_rados(a, name="a"), check_rados(b, name="b")
+    key = checks.key(key)
+    if isinstance(a, GroupRados) or isinstance(b, GroupRados):
+        return cast(R, merge_groups(check_groups(a, name="a"), check_groups(b, name="b")))
+    return cast(R, _merge_uniform(key, check_rados(a, name="a"), check_rados(b, name="b")))
+
+
+def _merge_uniform(key: Array, a: Rados, b: Rados) -> Rados:
     names, (_, order) = align_columns([a.feature_names, b.feature_names], ["a", "b"])
     if a.offsets.shape != b.offsets.shape:
         raise ValueError(
@@ -44,7 +55,7 @@ def merge_rados(key: Array, a: Rados, b: Rados) -> Rados:
         _check_count(int(a.num_examples) + int(b.num_examples))
     a.explain(np.nan)
     b.explain(np.nan)
-    b = replace(b, feature_names=None, **reordered_fields(b, order))
+    b = reordered(b, order)
     return replace(_merge(key, replace(a, feature_names=None), b), feature_names=names)
 
 

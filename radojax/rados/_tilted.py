@@ -60,7 +60,7 @@ def tilted_offsets(
     if not plan.grouped:
 
         def one_by_one(numbers: Array) -> Array:
-            draws = _scramble(seeds[:, :1] + (seeds[:, 1:] | 1) * numbers[None])
+            draws = _bits.scramble(seeds[:, :1] + (seeds[:, 1:] | 1) * numbers[None])
             return design.transpose_times(centred(draws)).T
 
         return _in_batches(one_by_one, plan.n, len(margins))
@@ -72,7 +72,7 @@ def tilted_offsets(
     group_seeds = jax.random.bits(phase_key, (2, groups), jnp.uint32)
 
     def from_table(numbers: Array) -> Array:
-        phases = _scramble(group_seeds[:1] + (group_seeds[1:] | 1) * numbers[:, None]) >> 29
+        phases = _bits.scramble(group_seeds[:1] + (group_seeds[1:] | 1) * numbers[:, None]) >> 29
         chosen = jax.nn.one_hot(phases, _PHASES, dtype=table.dtype).reshape(len(numbers), -1)
         return dot(chosen, table.reshape(groups * _PHASES, -1))
 
@@ -88,9 +88,3 @@ def _in_batches(draw: Callable[[Array], Array], n: int, scratch: int) -> Array:
         return jax.lax.map(draw, numbers).reshape(numbers.size, -1)[:n]
 
     return by_platform(with_batches)
-
-
-def _scramble(x: Array) -> Array:
-    """The multiply and shift rounds that end Austin Appleby's MurmurHash3."""
-    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
-    return (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)

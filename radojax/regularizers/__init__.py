@@ -13,6 +13,7 @@ from radojax.regularizers._regularizer import (
     face,
     for_classes,
     grows_everywhere,
+    in_order,
     is_built_in,
     unpenalized_columns,
     widened,

@@ -146,13 +146,8 @@ def for_classes(
     regularizer: Regularizer | None, count: int, num_features: int, names: frames.Names = None
 ) -> Regularizer | None:
     """An entry point's `regularizer`, for a (features, classes) matrix that is flattened."""
-    if regularizer is None:
-        return None
-    return (
-        require_regularizer(regularizer)
-        ._in_order(names, num_features)
-        ._for_classes(count, num_features)
-    )
+    regularizer = in_order(regularizer, names, num_features)
+    return None if regularizer is None else regularizer._for_classes(count, num_features)
 
 
 def unpenalized_columns(regularizer: Regularizer | None, size: int, num_scores: int) -> np.ndarray:
@@ -194,9 +189,17 @@ def bind(
     regularizer: Regularizer | None, num_features: int, dtype: DTypeLike, names: frames.Names = None
 ) -> Regularizer | None:
     """Checks an entry point's `regularizer` argument and binds it to the data."""
+    regularizer = in_order(regularizer, names, num_features)
+    return None if regularizer is None else regularizer.bind(num_features, dtype)
+
+
+def in_order(
+    regularizer: Regularizer | None, names: frames.Names, num_features: int
+) -> Regularizer | None:
+    """An entry point's `regularizer`, with what it gives by name in the order of the columns."""
     if regularizer is None:
         return None
-    return require_regularizer(regularizer)._in_order(names, num_features).bind(num_features, dtype)
+    return require_regularizer(regularizer)._in_order(names, num_features)
 
 
 def require_regularizer(regularizer: object) -> Regularizer:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 
 from radojax._backend import compiled, replace
@@ -15,19 +16,27 @@ from radojax._problems import (
     as_table,
     stand_in_rows,
 )
-from radojax._utils import Data, Scalar, as_jax_arrays, checks
+from radojax._utils import Data, Scalar, as_jax_arrays, checks, frames
 from radojax.pairs import LossPair, read_margin, with_closure_as_leaves
-from radojax.rados import Moments, Rados, require_sound, with_named_intercept
-from radojax.regularizers import Regularizer
+from radojax.rados import (
+    GroupRados,
+    Moments,
+    Rados,
+    require_sound,
+    with_enough_rados,
+    with_named_intercept,
+)
+from radojax.regularizers import Regularizer, in_order
 from radojax.solvers._api import fit_examples
 from radojax.solvers._minimise import minimise
+from radojax.solvers._multinomial import fit_multinomial
 from radojax.solvers._options import FitOptions, Options, Plan, Solver, backend_for, read_options
 from radojax.solvers._solution import Solution
 from radojax.solvers.core import trimmed
 
 
 def fit_rados(
-    rados: Rados | Moments,
+    rados: Rados | Moments | GroupRados,
     pair: LossPair,
     *,
     over: str = "all",
@@ -52,7 +61,8 @@ def fit_rados(
     The other arguments are those of `fit_examples`, and the fit is as differentiable.
 
     Args:
-        rados: uniform `Rados` or `Moments`.
+        rados: uniform `Rados` or `Moments`; or `GroupRados`, for which θ is (K, d) if K > 2. They
+            need 64 in all, and two for each column, or up to eight if a class is rare.
         pair: the pair whose loss to minimise.
         over: "all", or "given" to minimise `rado_objective`: the paper's formula on exactly these
             rados, with no margin. On a sample, its exp and max losses say little about the
@@ -67,7 +77,7 @@ def fit_rados(
     """
     kind, kappa = AggregateLoss.of(rados, pair, over, margin)
     given = FitOptions(init=init, tol=tol, max_steps=max_steps, keep_path=keep_path)
-    if kind == "rows":
+    if isinstance(rados, GroupRados) or kind == "rows":
         return _fit_rows(rados, pair, regularizer, mu, kappa, solver, backend, given)
     is_direct, data = kind == "formula", as_table(rados)
     arrays = (rados, mu, kappa, init, tol)
@@ -104,11 +114,24 @@ def _fit_rows(
     backend: str,
     given: FitOptions,
 ) -> Solution:
-    X, labels, weights = stand_in_rows(rados)
-    options: dict[str, Any] = {"sample_weight": weights, "solver": solver, "backend": backend}
-    return fit_examples(
-        X, labels, pair, regularizer=regularizer, mu=mu, margin=margin, **options, **given
-    )
+    """The fit to the rows that `all_rados` or rados of groups stand for."""
+    rados.explain(np.nan)
+    if is_estimate := isinstance(rados, GroupRados):
+        rados = with_enough_rados(rados)
+    arrays = (rados, mu, margin, given["init"], given["tol"])
+    chosen = backend_for(backend, None, arrays, pair=pair, regularizer=regularizer, solver=solver)
+    with chosen.activated():
+        X, labels, weights = stand_in_rows(jax.tree.map(chosen.xp.asarray, rados))
+    names, count = rados.feature_names, getattr(rados, "num_classes", 2)
+    options: dict[str, Any] = {**given, "sample_weight": weights, "solver": solver}
+    options["init"] = frames.by_name("init", given["init"], names)
+    options |= {"regularizer": in_order(regularizer, names, X.shape[1]), "backend": chosen.name}
+    if count == 2:
+        solution = fit_examples(X, labels, pair, mu=mu, margin=margin, **options)
+    else:  # Dividing the scores and the margin by μ is all that it does.
+        mu = checks.positive("mu", mu)
+        solution = fit_multinomial(X / mu, labels, count, pair=pair, margin=margin / mu, **options)
+    return as_jax_arrays(replace(solution, is_estimate=is_estimate), backend)
 
 
 @compiled(5)

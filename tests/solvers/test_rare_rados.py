@@ -46,7 +46,7 @@ def without_notes(rados):
     ],
 )
 def test_it_is_near_the_fit_to_the_rows(table, n, allowed):
-    X, y = tables.rare_class(*table)
+    X, y = tables.rare_positives(*table)
     train = X[:5000], y[:5000]
     rados = rj.sample_rados(KEY, *train, n) if n else rj.rado_moments(*train)
     ours, rows, _ = losses(fitted(rados), X, y)
@@ -54,7 +54,7 @@ def test_it_is_near_the_fit_to_the_rows(table, n, allowed):
 
 
 def test_ten_positives_are_ranked_when_fitted_or_boosted():
-    X, y = tables.rare_class(0.002)
+    X, y = tables.rare_positives(0.002)
     rados = rj.sample_rados(KEY, X[:5000], y[:5000], 1024)
     for theta in (fitted(rados), rj.boost(rados).theta):
         assert roc_auc_score(y[5000:], X[5000:] @ theta) > 0.83
@@ -85,7 +85,7 @@ def test_no_fit_is_much_worse_than_a_constant(seed):
 
 @pytest.mark.parametrize(("share", "n"), [(0.01, 1024), (0.5, 2)])
 def test_rados_without_notes_are_refused_where_noise_would_swamp_them(share, n):
-    X, y = tables.rare_class(share)
+    X, y = tables.rare_positives(share)
     bare = without_notes(rj.sample_rados(KEY, X[:5000], y[:5000], n))
     for call in (
         fitted,
@@ -99,7 +99,7 @@ def test_rados_without_notes_are_refused_where_noise_would_swamp_them(share, n):
 
 
 def test_held_out_rados_choose_the_omega_that_held_out_rows_do():
-    X, y = tables.rare_class(0.3, 50)
+    X, y = tables.rare_positives(0.3, 50)
     train, held = (
         rj.sample_rados(KEY, X[own], y[own], 1024) for own in (np.s_[:200], np.s_[200:5200])
     )
@@ -111,7 +111,7 @@ def test_held_out_rados_choose_the_omega_that_held_out_rows_do():
 
 @pytest.mark.parametrize("options", [{}, {"keep_best": True}, {"fit_intercept": False}], ids=str)
 def test_the_boosters_probabilities_are_calibrated(options):
-    X, y = tables.rare_class(0.1 if options.get("fit_intercept", True) else 0.5)
+    X, y = tables.rare_positives(0.1 if options.get("fit_intercept", True) else 0.5)
     model = RadoBoostClassifier(num_rounds=200, random_state=0, **options).fit(
         X[:5000, :-1], y[:5000]
     )
