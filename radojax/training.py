@@ -14,6 +14,7 @@ from radojax._utils import Data, Scalar, checks
 from radojax.losses import (
     binary_terms,
     check_binary_labels,
+    narrowed,
     positive_shares,
     read_scores,
     require_finite_losses,
@@ -124,7 +125,7 @@ def _read(scores: Data, labels: Data, mask: Data | None, sample_weight: Data | N
     table = table[:, None] if table.ndim == 1 else table
     if table.shape[-1] == 1 and given.shape == leading:
         given = given[..., None]
-    return _Batch(table, given, *rows)
+    return _Batch(table, narrowed(given), *rows)
 
 
 def _check_sampling(pair: LossPair, batch: _Batch, n: int) -> None:
@@ -164,7 +165,7 @@ def _counted(batch: _Batch) -> tuple[Array, Array, Array]:
 @compiled(1)
 def _exact_loss(batch: _Batch, pair: LossPair, margin: Array) -> Array:
     scores, labels, weights = _counted(batch)
-    terms = binary_terms(pair, scores, labels, margin).sum(-1)
+    terms = binary_terms(pair, scores, labels, margin, None).sum(-1)
     return ratio((weights * terms).sum(), weights.sum())
 
 
@@ -218,5 +219,5 @@ def _explain(batch: _Batch, pair: LossPair, margin: Array, is_exact: bool) -> No
     Examples(design_of(np.zeros((len(labels), 1))), labels, *rows).explain(np.nan, None, check)
     scores, labels, _ = _counted(batch)
     require_finite_losses(
-        scores, binary_terms(pair, scores, labels, margin) if is_exact else scores
+        scores, binary_terms(pair, scores, labels, margin, None) if is_exact else scores
     )

@@ -16,6 +16,7 @@ from radojax._backend._linalg import (
     conjugate_gradients,
     dot,
     eps,
+    largest,
     logsumexp,
     magnitude,
     nan_unless,
@@ -31,8 +32,15 @@ from radojax._backend._operations import FALSE, TRUE, Backend, ops, xp
 from radojax._backend._pytree import STATIC, Node, assign, pytree, replace
 from radojax._backend._remembered import remembered
 from radojax._backend._sharding import Layout, layout_of, over_rows
+from radojax._backend._threads import allowed_threads, blas, in_threads
 from radojax._backend._tracing import is_concrete, is_traced, is_tracing
-from radojax._backend._transforms import a_few_at_a_time, by_platform, in_one_piece
+from radojax._backend._transforms import (
+    a_few_at_a_time,
+    by_platform,
+    fused_nan_unless,
+    in_one_piece,
+    nan_derivative_unless,
+)
 from radojax._backend._types import (
     AnyArray,
     Attributes,

@@ -43,6 +43,12 @@ def nan_unless(valid: Array, dtype: DTypeLike) -> Array:
     return xp.sqrt(xp.asarray(valid).astype(dtype) - 1)
 
 
+def largest(x: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """`x.max(axis)`, and NaN if an entry is. On a CPU, XLA's own maximum may drop a NaN."""
+    is_clean = ~xp.isnan(x).any(axis, keepdims=keepdims)
+    return x.max(axis, keepdims=keepdims) + nan_unless(is_clean, x.dtype)
+
+
 def power(x: Array, exponent: float) -> Array:
     """`x ** exponent` for `x >= 0`, with value and derivative 0 at 0."""
     safe = xp.where(x == 0, 1, x)
@@ -55,9 +61,9 @@ def norm(x: Array, p: float, axis: int = -1) -> Array:
     if p == 1:
         return size.sum(axis)
     if p == math.inf:
-        return size.max(axis)
+        return largest(size, axis)
     top = ops.stop_gradient(size.max(axis, keepdims=True))
-    unit = ratio(size, top)
+    unit = size / xp.where(top == 0, 1, top)
     total = (unit * unit if p == 2 else power(unit, p)).sum(axis)
     return top.squeeze(axis) * power(total, 1 / p)
 

@@ -5,6 +5,8 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import Array
+from numpy.typing import DTypeLike
 
 from radojax._backend._meshes import varying
 from radojax._backend._types import Tree
@@ -63,3 +65,25 @@ def _true_given(inputs: Tree) -> jax.Array:
 
 
 _true_given.def_vmap(lambda size, mapped, inputs: (_true_given(inputs), False))
+
+
+def fused_nan_unless(valid: Array, dtype: DTypeLike) -> Array:
+    """`nan_unless` as 0·∞, which is cheap enough for XLA to repeat it and so spare an array."""
+    return 0 * jnp.where(valid, jnp.zeros((), dtype), jnp.inf)
+
+
+def nan_derivative_unless(valid: Array, tangent: Array) -> Array:
+    """0 if valid, and else NaN; but in reverse mode, 0 for a result that was not used.
+
+    A linear solve is the one public way to give a linear map a transpose of one's own.
+    """
+
+    def answer(is_fine: Array, like: Array) -> Array:
+        return jnp.zeros_like(like) + fused_nan_unless(is_fine, like.dtype)
+
+    return jax.lax.custom_linear_solve(
+        lambda v: v,
+        tangent,
+        solve=lambda _, v: answer(valid, v),
+        transpose_solve=lambda _, v: answer(valid | (v == 0), v),
+    )

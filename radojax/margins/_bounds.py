@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, norm, ratio
+from radojax._backend import compiled, largest, norm, ratio
 from radojax._utils import Data, Scalar, checks
 from radojax.margins._complexity import khintchine_constant, massart_constant, rademacher_bound
 from radojax.margins._norms import example_margins, unit_rows
@@ -37,7 +37,7 @@ def _growth_fit(key: Array, X: Array, p: float) -> tuple[Array, Array]:
     log_sizes, log_norms = np.log(sizes).astype(X.dtype), jnp.log(jnp.where(norms != 0, norms, 1))
     centred = used * (log_sizes - ratio((used * log_sizes).sum(), used.sum()))
     alpha = ratio((centred * log_norms).sum(), (centred * centred).sum())
-    return (norms * jnp.exp(-alpha * log_sizes)).max(), alpha
+    return largest(norms * jnp.exp(-alpha * log_sizes)), alpha
 
 
 def alpha_min(key: Array, X: Data, p: float, *, num_orders: int = 10) -> Array:
@@ -58,11 +58,11 @@ def alpha_min(key: Array, X: Data, p: float, *, num_orders: int = 10) -> Array:
 def _alpha_min(keys: Array, X: Array, p: float) -> Array:
     log_sizes = jnp.log(jnp.arange(2, len(X) + 1, dtype=X.dtype))
 
-    def largest(key: Array) -> Array:
+    def steepest(key: Array) -> Array:
         norms = norm(jnp.sqrt(_running_squares(key, X, p)[1:]), p)
-        return (jnp.log(norms) / log_sizes).max()
+        return largest(jnp.log(norms) / log_sizes)
 
-    return jnp.maximum(jax.lax.map(largest, keys).max(), 0)
+    return jnp.maximum(largest(jax.lax.map(steepest, keys)), 0)
 
 
 def _several_rows(X: Data) -> Array:
@@ -74,7 +74,7 @@ def _several_rows(X: Data) -> Array:
 
 def _running_squares(key: Array, X: Array, p: float) -> Array:
     """(m, d): each column's sum of squares over the first rows of a random order, with R = 1."""
-    rows = jax.random.permutation(key, ratio(X, norm(X, p).max()))
+    rows = jax.random.permutation(key, ratio(X, largest(norm(X, p))))
     return jnp.cumsum(rows * rows, axis=0)
 
 

@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from radojax._backend import power, ratio
+from radojax._backend import largest, power, ratio
 from radojax._utils import Data, checks
 from radojax.margins._norms import unit_rows
 from radojax.regularizers import Groups, Lq
@@ -51,5 +51,5 @@ def kernel_weights(w: Data, r: float, *, groups: Groups | None = None) -> Array:
     """
     w, r = checks.vector("w", w), checks.exponent("r", r)
     sizes = Lq(1.0, q_from_r(r), groups).bind(len(w), w.dtype).group_norms(w)
-    weights = 1 + 0 * sizes if r == math.inf else power(ratio(sizes, sizes.max()), 2 / (r + 1))
-    return unit_rows(jnp.where(sizes.max() == 0, 1, weights), r)
+    weights = 1 + 0 * sizes if r == math.inf else power(ratio(sizes, largest(sizes)), 2 / (r + 1))
+    return unit_rows(jnp.where(largest(sizes) == 0, 1, weights), r)

@@ -2,7 +2,7 @@
 
 from jax import Array
 
-from radojax._backend import compiled, conjugate, dot, norm, ops, ratio, xp
+from radojax._backend import compiled, conjugate, dot, largest, norm, ops, ratio, xp
 from radojax._data import Examples, read_examples
 from radojax._utils import Data, checks, frames
 
@@ -14,7 +14,7 @@ def margin(w: Data, X: Data, y: Data, p: float) -> Array:
         >>> print(rj.margins.margin([1.0, -1.0], [[3.0, 1.0], [0.0, 2.0]], [1, -1], 1))
         0.5
     """
-    return example_margins(w, X, y, p).min()
+    return -largest(-example_margins(w, X, y, p))
 
 
 def example_margins(w: Data, X: Data, y: Data, p: float) -> Array:
@@ -36,7 +36,7 @@ def _margins(w: Array, examples: Examples, p: float) -> Array:
 def unit_rows(rows: Array, p: float) -> Array:
     """Each row over its p-norm; an all-zero row stays zero."""
     # In two stages, since the norm itself may be beyond the largest float.
-    rows = ratio(rows, ops.stop_gradient(xp.abs(rows).max(-1, keepdims=True)))
+    rows = ratio(rows, ops.stop_gradient(largest(xp.abs(rows), -1, keepdims=True)))
     return ratio(rows, norm(rows, p)[..., None])
 
 

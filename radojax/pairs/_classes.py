@@ -9,9 +9,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 from jax import Array
 
-from radojax._backend import logsumexp, ops, xp
+from radojax._backend import largest, logsumexp, ops, ratio, xp
 from radojax.pairs._four import HINGE_MAX, LINEAR_MEAN, LOG_EXP, SQUARE_MEAN_VARIANCE
 from radojax.pairs._pair import LossPair, check_pair
 
@@ -20,12 +21,13 @@ Form = Callable[[Array, Array, Margin], Array]
 
 
 class ClassForms(NamedTuple):
-    """A pair's losses in K classes. Scores are (..., K), and a margin of None is 0.
+    """A pair's losses in K classes. Scores are (..., K), and a margin is None for 0, a scalar or (...).
 
     Attributes:
-        hard: each example's loss, from the scores, the number of its class, and the margin. An
-            infinite score counts as a huge one.
+        hard: each example's loss, from the scores, the number of its class, and the margin. It is
+            not finite if a score is NaN, or is infinite and gives the loss no finite limit.
         soft: the mean of that over the classes, from their probabilities in place of the number.
+            Other weights give the weighted sum. The scores must be finite.
         on_rados: the sum of the examples' losses, from the margins of all the rados, m and K.
     """
 
@@ -44,10 +46,6 @@ def class_forms(pair: LossPair) -> ClassForms:
     return _FORMS[pair]
 
 
-def _own_score(scores: Array, own: Array) -> Array:
-    return ops.clamped(xp.take_along_axis(scores, own[..., None], -1)[..., 0])
-
-
 def is_own_class(scores: Array, own: Array) -> Array:
     """(..., K) booleans from (...) class numbers. A number that is no class has no True."""
     return own[..., None] == xp.arange(scores.shape[-1], dtype=own.dtype).reshape(
@@ -55,14 +53,25 @@ def is_own_class(scores: Array, own: Array) -> Array:
     )
 
 
-def _with_margin(scores: Array, own: Array, margin: Margin) -> Array:
-    return (
-        scores if margin is None else xp.where(is_own_class(scores, own), scores, scores + margin)
-    )
-
-
 def _of_one_class(soft: Form) -> Form:
-    return lambda scores, own, margin: soft(ops.clamped(scores), is_own_class(scores, own), margin)
+    return lambda scores, own, margin: soft(scores, is_own_class(scores, own), margin)
+
+
+@jax.custom_jvp
+def _own_score(scores: Array, own: Array) -> Array:
+    return xp.take_along_axis(scores, own[..., None], -1, mode="promise_in_bounds")[..., 0]
+
+
+# A comparison fuses into the pass that writes the gradient, where a scatter would add another.
+_own_score.defjvps(
+    lambda change, _, __, own: xp.where(is_own_class(change, own), change, 0).sum(-1), None
+)
+
+
+def _by_row(margin: Margin) -> Array | int:
+    if margin is None:
+        return 0
+    return margin[..., None] if xp.ndim(margin) else margin
 
 
 def _is_top(scores: Array) -> Array:
@@ -74,11 +83,15 @@ def _centred(scores: Array) -> Array:
 
 
 def _log_hard(scores: Array, own: Array, margin: Margin) -> Array:
-    raised = _with_margin(scores, own, margin)
+    raised, score = scores, _own_score(scores, own)
+    if margin is not None:
+        raised = xp.where(is_own_class(scores, own), scores, scores + _by_row(margin))
     # Clamping after each reduction, not before, spares XLA a copy of the scores.
-    top = ops.clamped(ops.stop_gradient(raised).max(-1))
-    total = xp.exp(ops.clamped(raised) - top[..., None]).sum(-1)
-    return (top - _own_score(scores, own)) + xp.log(total)
+    top = ops.stop_gradient(raised).max(-1)
+    total = xp.exp(ops.clamped(raised) - ops.clamped(top)[..., None]).sum(-1)  # It carries a NaN.
+    return xp.where(score == xp.inf, ops.clamped(top) - ops.clamped(score), top - score) + xp.log(
+        total
+    )
 
 
 def _log_soft(scores: Array, shares: Array, margin: Margin) -> Array:
@@ -90,32 +103,45 @@ def _log_soft(scores: Array, shares: Array, margin: Margin) -> Array:
     is_top, terms = _is_top(scores), xp.exp(scores)
     but_top = logsumexp(xp.where(is_top, -xp.inf, scores))[..., None]
     others = xp.log(terms.sum(-1, keepdims=True) - xp.where(is_top, 0, terms))
-    return (shares * ops.softplus(margin + xp.where(is_top, but_top, others) - scores)).sum(-1)
+    return (
+        shares * ops.softplus(_by_row(margin) + xp.where(is_top, but_top, others) - scores)
+    ).sum(-1)
 
 
 def _hinge_hard(scores: Array, own: Array, margin: Margin) -> Array:
-    return ops.clamped(_with_margin(scores, own, margin).max(-1)) - _own_score(scores, own)
+    # The maximum could drop a NaN, so that counts as infinite.
+    rivals = xp.where(
+        is_own_class(scores, own), -xp.inf, xp.where(xp.isnan(scores), xp.inf, scores)
+    )
+    return xp.maximum(
+        rivals.max(-1) - _own_score(scores, own) + (0 if margin is None else margin), 0
+    )
 
 
 def _hinge_soft(scores: Array, shares: Array, margin: Margin) -> Array:
     is_top = _is_top(scores)
     runner_up = xp.where(is_top, -xp.inf, scores).max(-1, keepdims=True)
     rivals = xp.where(is_top, runner_up, scores.max(-1, keepdims=True))
-    return (shares * xp.maximum(rivals - scores + (0 if margin is None else margin), 0)).sum(-1)
+    return (shares * xp.maximum(rivals - scores + _by_row(margin), 0)).sum(-1)
 
 
 def _square(scores: Array, shares: Array, margin: Margin) -> Array:
-    count, target = scores.shape[-1], 1 if margin is None else 1 + margin
+    count, target = scores.shape[-1], 1 + _by_row(margin)
     shares = shares.astype(scores.dtype)
     total = shares.sum(-1)
-    errors = _centred(scores) - target * _centred(shares / total[..., None])
-    variance = target**2 * (total - (shares * shares).sum(-1) / total)  # Of a soft label.
-    return count / (count - 1) * (total * (errors * errors).sum(-1) + variance)
+    centred, label = _centred(scores), ratio(shares, total[..., None])
+    errors = centred - target * _centred(label)
+    variance = (target**2 * shares * (1 - label)).sum(-1)  # Of a soft label.
+    # That form does not cancel, but has the wrong derivative in a row of zeros.
+    each = (centred * centred).sum(-1, keepdims=True) - 2 * target * centred
+    at_zero = (shares * (each + target**2 * (1 - 1 / count))).sum(-1)
+    losses = xp.where(total == 0, at_zero, total * (errors * errors).sum(-1) + variance)
+    return count / (count - 1) * losses
 
 
 def _linear(scores: Array, shares: Array, margin: Margin) -> Array:
     count = scores.shape[-1]
-    terms = (0 if margin is None else margin) - count / (count - 1) * _centred(scores)
+    terms = _by_row(margin) - count / (count - 1) * _centred(scores)
     return (shares.astype(scores.dtype) * terms).sum(-1)
 
 
@@ -131,7 +157,7 @@ _FORMS = {
         lambda v, m, count: m * math.log(count) + logsumexp(-v) - math.log(len(v)),
     ),
     SQUARE_MEAN_VARIANCE: ClassForms(_of_one_class(_square), _square, _mean_variance),
-    HINGE_MAX: ClassForms(_hinge_hard, _hinge_soft, lambda v, m, count: (-v).max()),
+    HINGE_MAX: ClassForms(_hinge_hard, _hinge_soft, lambda v, m, count: largest(-v)),
     LINEAR_MEAN: ClassForms(
         _of_one_class(_linear), _linear, lambda v, m, count: -count / (count - 1) * v.mean()
     ),

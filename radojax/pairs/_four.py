@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from radojax._backend import assign, logsumexp, ops, softmax, xp
+from radojax._backend import assign, largest, logsumexp, ops, softmax, xp
 from radojax.pairs._pair import Facts, LossPair, RadoRay
 
 
@@ -78,7 +78,7 @@ def _hinge(z: Array, mu: Array) -> Array:
 def _max(s: Array, mu: Array) -> Array:
     # `where`, not `maximum`: at a tie with 0 the tied rados keep their whole share of the
     # gradient, which then equals the hinge's ½ for each example on the kink.
-    top = xp.max(-s / mu)
+    top = largest(-s / mu)
     return xp.where(top < 0, 0, top)
 
 
@@ -87,7 +87,7 @@ def _max_to_hinge(value: Array, m: Array) -> Array:
 
 
 def _join_max(losses: Array, means: Array) -> Array:
-    return losses.max()
+    return largest(losses)
 
 
 def _linear(z: Array, mu: Array) -> Array:

@@ -72,7 +72,9 @@ class Lq(Regularizer):
         zeros = jnp.zeros(max(self.groups) + 1, theta.dtype)
         labels = np.array(self.groups)
         top = zeros.at[labels].max(jax.lax.stop_gradient(size))
-        return top * power(zeros.at[labels].add(ratio(theta, top[labels]) ** 2), 0.5)
+        return top * power(
+            zeros.at[labels].add((theta / jnp.where(top == 0, 1, top)[labels]) ** 2), 0.5
+        )
 
     def _per_feature(self, values: Array) -> Array:
         return values if self.groups is None else values[np.array(self.groups)]

@@ -9,7 +9,7 @@ import scipy.special
 from jax import Array
 from numpy.typing import DTypeLike
 
-from radojax._backend import assign, magnitude, ops, replace, xp
+from radojax._backend import assign, largest, magnitude, ops, replace, xp
 from radojax._utils import Data, Scalar, checks
 from radojax.regularizers._regularizer import Regularizer
 from radojax.regularizers._weights import (
@@ -31,7 +31,7 @@ class LInf(Regularizer):
     is_norm = True
 
     def penalty(self, theta: Array) -> Array:
-        return magnitude(theta).max()
+        return largest(magnitude(theta))
 
     def penalty_prox(self, theta: Array, weight: Array) -> Array:
         return clip_top(theta, weight)
@@ -40,7 +40,7 @@ class LInf(Regularizer):
         size = xp.abs(theta)
         is_top = xp.arange(len(size)) == size.argmax()
         others = xp.where(is_top, xp.where(is_top, 0, size).max(), size.max())
-        return xp.maximum(others, xp.abs(theta + steps)) - size.max()
+        return xp.maximum(others, xp.abs(theta + steps)) - largest(size)
 
     def _widened(self, extra: int, num_features: int) -> Self:
         return self
@@ -60,7 +60,7 @@ def clip_top(theta: Array, weight: Array) -> Array:
     """The prox of the ℓ∞ norm: clips θ at the level that takes off `weight` in all."""
     sums = xp.cumsum(-xp.sort(-xp.abs(theta)))
     levels = (sums - weight) / xp.arange(1, len(theta) + 1, dtype=theta.dtype)
-    level = xp.maximum(levels.max(), 0)
+    level = xp.maximum(largest(levels), 0)
     return xp.clip(theta, -level, level)
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled
+from radojax._backend import compiled, largest
 from radojax._utils import Scalar, checks
 from radojax.losses import multiclass_loss
 from radojax.pairs import LossPair, class_forms
@@ -64,5 +64,5 @@ def _gaps(
     by_class = jax.vmap(lambda k: losses(scores, jnp.full(m, k)), out_axes=1)(jnp.arange(count))
     soft = losses(scores, shares) - (shares * by_class).sum(1)
     return jnp.stack(
-        [jnp.abs(gap).max() for gap in (left - right, left_slopes - right_slopes, soft)]
+        [largest(jnp.abs(gap)) for gap in (left - right, left_slopes - right_slopes, soft)]
     )

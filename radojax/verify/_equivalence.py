@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, dot, eps
+from radojax._backend import compiled, dot, eps, largest
 from radojax._utils import Scalar, checks
 from radojax.objectives import penalty, regularize_rados
 from radojax.pairs import PAIRS, LossPair, check_pair
@@ -170,7 +170,7 @@ def _gaps(
     steepest += terms / m
     size = jnp.abs(left) + terms + reach * steepest
     slope_size = (1 + reach) * steepest * (1 / mu + jnp.abs(left_slopes[1]).max())
-    slope_gap = jnp.abs(jnp.concatenate(left_slopes) - jnp.concatenate(right_slopes)).max()
+    slope_gap = largest(jnp.abs(jnp.concatenate(left_slopes) - jnp.concatenate(right_slopes)))
     # The blocks' terms are nearly equal, so their rounding errors can share a sign and add up.
     relative = _RELATIVE + 2.0 ** (m - _BLOCK_BITS) * eps(z)
     return (

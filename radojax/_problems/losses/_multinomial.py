@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, dot, eps, ops, ratio, remembered, replace, xp
+from radojax._backend import compiled, dot, eps, largest, ops, ratio, remembered, replace, xp
 from radojax._data import DenseDesign
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._classes import ClassFit
@@ -114,7 +114,7 @@ class MultinomialFit(ClassFit):
 
     def value(self, z: Array) -> Array:
         if not self.pair.smooth:
-            return dot(self.weights, self.violations(z).max(1))
+            return dot(self.weights, largest(self.violations(z), 1))
         u = self._arguments(z)
         _, top, log_sum = self._last_softmax(u)
         terms = (top - ops.pick(u, self.own)) + log_sum

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from radojax._backend import nan_unless, ops
+from radojax._backend import nan_derivative_unless, ops
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -31,23 +31,6 @@ def if_valid(
     return tuple(
         jnp.where(valid, own, 0) + nan_derivative_unless(valid, jnp.broadcast_to(total, own.shape))
         for own in changes
-    )
-
-
-def nan_derivative_unless(valid: Array, tangent: Array) -> Array:
-    """0 if valid, and else NaN; but in reverse mode, 0 for a result that was not used.
-
-    A linear solve is the one public way to give a linear map a transpose of one's own.
-    """
-
-    def answer(is_fine: Array, like: Array) -> Array:
-        return jnp.zeros_like(like) + nan_unless(is_fine, like.dtype)
-
-    return jax.lax.custom_linear_solve(
-        lambda v: v,
-        tangent,
-        solve=lambda _, v: answer(valid, v),
-        transpose_solve=lambda _, v: answer(valid | (v == 0), v),
     )
 
 
