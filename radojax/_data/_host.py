@@ -1,20 +1,25 @@
 """Design matrices on the host, whose products are BLAS's and SciPy's."""
 
-import contextvars
 import functools
 import itertools
 import math
 import operator
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar, cast
 
 import numpy as np
 from jax import Array
 from numpy.typing import DTypeLike
 
-from radojax._backend import AnyArray, Index, Shaped, SparseMatrix, host_array
+from radojax._backend import (
+    AnyArray,
+    Index,
+    Shaped,
+    SparseMatrix,
+    allowed_threads,
+    host_array,
+    in_threads,
+)
 from radojax._data._design import DenseDesign, Design, scattered_order
 from radojax._data._sparse import canonical
 
@@ -45,21 +50,17 @@ def row_blocks(X: Shaped, least: int = 64) -> list[slice]:
 
 def over_blocks(function: Callable[[slice], T], X: Shaped) -> list[T]:
     """Maps a function over blocks of rows on a few threads, since NumPy's own loops use one."""
-    blocks, cores = row_blocks(X), min(os.cpu_count() or 1, _MOST_THREADS)
-    if len(blocks) < 8 * cores:
-        return list(map(function, blocks))
+    blocks = row_blocks(X)
+    cores = _threads_for(len(blocks) // 8)
     size = -(-len(blocks) // cores)
-    runs = (blocks[start : start + size] for start in range(0, len(blocks), size))
-    context = contextvars.copy_context()  # It holds NumPy's settings on warnings.
-    with ThreadPoolExecutor(cores) as pool:
-        parts = pool.map(lambda run: context.copy().run(list, map(function, run)), runs)
-        return [result for part in parts for result in part]
+    runs = [blocks[start : start + size] for start in range(0, len(blocks), size)]
+    parts = in_threads(lambda run: list(map(function, run)), runs, cores)
+    return [result for part in parts for result in part.result()]
 
 
-@functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Starting a thread can take as long as a sparse product. A forked process needs its own."""
-    return ThreadPoolExecutor(_MOST_THREADS - 1, "radojax")
+def _threads_for(shares: int) -> int:
+    """How many threads to use for work that would repay so many."""
+    return min(shares, _MOST_THREADS, allowed_threads()) if shares > 1 else 1
 
 
 def _late(factors: Array | None) -> Array | None:
@@ -287,7 +288,7 @@ class HostSparse(Design):
     def _bands(self) -> list[tuple[slice, SparseMatrix]]:
         """Views of one band of rows for each core, since SciPy's products use one core."""
         matrix, (m, d) = self.matrix, self.shape
-        count = max(min(os.cpu_count() or 1, _MOST_THREADS, matrix.nnz // _LEAST_BAND), 1)
+        count = _threads_for(matrix.nnz // _LEAST_BAND)
         bands = []
         for start, stop in itertools.pairwise(np.linspace(0, m, count + 1, dtype=int)):
             band, starts = type(matrix)((stop - start, d)), matrix.indptr[start : stop + 1]
@@ -298,9 +299,8 @@ class HostSparse(Design):
         return bands
 
     def _over_bands(self, function: Callable[[slice, SparseMatrix], T]) -> list[T]:
-        first, *others = self._bands
-        running = [_pool(os.getpid()).submit(function, *band) for band in others]
-        return [function(*first), *(task.result() for task in running)]
+        parts = in_threads(lambda band: function(*band), self._bands, len(self._bands))
+        return [part.result() for part in parts]
 
     def _magnitudes_times(self, v: Array) -> Array:
         return self._with(np.abs(self.matrix.data)) @ v

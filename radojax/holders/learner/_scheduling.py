@@ -1,19 +1,12 @@
 """Putting one request to every holder, in turn or side by side, whichever is quicker."""
 
-import functools
-import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 import numpy as np
-import threadpoolctl
 
+from radojax._backend import allowed_threads, blas, in_threads
 from radojax.holders.protocol import Message
-
-if TYPE_CHECKING:
-    from threadpoolctl import ThreadpoolController
 
 # With fewer entries in a holder's rows, threads spend their time waiting for the interpreter.
 _LEAST_ENTRIES = 2**19
@@ -40,12 +33,12 @@ def replies_of(
         return _side_by_side(ask, numbers, len(shapes))
     entries = np.prod(local, axis=1)
     if len(local) > 1 and entries.mean() >= _LEAST_ENTRIES:
-        cores = min((blas["num_threads"] for blas in _blas().info()), default=os.cpu_count() or 1)
+        cores = allowed_threads()
         fill_the_cores = entries.sum() >= cores * entries.max()
         are_narrow = max(width for _, width in local) <= _NARROW
         if cores > 1 and (are_narrow or fill_the_cores) and _sets_threads.acquire(blocking=False):
             try:
-                with _blas().limit(limits=1):
+                with blas().limit(limits=1):
                     return _side_by_side(ask, np.argsort(-entries).tolist(), cores)
             finally:
                 _sets_threads.release()
@@ -56,11 +49,5 @@ def _side_by_side(
     ask: Callable[[int], Message], order: Sequence[int], num_threads: int
 ) -> list[Message]:
     """Asks in threads, started in the given order. Replies and errors keep the holders' order."""
-    with ThreadPoolExecutor(num_threads) as pool:
-        futures = {number: pool.submit(ask, number) for number in order}
+    futures = dict(zip(order, in_threads(ask, order, num_threads), strict=True))
     return [futures[number].result() for number in sorted(futures)]
-
-
-@functools.cache
-def _blas() -> "ThreadpoolController":
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
