@@ -73,6 +73,11 @@ def clean_labels():
         yield X[:10_000], y[:10_000], X[10_000:], y[10_000:]
 
 
+def first(rados, n):
+    cut = {name: np.asarray(vars(rados)[name])[:n] for name in ("offsets", "class_offsets")}
+    return rj.Rados(**vars(rados) | cut)
+
+
 def figure(paths):
     import matplotlib.pyplot as plt
 
@@ -86,9 +91,7 @@ def figure(paths):
         for seed, (X, y, X_test, y_test) in enumerate(tasks):
             d = X.shape[1]
             many = rj.sample_rados(jax.random.key(seed), X, y, int(ratios[-1]) * d)
-            samples = (
-                rj.Rados(many.center, np.asarray(many.offsets)[: k * d], len(y)) for k in ratios
-            )
+            samples = (first(many, k * d) for k in ratios)
             thetas = [fitted(rados, rj.LOG_EXP) for rados in samples]
             thetas.append(rj.fit_examples(X, y, rj.LOG_EXP, regularizer=RIDGE).theta)
             errors.append([100 * np.mean((X_test @ theta > 0) != y_test) for theta in thetas])

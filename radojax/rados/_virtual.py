@@ -52,9 +52,9 @@ def _rows(rados: GroupRados) -> tuple[Array, Array, Array]:
     weights, labels = ratio(rados.weights, 2 * counts)[owners], rados.labels[owners]
     # A common class's tail lies under the rare one, and a rare class has few rados of its own.
     commonness = _commonness(rados)
-    rarity = xp.square(1 - commonness / commonness.max())
+    rarity = (1 - commonness / commonness.max()) ** 8
     own = ops.add_at(xp.zeros_like(commonness), rados.labels, counts)
-    variances = d / n * commonness + ratio(d / 2 * rarity, own)
+    variances = d / n * commonness + ratio(d * rarity, own)
     share = xp.minimum(variances, _MOST_VARIANCE)[labels] / _FAR**2
     sides = 2 * np.random.default_rng(0).integers(2, size=(n, d), dtype=np.int8) - 1
     means, far = rados.means[owners], _FAR * rados.spreads[owners] * sides
