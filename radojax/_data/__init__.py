@@ -6,12 +6,9 @@ on JAX, and `_host.py` on NumPy and SciPy.
 """
 
 from radojax._data._classes import (
-    NUM_FOLDS,
-    Fold,
     are_probabilities,
     check_class_labels,
     class_labels,
-    fold_numbers,
     require_room_for_classes,
 )
 from radojax._data._columns import ColumnSummary, summarize_columns
@@ -28,6 +25,14 @@ from radojax._data._examples import (
     read_labels,
     read_matrix,
     read_weights,
+)
+from radojax._data._folds import (
+    NUM_FOLDS,
+    Fold,
+    example_hashes,
+    fold_numbers,
+    held_out_together,
+    weights_together,
 )
 from radojax._data._host import over_blocks, row_blocks
 from radojax._data._repeated import Repeated

@@ -1,6 +1,6 @@
-"""Labels of K classes, as integers or as rows of probabilities, and folds that balance them."""
+"""Labels of K classes, as integers or as rows of probabilities."""
 
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 from jax import Array
@@ -8,8 +8,6 @@ from numpy.typing import DTypeLike
 
 from radojax._backend import xp
 from radojax._utils import checks
-
-NUM_FOLDS = 5
 
 _SUM_TOLERANCE = 1e-2  # Wide enough for probabilities that were computed in bfloat16.
 
@@ -57,28 +55,3 @@ def require_room_for_classes(count: int, length: int, dtype: DTypeLike) -> None:
     """
     advice = "Merge rare classes. If the labels are measurements, this is a job for regression."
     checks.require_room(f"A fit of {count:,} classes", (max(length, count), count), dtype, advice)
-
-
-def fold_numbers(labels: np.ndarray) -> np.ndarray:
-    """A fixed, stratified fold number for each row; −1 for the only row of a class."""
-    shuffled = np.random.default_rng(0).permutation(len(labels))
-    folds = np.empty(len(labels), int)
-    folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = (
-        np.arange(len(labels)) % NUM_FOLDS
-    )
-    return np.where(np.bincount(labels)[labels] > 1, folds, -1)
-
-
-class Fold(NamedTuple):
-    """The rows of one fold if `held_out`, and else all the others."""
-
-    number: int
-    held_out: bool
-
-    @property
-    def share(self) -> float:
-        """Roughly what share of the rows these are."""
-        return 1 / NUM_FOLDS if self.held_out else 1 - 1 / NUM_FOLDS
-
-    def mask(self, folds: np.ndarray) -> np.ndarray:
-        return (folds == self.number) == self.held_out

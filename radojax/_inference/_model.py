@@ -24,11 +24,8 @@ from radojax.solvers import FitOptions, Solution
 
 _PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
 
-# A support vector machine counts as constant if its loss is within the first share of the constant
-# classifier's, and the mean row's margin for the common class is at least the second.
-_LEAST_GAIN, _ON_THE_MARGIN = 0.15, 0.8
-
-_NO_EFFECT = 1e-3  # On the score, for one standard deviation of a column.
+_ROUNDED = 1 + 1e-6  # The rounding of an objective in float32.
+_PROBE = 1e-2  # The spread of the scores with which the cost of breaking a tie is measured.
 
 
 class Fit(NamedTuple):
@@ -44,57 +41,86 @@ class Fit(NamedTuple):
 def fit_model(
     model: Specification, source: Source, columns: ColumnSummary, earlier: np.ndarray | None
 ) -> Fit:
-    """`earlier` holds the weights to start from, in the user's units, or is None.
+    """`earlier` holds the weights to start from, in the user's units, or is None."""
+    if model.loss != "hinge":
+        return _fit_loss(model, source, columns, earlier)
+    # Half of the tolerance is kept for breaking ties.
+    fit = _fit_loss(model._replace(tol=model.tol / 2), source, columns, earlier)
+    return _with_ties_broken(model, source, columns, fit)
 
-    Where classes overlap and one is rare, the hinge is least at about "always the common class",
-    whose scores rank nothing. Such a separator is fitted to the logistic loss instead, which is the
-    hinge with its kink smoothed.
+
+def _with_ties_broken(
+    model: Specification, source: Source, columns: ColumnSummary, fit: Fit
+) -> Fit:
+    """Where a constant minimises the hinge, every row ties, and its scores rank by rounding alone.
+
+    Such a separator moves along the logistic fit's direction, by so little that its objective stays
+    within the tolerance.
     """
-    fit = _fit_loss(model, source, columns, earlier)
-    is_machine = model.loss == "hinge" and not model.is_multinomial
-    if not is_machine or not (is_constant := _are_constant(model, fit, source, columns)).any():
+    positives = _positives(model)
+    constants = [_best_constant(source, positive) for positive in positives]
+    runs = zip(fit.runs, constants, strict=True)
+    tied = [
+        k
+        for k, (run, own) in enumerate(runs)
+        if run.converged and own[1] <= run.objective * _ROUNDED
+    ]
+    if not tied:
         return fit
     smooth = _fit_loss(model._replace(loss="logistic"), source.smoothed(), columns, None)
-    thetas = np.where(is_constant[:, None], smooth.thetas, fit.thetas)
-    runs = [(smooth if own else fit).runs[k] for k, own in enumerate(is_constant)]
+    omega = fit.path.best if fit.path else float(model.omega) if model.is_penalised else 0.0
+    penalty, width = model.regularizer(omega), source.scaling.width
+    penalty = for_classes(penalty, len(model.classes), width) if model.is_multinomial else penalty
+    thetas, sizes = fit.thetas.copy(), source.scaling.sizes(columns)
+    for k in tied:
+        rows, (constant, least) = (
+            np.s_[:] if model.is_multinomial else np.s_[k : k + 1],
+            constants[k],
+        )
+        direction = smooth.thetas[rows].copy()
+        direction[:, len(columns.mean) :] = 0
+        direction *= _PROBE / (np.linalg.norm(direction * sizes) or 1)
+        probe = host_array((constant + direction).T.ravel(), source.dtype)
+        cost = float(source.data_fit(positives[k]).loss_only(probe)) - least
+        with source.backend.activated():
+            cost += float(penalty(probe)) if penalty else 0
+        # The objective is convex, so a share of the step costs that share of this at most.
+        allowed = model.tol / 2 * least
+        thetas[rows] = constant + direction * (allowed / cost if cost > allowed else 1)
     note = (
-        "The hinge loss is least at about the common class for every row, which ranks nothing. So "
-        f"the scores for {np.array(fit.summary.outcomes)[is_constant].tolist()} are the logistic "
-        "loss's."
+        "A constant minimises the hinge loss, so the tiny coefficients only break ties, along the "
+        "logistic fit's direction. For a rare class, pass class_weight='balanced'."
     )
-    coef = np.where(is_constant[:, None], smooth.summary.coef, fit.summary.coef)
-    summary = dataclasses.replace(
-        fit.summary, coef=coef.reshape(fit.summary.coef.shape), notes=(*fit.summary.notes, note)
-    )
-    return Fit(fit.scaling, thetas, runs, summary, (smooth if is_constant.all() else fit).path)
+    coef = summary_of(model, fit.scaling, thetas).coef
+    summary = dataclasses.replace(fit.summary, coef=coef, notes=(*fit.summary.notes, note))
+    return fit._replace(thetas=thetas, summary=summary)
 
 
-def _are_constant(
-    model: Specification, fit: Fit, source: Source, columns: ColumnSummary
-) -> np.ndarray:
-    """Which support vector machines barely improve on always predicting the common class."""
-    totals = source.class_totals
-    own = totals[1:] if len(totals) == 2 else totals
-    others = totals.sum() - own
-    gains = 1 - np.array([run.objective for run in fit.runs]) / (2 * np.minimum(own, others))
-    coef, intercept = fit.scaling.to_user(fit.thetas)
-    mean_margins = np.sign(own - others) * (coef @ columns.mean + intercept)
-    is_constant = (gains < _LEAST_GAIN) & (mean_margins > _ON_THE_MARGIN)
-    if not model.makes_zeros and (varies := columns.spread > 0).any():
-        # A ridge alone gives no zeros. If most weights are 0, the machine has picked out a few
-        # rare levels, and all the other rows tie on the common class's margin.
-        is_zero = np.abs(coef * columns.spread)[:, varies] < _NO_EFFECT
-        is_constant |= (is_zero.mean(1) > 0.5) & (mean_margins > _ON_THE_MARGIN / 2)
-    return fit.scaling.intercept & is_constant
+def _best_constant(source: Source, positive: int | None) -> tuple[np.ndarray, float]:
+    """The separators' weights that minimise the hinge with an intercept alone, and that loss."""
+    totals, scaling = source.class_totals, source.scaling
+    if positive is None:
+        intercepts = (np.arange(len(totals)) == totals.argmax()) - 1 / len(totals)
+    else:
+        totals = np.array([totals.sum() - totals[positive], totals[positive]])
+        intercepts = np.sign(totals[1:] - totals[0])
+    thetas, others = np.zeros((len(intercepts), scaling.width)), totals.sum() - totals.max()
+    if not scaling.intercept or 2 * others >= totals.sum():
+        return thetas, totals.sum()
+    thetas[:, -1] = intercepts
+    return thetas, 2 * others
+
+
+def _positives(model: Specification) -> Sequence[int | None]:
+    count = len(model.classes)
+    return (None,) if model.is_multinomial else (1,) if count == 2 else range(count)
 
 
 def _fit_loss(
     model: Specification, source: Source, columns: ColumnSummary, earlier: np.ndarray | None
 ) -> Fit:
     count, width = len(model.classes), source.scaling.width
-    positives: Sequence[int | None] = (
-        (None,) if model.is_multinomial else (1,) if count == 2 else range(count)
-    )
+    positives = _positives(model)
     starts = _starts(model, source, earlier)
     rounding = source.scaling.entry_rounding(columns).repeat(len(starts[0]) // width)
 
@@ -134,7 +160,7 @@ def _fit_loss(
         # set was chosen from many columns.
         selects_widely = span.is_sparse and 2 * width > source.num_rows
         leaves_one_out = is_exact and model.is_separable and width <= MOST_PARAMETERS
-        leaves_one_out &= not selects_widely
+        leaves_one_out &= not (selects_widely or source.has_groups)
 
         def solve_on_path(
             k: int | None, fold: Fold | None, omega: float, init: Array | None

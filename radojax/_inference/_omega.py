@@ -161,7 +161,7 @@ def walk_path(
 def _leave_one_out_loss(
     source: Source, positive: int | None, theta: Array, regularizer: Regularizer
 ) -> Array:
-    fit, width = source.data_fit(positive), len(theta)
+    fit, width = source.leave_one_out_fit(positive), len(theta)
     point, ones = fit.at(theta), xp.ones(width, theta.dtype)
     penalty = Penalty.of(regularizer.bind(width, theta.dtype), ones)
     hessian = penalty.added_to(fit.derivatives(point, ones[0], xp.int32(0)).hessian)

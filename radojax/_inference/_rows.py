@@ -1,6 +1,7 @@
 """The source of a classifier's rows: a local table, or sites. The rest of a fit is the same."""
 
 import copy
+import functools
 from typing import Protocol, Unpack, cast
 
 import jax
@@ -8,7 +9,16 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import NUMPY, Backend, Layout, host_array, replace
-from radojax._data import Design, Examples, Fold, design_of, fold_numbers, require_room_for_classes
+from radojax._data import (
+    Design,
+    Examples,
+    Fold,
+    design_of,
+    fold_numbers,
+    held_out_together,
+    require_room_for_classes,
+    weights_together,
+)
 from radojax._problems import DataFit, MarginFit, Sampler, Scaling, Table, warn_of_rare_classes
 from radojax.pairs import LOG_EXP, read_margin
 from radojax.rados import Rados, TiltedPlan
@@ -35,6 +45,7 @@ class Source(Protocol):
         class_totals: the weight of each class's rows, class weights included.
         has_exact_moments: whether `data_fit` gives an exact Hessian.
         has_sandwich: whether it gives the sums that robust errors need.
+        has_groups: whether the user named rows that must be held out together.
     """
 
     scaling: Scaling
@@ -45,6 +56,7 @@ class Source(Protocol):
     num_dropped: float
     has_exact_moments: bool
     has_sandwich: bool
+    has_groups: bool
 
     def solve(
         self,
@@ -59,6 +71,9 @@ class Source(Protocol):
         self, positive: int | None, fold: Fold | None = None, needs_rows: bool = True
     ) -> DataFit:
         """The loss, for use on the host."""
+
+    def leave_one_out_fit(self, positive: int | None) -> DataFit:
+        """`data_fit`, which leaves a row's copies out with it."""
 
     def logistic_gradient(self, positive: int | None, theta: Array) -> np.ndarray:
         """The gradient of the logistic loss, whichever loss is being fitted."""
@@ -82,7 +97,7 @@ class LocalRows:
         self.class_totals = np.bincount(table.labels, table.weights)
         self.num_rows: float = len(table.labels)
         self._pair, self._margin, self._n, self._key = pair, read_margin(margin, self.dtype), n, key
-        self._whole = table
+        self._whole, self.has_groups = table, table.groups is not None
         self._table, self._sampler = table if n is None else table.merged(), None
         if n is not None and pair.facts.quadratic:
             warn_of_rare_classes(table, n)
@@ -97,10 +112,29 @@ class LocalRows:
             self._design = design_of(self.backend.place(X) if is_large else X)
         self._offsets: dict[Fold | None, np.ndarray] = {}
 
+    @functools.cached_property
+    def _together(self) -> np.ndarray | None:
+        return held_out_together(self._table.X, self._table.labels, self._table.groups)
+
+    @functools.cached_property
+    def _folds(self) -> np.ndarray:
+        folds = fold_numbers(self._table.labels, self._together)
+        if self.has_groups and len(np.unique(folds[folds >= 0])) < 2:
+            raise ValueError(
+                "omega='auto' holds out whole groups, so it needs two or more that do not hold all "
+                "of some class. Pass finer groups, or a number for omega."
+            )
+        return folds
+
+    def leave_one_out_fit(self, positive: int | None) -> DataFit:
+        weights = weights_together(self._table.weights, self._together).astype(self.dtype)
+        weights = np.pad(weights, (0, len(self._weights) - len(weights)))
+        return replace(self.data_fit(positive), copies_weights=weights)
+
     def _fold_weights(self, fold: Fold | None) -> np.ndarray:
         if fold is None:
             return self._weights
-        mask = fold.mask(fold_numbers(self._table.labels))
+        mask = fold.mask(self._folds)
         return self._weights * np.pad(mask, (0, len(self._weights) - len(mask)))
 
     def _examples(self, design: Design, positive: int | None, fold: Fold | None) -> Examples:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from radojax._inference._advice import Features
-from radojax.regularizers import Regularizer, Ridge
+from radojax.regularizers import Regularizer
 
 
 class Specification(NamedTuple):
@@ -39,11 +39,6 @@ class Specification(NamedTuple):
     @property
     def is_penalised(self) -> bool:
         return self.regularizer(1.0) is not None
-
-    @property
-    def makes_zeros(self) -> bool:
-        regularizer = self.regularizer(1.0)
-        return regularizer is not None and not isinstance(regularizer._innermost(), Ridge)
 
     @property
     def gradient_factor(self) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from radojax._backend import Backend, HostMatrix
-from radojax._data import ColumnSummary, canonical, is_sparse, padded_length
+from radojax._data import ColumnSummary, example_hashes, padded_length
 from radojax._problems._scaling import Scaling
 
 
@@ -13,6 +13,7 @@ class Table(NamedTuple):
     """An estimator's raw rows of positive weight, with their class numbers and their scaling.
 
     The weights are the sample weights times the `class_weights`, of which each class has one.
+    `groups` numbers the rows that the user says belong together.
     """
 
     X: HostMatrix
@@ -22,6 +23,7 @@ class Table(NamedTuple):
     columns: ColumnSummary
     scaling: Scaling
     backend: Backend
+    groups: np.ndarray | None = None
 
     @property
     def positives(self) -> tuple[int, ...]:
@@ -43,28 +45,8 @@ class Table(NamedTuple):
         A random fit of this depends neither on the order of the rows, nor on whether a weight of k
         was given as k copies.
         """
-        keys = _row_hashes(self.X) + self.labels.astype(np.uint64)
-        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
-        weights = np.bincount(groups, self.weights)
-        return self._replace(X=self.X[firsts], labels=self.labels[firsts], weights=weights)
-
-
-def _row_hashes(X: HostMatrix) -> np.ndarray:
-    """64 bits for each row, to which zeros add nothing, so that sparse and dense rows agree."""
-    # A fixed odd multiplier for each column.
-    columns = np.asarray(np.random.default_rng(0).bit_generator.random_raw(X.shape[1])) | np.uint64(
-        1
-    )
-
-    def mixed(values: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
-        bits = (values.astype(np.float64) + 0.0).view(np.uint64)  # Adding 0 turns −0 into 0.
-        for _ in range(2):
-            bits = (bits ^ (bits >> np.uint64(32))) * multipliers
-        return bits
-
-    if is_sparse(X):
-        rows = canonical(X)
-        sums = np.cumsum(np.append(np.uint64(0), mixed(rows.data, columns[rows.indices])))
-        return np.diff(sums[rows.indptr])
-    blocks = np.array_split(X, max(X.size // 2**16, 1))
-    return np.concatenate([mixed(block, columns).sum(1) for block in blocks])
+        keys = example_hashes(self.X, self.labels)
+        _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
+        rows = {"X": self.X[firsts], "labels": self.labels[firsts]}
+        groups = None if self.groups is None else self.groups[firsts]
+        return self._replace(**rows, weights=np.bincount(copies, self.weights), groups=groups)

@@ -47,6 +47,23 @@ def row_weights(sample_weight: Data | None, num_rows: int) -> np.ndarray:
     return read_weights(sample_weight, num_rows)
 
 
+def group_numbers(groups: Data | None, counted: np.ndarray) -> np.ndarray | None:
+    """The counted rows' groups, numbered from 0."""
+    if groups is None:
+        return None
+    values = np.asarray(groups)
+    if values.shape != counted.shape:
+        raise ValueError(
+            f"groups must have shape {counted.shape}, one entry per row of X, got {values.shape}."
+        )
+    values = values[counted]
+    if any(value is None or (value == value) is not True for value in values.tolist()):
+        raise ValueError("groups has gaps. Give each such row a group of its own.")
+    return np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)[
+        1
+    ]
+
+
 # scikit-learn's validation takes longer than a small fit, and would leave these as they are.
 def _is_plain_table(X: Data) -> bool:
     if type(X) is not np.ndarray or X.ndim != 2 or X.dtype not in (np.float32, np.float64):
@@ -98,8 +115,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         A `sample_weight` of k is k copies of the row. A class whose rows all have weight 0 stays in
         `classes_`, and is never predicted. If this raises, an earlier fit stays whole.
         """
+        return self._fit(X, y, sample_weight, None)
+
+    def _fit(self, X: Data, y: Data, sample_weight: Data | None, groups: Data | None) -> Self:
         with self._refitting() as earlier:
-            frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight)
+            frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight, groups=groups)
             self._names_ = frames.column_names(X)
             backend = self._backend_for(X, y, sample_weight)
             if _is_plain_table(X) and _are_plain_labels(y, len(X)):
@@ -111,6 +131,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             if not _are_plain_labels(classes, len(classes)) or 2 * len(classes) > len(y):
                 check_classification_targets(y)
             weights = row_weights(sample_weight, len(y))
+            groups = group_numbers(groups, weights > 0)
             self._has_weight_ = np.bincount(labels, weights) > 0
             if len(classes) > 1 and self._has_weight_.sum() == 1:
                 self.n_iter_ = np.zeros(1, int)
@@ -120,7 +141,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
                 if not weights.all():
                     labels = (np.cumsum(self._has_weight_) - 1)[labels]
                     X, labels, weights = X[weights > 0], labels[weights > 0], weights[weights > 0]
-                separators = self._fit_weighted(X, labels, weights, classes, backend, earlier)
+                separators = self._fit_weighted(
+                    X, labels, weights, groups, classes, backend, earlier
+                )
             self.classes_ = classes
             self.coef_, self.intercept_ = self._for_every_class(*separators)
         return self
@@ -130,6 +153,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         X: Data,
         labels: np.ndarray,
         weights: np.ndarray,
+        groups: np.ndarray | None,
         classes: np.ndarray,
         backend: Backend,
         earlier: Attributes,
@@ -139,7 +163,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         weights = weights * factors[labels]
         columns = summarize_columns(X, weights)
         scaling = self._scaling(columns, is_sparse(X))
-        table = Table(X, labels, weights, factors, columns, scaling, backend)
+        table = Table(X, labels, weights, factors, columns, scaling, backend, groups)
         with jax.enable_x64(X.dtype == np.float64):
             return scaling.to_user(self._fit_table(table, earlier))
 

@@ -38,6 +38,10 @@ class LqMarginClassifier(LinearClassifier):
         p: the examples' norm, in [1, ∞].
         C: the price of a unit of slack.
         tol: the relative duality gap that counts as converged; by default `soft_margin`'s.
+
+    Attributes:
+        class_weight_: the factor that each class's rows had in the program that was kept. With more
+            than two classes, it has a row for each separator.
     Example:
         >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1]
         >>> print(LqMarginClassifier(p=1).fit(X, y).predict(X))
@@ -87,17 +91,22 @@ class LqMarginClassifier(LinearClassifier):
         def solve(members: np.ndarray, weights: np.ndarray) -> Solution:
             return jax.device_get(soft_margin(X, members, self.p, sample_weight=weights, **options))
 
-        runs = []
-        for members in (labels == k for k in table.positives):
-            run = solve(members, weights)
+        runs, used = [], []
+        for k in table.positives:
+            members = labels == k
+            run, factors = solve(members, weights), np.ones(2)
             is_rare = members == (weights[members].sum() < weights[~members].sum())
             is_found = (X @ run.theta > 0) == members
             if (
                 self.fit_intercept
                 and np.average(is_found, weights=weights * is_rare) < _LEAST_RECALL
             ):
-                run = _better_ranking(X, members, weights, run, solve)
+                run, factors = _better_ranking(X, members, weights, run, solve)
             runs.append(run)
+            used.append(table.class_weights * factors[(np.arange(len(self.classes_)) == k) * 1])
+        by_class = np.ones((len(used), np.size(self._has_weight_)))
+        by_class[:, self._has_weight_] = used
+        self.class_weight_ = by_class[0] if len(used) == 1 else by_class
         return self._weights_of(runs)
 
 
@@ -107,16 +116,19 @@ def _better_ranking(
     weights: np.ndarray,
     plain: Solution,
     solve: Callable[[np.ndarray, np.ndarray], Solution],
-) -> Solution:
-    """The plain run, or the calibrated one with balanced classes if that ranks clearly better."""
+) -> tuple[Solution, np.ndarray]:
+    """The plain run, or the calibrated one with balanced classes if that ranks clearly better.
+
+    Also returns the factors on the weights of the other rows and of the members.
+    """
     totals = np.bincount(members, weights)
     balanced = solve(members, weights * (totals.mean() / totals)[members.astype(int)])
     areas = [
         roc_auc_score(members, X @ run.theta, sample_weight=weights) for run in (plain, balanced)
     ]
     if areas[1] <= areas[0] + _CLEARLY_BETTER:
-        return plain
+        return plain, np.ones(2)
     scale, bias = calibration(X @ balanced.theta, members, weights)
     theta = scale * np.array(balanced.theta)
     theta[-1] += bias
-    return replace(balanced, theta=theta)
+    return replace(balanced, theta=theta), totals.mean() / totals

@@ -29,7 +29,7 @@ from radojax.estimators._base import (
     RegularizedClassifier,
     log_probabilities,
 )
-from radojax.estimators._table import cut_down, encoded, model_table
+from radojax.estimators._table import cut_down, encoded, model_table, without_gaps
 from radojax.pairs import HINGE_MAX, LOG_EXP, SQUARE_MEAN_VARIANCE
 from radojax.rados import METHODS, GroupRados, Rados
 from radojax.regularizers import ElasticNet, Lasso, Regularizer, Ridge
@@ -51,8 +51,7 @@ class RadoClassifier(RegularizedClassifier):
     standardised features. `fit_holders` gives that model across sites that cannot pool their rows.
 
     Args:
-        loss: "logistic", "square" or "hinge". Only the first has `predict_proba`. Where the
-            hinge's optimum nearly always names the common class, the logistic loss is fitted.
+        loss: "logistic", "square" or "hinge". Only the first has `predict_proba`.
         regularizer: "ridge", "lasso", "linf", "slope", "elastic_net", "lq" or None; or a
             `Regularizer`, which brings its own ω unless `omega` is "auto".
         omega: the regularizer's strength ω, or "auto" to choose it by approximate leave-one-out
@@ -222,6 +221,7 @@ class RadoClassifier(RegularizedClassifier):
         y: Data,
         sample_weight: Data | None = None,
         *,
+        groups: Data | None = None,
         schema: Schema | None = None,
         formula: str | None = None,
     ) -> Self:
@@ -234,18 +234,20 @@ class RadoClassifier(RegularizedClassifier):
             X: numeric features, dense or sparse. With a schema or a formula, a frame as it is.
             y: the labels. With a schema or a formula, it may be the name of their column.
             sample_weight: (m,), or likewise a column's name.
+            groups: (m,), or likewise a column's name. `omega="auto"` holds the rows of one group out
+                together, as it does copies of a row.
             schema: the columns, levels and classes, as a `Holder` takes them. The model and its
                 summary are then those that `fit_holders` would give.
             formula: the model's terms, as in `fit_holders`.
         """
         if schema is None and formula is None:
-            return super().fit(X, y, sample_weight)
+            return self._fit(X, y, sample_weight, groups)
         with self._refitting() as earlier:
             self._terms_ = None if formula is None else parse_formula(formula)
-            table = model_table(X, y, sample_weight, schema, self._terms_)
+            table = model_table(X, y, sample_weight, groups, schema, self._terms_)
             declared, self.schema_ = np.array(table.classes), table.schema
             self._declare(declared, table.names, len(table.names))
-            rows = table.X, table.labels, table.weights
+            rows = table.X, table.labels, table.weights, table.groups
             separators = self._fit_weighted(*rows, declared, self._backend_for(table.X), earlier)
             self._summary_ = dataclasses.replace(self._summary_, num_dropped=table.num_dropped)
             self._adopt_declared(*separators, table.schema.categories if table.schema else {})
@@ -340,6 +342,15 @@ class RadoClassifier(RegularizedClassifier):
 
     def _features(self) -> Features:
         return super()._features()._replace(has_intercept=self.fit_intercept and not self._is_null)
+
+    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
+        """The accuracy of `predict`, by weight. Rows with gaps are dropped if `fit` dropped such."""
+        schema = getattr(self, "schema_", None)
+        if schema is None or schema.missing != "drop" or frames.column_labels(X) is None:
+            return super().score(X, y, sample_weight)
+        frames.require_one_row_order(X=X, y=y, sample_weight=sample_weight)
+        X, labels, weights = without_gaps(X, y, sample_weight, schema)
+        return super().score(X, self._declared_[labels], weights)
 
     def score_holders(self, holders: Iterable["HolderLike"]) -> "Scores":
         """`radojax.score_holders` for this model, with its own loss and any number of classes."""

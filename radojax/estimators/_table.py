@@ -8,7 +8,7 @@ import numpy as np
 from radojax._data import is_sparse
 from radojax._tables import CellRule, Schema, Terms, decoded, read_columns
 from radojax._utils import Data, checks, frames
-from radojax.estimators._base import row_weights
+from radojax.estimators._base import group_numbers, row_weights
 
 
 class ModelTable(NamedTuple):
@@ -17,6 +17,7 @@ class ModelTable(NamedTuple):
     X: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
+    groups: np.ndarray | None
     names: tuple[str, ...]
     classes: tuple[object, ...]
     schema: Schema | None
@@ -24,18 +25,24 @@ class ModelTable(NamedTuple):
 
 
 def model_table(
-    frame: Data, y: Data, sample_weight: Data | None, given: Schema | None, terms: Terms | None
+    frame: Data,
+    y: Data,
+    sample_weight: Data | None,
+    groups: Data | None,
+    given: Schema | None,
+    terms: Terms | None,
 ) -> ModelTable:
     """With no schema, the terms' columns are numbers, and the classes are the sorted labels."""
     if not isinstance(given, Schema | None):
         raise TypeError(f"schema must be a radojax.Schema, got {given!r}.")
-    frames.require_one_row_order(X=frame, y=y, sample_weight=sample_weight)
+    frames.require_one_row_order(X=frame, y=y, sample_weight=sample_weight, groups=groups)
     schema = given or _numeric_schema(frame, y, terms)
     X, labels, kept, _ = schema.read_examples(frame, y)
     if isinstance(name := sample_weight, str):
         column = CellRule().numbers(f"column {name!r}", read_columns(frame, [name])[name])
         sample_weight = np.where(kept, column, 0)
     weights, names = row_weights(sample_weight, len(kept)), schema.names
+    groups = read_columns(frame, [groups])[groups].to_numpy() if isinstance(groups, str) else groups
     counted = kept & (weights > 0)
     X, used = X[counted], schema.columns if terms is None else terms.columns
     outside = schema.count_out_of_bounds(X, names)
@@ -51,8 +58,24 @@ def model_table(
     in_use = given and (given.select(used) if used else given)
     dropped = int((~kept).sum())
     return ModelTable(
-        X, labels[counted], weights[counted], names, tuple(schema.classes), in_use, dropped
+        X,
+        labels[counted],
+        weights[counted],
+        group_numbers(groups, counted),
+        names,
+        tuple(schema.classes),
+        in_use,
+        dropped,
     )
+
+
+def without_gaps(
+    frame: Data, y: Data, sample_weight: Data | None, schema: Schema
+) -> tuple[Data, np.ndarray, np.ndarray]:
+    """The frame's rows that have no gap, with the numbers of their classes and their weights."""
+    _, labels, kept, _ = schema.read_examples(frame, y)
+    rows = nw.from_native(frame)[np.flatnonzero(kept)].to_native()
+    return rows, labels[kept], row_weights(sample_weight, len(kept))[kept]
 
 
 def _numeric_schema(frame: Data, y: Data, terms: Terms | None) -> Schema:

@@ -1,18 +1,24 @@
 """With default settings, the estimators give a useful model on awkward tables."""
 
+import os
+
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
+from sklearn.base import clone
 from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import radojax as rj
 from radojax.estimators import LqMarginClassifier, RadoBoostClassifier, RadoClassifier
 from tests import oracles, tables
-from tests.helpers import holders_of
+from tests.helpers import holders_of, run_python, unruled, uses_cvxpy
 
 
 def logistic_regression(X, y, weights=None, C=1.0, **options):
@@ -49,7 +55,8 @@ def test_a_hinge_loss_ranks_a_rare_class_and_errs_no_more_than_a_constant(table,
     expected = roc_auc_score(y[test], logistic_regression(X[train], y[train])(X[test]))
     assert roc_auc_score(y[test], model.decision_function(X[test])) > expected - 0.015 > 0.7
     assert (model.predict(X[test]) != y[test]).sum() <= np.bincount(y[test]).min()
-    assert "margin" in kind or "logistic" in model.summary().notes[-1]
+    if "margin" in kind and table is tables.skewed_rare_class:
+        assert model.class_weight_ * np.bincount(y[train]) == pytest.approx(2000)
 
 
 @pytest.mark.parametrize("copies", [1, 2], ids=["seen once", "seen twice"])
@@ -147,3 +154,117 @@ def test_the_automatic_omega_is_as_good_as_five_folds_on_awkward_tables():
         automatic = RadoClassifier(omega="auto").fit(X, y, weights).decision_function
         ratios.append(np.divide(*(losses(y_test, f(X_test)).mean() for f in (automatic, searched))))
     assert np.mean(np.array(ratios) < 1.1) >= 0.95
+
+
+def hinge_objective(model, X, y, weights):
+    spreads = np.sqrt(np.average((X - np.average(X, 0, weights)) ** 2, 0, weights))
+    margins = np.where(y, 1, -1) * model.decision_function(X)
+    return weights @ np.maximum(1 - margins, 0) + 0.5 * np.sum((model.coef_ * spreads) ** 2)
+
+
+@uses_cvxpy
+@pytest.mark.parametrize("seed", range(0, 200, 1 if os.environ.get("RADOJAX_EVERY_SEED") else 10))
+def test_the_hinge_estimator_reaches_cvxpys_objective_on_awkward_tables(seed):
+    X, y, weights, *_ = tables.awkward(seed)
+    rows = StandardScaler().fit_transform(X, sample_weight=weights)
+    w, b = cp.Variable(X.shape[1]), cp.Variable()
+    loss = weights @ cp.pos(1 - cp.multiply(np.where(y, 1, -1), rows @ w + b))
+    least = cp.Problem(cp.Minimize(loss + 0.5 * cp.sum_squares(w))).solve(cp.CLARABEL)
+    model = RadoClassifier(loss="hinge").fit(X, y, weights)
+    assert hinge_objective(model, X, y, weights) == pytest.approx(least, rel=model.tol)
+
+
+def test_the_hinge_estimator_is_the_support_vector_machine_on_one_telling_flag():
+    rng = np.random.default_rng(0)
+    X = (rng.random((2000, 10)) < 0.3) * 1.0
+    model = RadoClassifier(loss="hinge").fit(X, (X[:, 0] > 0) ^ (rng.random(2000) < 0.02))
+    np.testing.assert_allclose(model.coef_[0], 2 * np.eye(10)[0], atol=2e-3)
+    assert "constant" not in "".join(model.summary().notes)
+
+
+@pytest.mark.parametrize("multi_class", ["ovr", "multinomial"])
+def test_a_constant_machine_breaks_ties_within_its_tolerance(multi_class):
+    X, y = rare_and_normal()
+    classes = np.where(y, 0, 1 + (X[:, 2] > 0)) if multi_class == "multinomial" else y
+    model = RadoClassifier(loss="hinge", multi_class=multi_class).fit(X, classes)
+    assert np.abs(model.coef_).max() < 0.02 and "break ties" in model.summary().notes[-1]
+    scores = model.decision_function(X)
+    assert roc_auc_score(y, scores if scores.ndim == 1 else scores[:, 0]) > 0.7
+    if multi_class == "ovr":
+        assert hinge_objective(model, X, y, np.ones(8000)) == pytest.approx(
+            2 * (~y).sum(), rel=1e-4
+        )
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": "hinge"}, {"regularizer": "lasso"}], ids=str)
+def test_copies_of_a_row_are_held_out_together(options):
+    X, y = tables.weak_signal()
+    rows, model = np.tile(np.arange(150), 3), RadoClassifier(omega="auto", **options)
+    weighted = clone(model).fit(X[:150], y[:150], np.full(150, 3))
+    expected = losses(y[150:], weighted.decision_function(X[150:])).mean()
+    copied = clone(model).fit(X[rows], y[rows])
+    across = clone(model).fit_holders([unruled(X[rows], y[rows])])
+    for own in (copied, across):
+        assert losses(y[150:], own.decision_function(X[150:])).mean() < expected + 0.03
+
+
+def test_equal_rows_of_a_few_discrete_columns_are_not_copies():
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(2000, 3)) * 1.0
+    y = X @ [2, -2, 1] + rng.logistic(size=2000) > 0
+    model = RadoClassifier(omega="auto").fit(X, y)
+    assert model.omega_losses_.min() == pytest.approx(log_loss(y, model.predict_proba(X)), rel=0.01)
+
+
+def test_groups_are_held_out_together_also_by_metadata_routing():
+    X, y = tables.weak_signal()
+    groups = np.tile(np.arange(150), 3)
+    near = X[groups] + 0.01 * np.random.default_rng(0).normal(size=(450, X.shape[1]))
+    model, names = RadoClassifier(omega="auto"), np.char.add("patient ", groups.astype(str))
+    direct = clone(model).fit(near, y[groups], groups=names)
+    assert log_loss(y[150:], direct.predict_proba(X[150:])) < 0.7
+    assert log_loss(y[150:], clone(model).fit(near, y[groups]).predict_proba(X[150:])) > 0.9
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = make_pipeline(model.set_fit_request(groups=True)).fit(
+            near, y[groups], groups=names
+        )
+    assert routed[-1].omega_ == direct.omega_
+    for bad, message in ((groups[1:], "shape"), (groups * np.nan, "gaps"), (y[groups], "finer")):
+        with pytest.raises(ValueError, match=message):
+            clone(model).fit(near, y[groups], groups=bad)
+
+
+def test_fit_and_score_both_drop_gaps():
+    X, y = rare_and_normal()
+    frame = pd.DataFrame(X[:600], columns=list("abcd"))
+    frame.loc[::7, "b"] = np.nan
+    schema = rj.Schema(numbers=list("abcd"), classes=[False, True], missing="drop")
+    folds = [(np.arange(400), np.arange(400, 600))]
+    (found,) = cross_val_score(
+        RadoClassifier(), frame, y[:600], cv=folds, params={"schema": schema}
+    )
+    train, test = frame[:400].dropna(), frame[400:].dropna()
+    assert found == RadoClassifier().fit(train, y[train.index]).score(test, y[test.index])
+
+
+THREADS = """
+import threading, numpy as np, scipy.sparse, threadpoolctl
+from radojax.estimators import RadoClassifier
+rng, started, start = np.random.default_rng(0), [], threading.Thread.start
+X = rng.normal(size=(40_000, 30))
+def fit():
+    return [RadoClassifier().fit(own, X[:, 0] > 0).n_iter_ for own in (X, scipy.sparse.csr_array(X))]
+threading.Thread.start = lambda thread: (started.append(thread), start(thread))
+with threadpoolctl.threadpool_limits(1):
+    fit()
+print(len(started))
+def late():
+    threading.main_thread().join()
+    print(len(fit()))
+threadpoolctl.threadpool_limits(2)
+threading.Thread(target=late).start()
+"""
+
+
+def test_a_large_fit_keeps_to_the_limit_on_threads_and_may_outlive_the_main_one():
+    assert run_python("-c", THREADS).split() == ["0", "2"]

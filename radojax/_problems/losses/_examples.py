@@ -30,12 +30,14 @@ class HingeBounds(NamedTuple):
 class ExampleFit(RowFit):
     """Σ weights_i·ℓ(signs_i·z_i − margin/μ).
 
-    With a `temperature` t, it is t times that sum with the arguments divided by t.
+    With a `temperature` t, it is t times that sum with the arguments divided by t. `copies_weights`
+    holds the total weight of each row and its copies, for leaving them out together.
     """
 
     signs: Array
     margin: Array | None = None
     temperature: Array | None = None
+    copies_weights: Array | None = None
 
     def smoothed(self, temperature: Array) -> Self:
         """The smooth fit that tends to this one, which has a kink, as the temperature falls."""
@@ -146,9 +148,10 @@ class ExampleFit(RowFit):
         A row is left out whole, whatever its weight: its other copies would be training rows.
         """
         u, forms = self.arguments(point.margins), self.design.quadratic_forms(root)
-        room = 1 - self.weights * forms * self.pair.curvatures_at(u, self.mu)
+        weights = self.weights if self.copies_weights is None else self.copies_weights
+        room = 1 - weights * forms * self.pair.curvatures_at(u, self.mu)
         # Without row i, θ moves by lengths_i·H⁻¹·e_i.
-        lengths = self.weights * self.pair.slopes_at(u, self.mu) / xp.maximum(room, eps(u))
+        lengths = weights * self.pair.slopes_at(u, self.mu) / xp.maximum(room, eps(u))
 
         def stopped_at_kinks(lengths: Array) -> Array:
             """Shortens the step of a high-leverage row where a lasso weight would cross 0."""

@@ -63,6 +63,8 @@ class RemoteRows:
     multinomial loss. Given a whole summary, a logistic fit starts from it.
     """
 
+    has_groups = False
+
     def __init__(
         self,
         sites: Sites,
@@ -131,6 +133,9 @@ class RemoteRows:
         """The gradient of the logistic loss, whichever loss is being fitted."""
         fit = self._remote(self.scaling, positive, None, host_array(1, self.dtype), LOG_EXP)
         return -np.asarray(replace(fit, margin=None).ask("moments", theta=theta)["center"])
+
+    def leave_one_out_fit(self, positive: int | None) -> DataFit:
+        return self.data_fit(positive)  # Each site knows its own copies.
 
     def smoothed(self) -> "RemoteRows":
         """The same rows under the logistic loss."""

@@ -7,8 +7,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from radojax._backend import JAX, NUMPY, host_array, ops
-from radojax._data import NUM_FOLDS, Fold, design_of, fold_numbers, padded_length, summarize_columns
+from radojax._backend import JAX, NUMPY, host_array, ops, replace
+from radojax._data import (
+    NUM_FOLDS,
+    Fold,
+    design_of,
+    fold_numbers,
+    held_out_together,
+    padded_length,
+    summarize_columns,
+    weights_together,
+)
 from radojax._problems import ExampleFit, MultinomialFit, Point, Scaling
 from radojax._utils import checks
 from radojax.holders.protocol import MULTINOMIAL, Message, Reply, Request
@@ -134,8 +143,13 @@ class Responder:
             return [weights]
         number, held_out = request["fold"].tolist()
         fold = Fold(checks.count("fold", number, least=0, most=NUM_FOLDS - 1), bool(held_out))
-        mask = fold.mask(fold_numbers(self.rows.labels))
+        mask = fold.mask(fold_numbers(self.rows.labels, self._together()))
         return [weights * mask, weights * ~mask]
+
+    def _together(self) -> np.ndarray | None:
+        return self._remembered(
+            "copies", [], lambda: held_out_together(self.rows.X, self.rows.labels)
+        )
 
     def _check_rows_alone(self, policy: Policy, request: Message) -> None:
         for part in self._parts(request):
@@ -196,6 +210,8 @@ class Responder:
                 numbers("margin"),
                 class_weights=factors,
             )
+        if kind == "leave_one_out":
+            fit = replace(fit, copies_weights=padded(weights_together(weights, self._together())))
         fit = fit.scaled(numbers("inverse_units"))
         if "temperature" in request and pair.facts.smoothed is None:
             raise ValueError(f"pair {pair.name!r} takes no temperature.")
