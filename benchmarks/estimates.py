@@ -123,7 +123,7 @@ def rare_classes(seeds=range(2000, 2200)):
     worst, median = np.max(ratios, 0)[0], np.median(ratios, 0)[1]
     print(f"The rows beat a constant on {len(ratios)} of {len(seeds)} tables. There the rados' log")
     print(
-        f"loss is at most {worst:.3f} of the constant's, and {median:.3f} of the rows' at the median."
+        f"loss is at most {worst:.3f} of the constant's, and typically {median:.3f} of the rows'."
     )
 
 

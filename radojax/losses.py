@@ -49,8 +49,8 @@ def binary_loss(
     loss. By default that is the sigmoid cross-entropy. Summed over a batch, it equals the pair's
     loss on all 2^m rados. For several yes-or-no questions, pass a score and a label for each.
 
-    Under `jit`, a bad label or score gives NaN in its own place only, and adds nothing to a gradient
-    if you mask that loss out. Beside a label of 0 or a soft one, −1 is bad.
+    Under `jit`, a bad label or score gives NaN in its own place only, and adds nothing to a
+    gradient if you mask that loss out. Beside a label of 0 or a soft one, −1 is bad.
 
     Args:
         scores: of any shape. An infinite one gives the loss's limit, if that is finite.
@@ -105,8 +105,8 @@ def multiclass_loss(
 
     Args:
         scores: (..., K). A score of −inf rules a class out, except in the square and linear losses.
-        labels: (...) integers from 0 to K − 1; or (..., K) probabilities or other weights ≥ 0, which
-            give Σ label × that class's loss.
+        labels: (...) integers from 0 to K − 1; or (..., K) probabilities or other weights ≥ 0,
+            which give Σ label × that class's loss.
         pair: one of the four pairs.
         margin: κ, which is added to every score but the true class's. By default it is 1 for
             `HINGE_MAX`, and 0 for the other pairs.
@@ -178,7 +178,7 @@ def _classes_last(
         )
         if where.dtype != bool or not fits:
             raise ValueError(
-                f"where must be booleans of shape {shape} or {rows}, got {where.dtype}{where.shape}."
+                f"where must be bool, of shape {shape} or {rows}; got {where.dtype}{where.shape}."
             )
         where = moved(jnp.broadcast_to(full, shape))
     return moved(scores), moved(labels) if labels.shape == shape else labels, where
@@ -191,7 +191,7 @@ def read_scores(scores: Data, labels: Data, **per_row: Data | None) -> tuple[Arr
 
 
 def narrowed(labels: Array) -> Array:
-    """Integer labels as int32. One that is too large stays out of range, where a cast would wrap."""
+    """Integer labels as int32. A huge one stays out of range, where a cast would wrap."""
     if labels.dtype.kind not in "iu":
         return labels
     own = np.iinfo(labels.dtype)
@@ -233,7 +233,7 @@ class _Rows(NamedTuple):
     is_ignored: Array | None
 
     def marked(self, losses: Array) -> tuple[Array, Array, Array]:
-        """The losses with 0 for padding and NaN for bad rows; the sound rows; and all but the bad."""
+        """The losses, 0 for padding and NaN if bad; the sound rows; and all but the bad."""
         is_sound = is_fine = self.is_valid & jnp.isfinite(losses)
         if self.is_ignored is not None:
             is_sound, is_fine = is_sound & ~self.is_ignored, is_sound | self.is_ignored

@@ -161,7 +161,7 @@ def rare_table(seed):
     d, share = rng.choice([5, 10, 20, 50]), np.exp(rng.uniform(np.log(0.002), np.log(0.5)))
     Z = rng.normal(size=(25_000, d)) + rng.choice([0, 0.5, 1.5]) * rng.normal(size=(25_000, 1))
     Z /= Z.std(0)
-    kinds = np.stack([Z, np.exp(Z), Z > rng.uniform(0, 2.2, d)])
+    kinds = np.stack([Z, np.exp(Z), rng.uniform(0, 2.2, d) < Z])
     X = kinds[seed % 4] if seed % 4 < 3 else kinds[rng.integers(3, size=d), :, np.arange(d)].T
     X = (X - X.mean(0)) / X.std(0)
     scores = X @ rng.normal(size=d)

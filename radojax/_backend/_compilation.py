@@ -35,7 +35,8 @@ if jax.__version_info__ < (0, 11):
     _QUICK_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 # XLA compiles a CPU program in 32 parts, each with its own overhead, however few the cores. And it
-# leaves half of each AVX-512 register unused, which costs the samplers up to a third of their speed.
+# leaves half of each AVX-512 register unused, which costs the samplers up to a third of their
+# speed.
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32),

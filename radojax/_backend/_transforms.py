@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpy.typing import DTypeLike
 
@@ -69,7 +70,7 @@ _true_given.def_vmap(lambda size, mapped, inputs: (_true_given(inputs), False))
 
 def fused_nan_unless(valid: Array, dtype: DTypeLike) -> Array:
     """`nan_unless` as 0·∞, which is cheap enough for XLA to repeat it and so spare an array."""
-    return 0 * jnp.where(valid, jnp.zeros((), dtype), jnp.inf)
+    return 0 * jnp.where(valid, np.zeros((), dtype), jnp.inf)
 
 
 def nan_derivative_unless(valid: Array, tangent: Array) -> Array:

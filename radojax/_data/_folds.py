@@ -10,8 +10,8 @@ from radojax._data._sparse import canonical, is_sparse
 NUM_FOLDS = 5
 
 # Equal rows are copies, and no coincidence, if half of the columns tell this share of the distinct
-# examples apart, as a continuous column does. A row that makes up over the second share of the table
-# is a common value all the same, as a row of zeros may be.
+# examples apart, as a continuous column does. A row that makes up over the second share of the
+# table is a common value all the same, as a row of zeros may be.
 _TOLD_APART, _COMMON = 0.9, 0.05
 
 

@@ -42,7 +42,7 @@ class Specification(NamedTuple):
 
     @property
     def gradient_factor(self) -> int:
-        """The loss's gradient at the empty model over the logistic loss's; for the hinge, a bound."""
+        """The empty model's gradient over the logistic loss's; for the hinge, a bound."""
         return {"logistic": 1, "hinge": 2, "square": 4}[self.loss]
 
     @property

@@ -40,7 +40,7 @@ class AggregateLoss(NamedTuple):
         if isinstance(rados, GroupRados):
             if is_given:
                 raise ValueError(
-                    "The paper's formula is for uniform rados. For rados of groups, pass over='all'."
+                    "The paper's formula is for uniform rados. For groups, pass over='all'."
                 )
             check_groups(rados)
             return cls("rows", margin_of(pair, margin))

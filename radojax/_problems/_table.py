@@ -47,6 +47,6 @@ class Table(NamedTuple):
         """
         keys = example_hashes(self.X, self.labels)
         _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
-        rows = {"X": self.X[firsts], "labels": self.labels[firsts]}
+        X, labels, weights = self.X[firsts], self.labels[firsts], np.bincount(copies, self.weights)
         groups = None if self.groups is None else self.groups[firsts]
-        return self._replace(**rows, weights=np.bincount(copies, self.weights), groups=groups)
+        return self._replace(X=X, labels=labels, weights=weights, groups=groups)

@@ -26,7 +26,8 @@ class RadoBoostClassifier(RegularizedClassifier):
 
     With an intercept, the classes get equal and small weights, and the rows are centred midway
     between their means. A logistic regression on the one boosted score then sets the scale and the
-    intercept, from the examples, so the scores are log odds. Neither the rows' order nor their repetition matters.
+    intercept, from the examples, so the scores are log odds. Neither the rows' order nor their
+    repetition matters.
 
     The parameters not listed here, and the attributes, are those of `RadoClassifier`.
 

@@ -10,7 +10,7 @@ from jax import Array
 
 from radojax._backend import JAX, replace
 from radojax._data import ColumnSummary
-from radojax._inference import Range, Specification, walk_path
+from radojax._inference import Path, Range, Specification, walk_path
 from radojax._problems import Scaling
 from radojax._utils import Data
 from radojax.objectives import rado_objective
@@ -57,7 +57,7 @@ def fit(model: "RadoClassifier", given: RadoSet | Sequence[RadoSet], classes: Da
     omega, pooled = problem.specification.omega, problem.scaled(whole)
     if isinstance(omega, str) and problem.specification.is_penalised:
         path = problem.path([problem.scaled(own) for own in sets], pooled, _size(whole))
-        omega, model.omegas_, model.omega_losses_ = path.best, *path[:2]
+        omega, model.omegas_, model.omega_losses_ = path.best, path.omegas, path.losses
     model.omega_ = omega if problem.specification.is_penalised else 0.0
     runs = [problem.solve(pooled, positive, model.omega_, None) for positive in problem.positives]
     thetas = model._weights_of(runs).reshape(-1, scaling.width)
@@ -66,7 +66,7 @@ def fit(model: "RadoClassifier", given: RadoSet | Sequence[RadoSet], classes: Da
 
 def _read(given: RadoSet | Sequence[RadoSet]) -> list[RadoSet]:
     """The sets, all of one kind, and with their columns in one order."""
-    sets = list(given) if isinstance(given, list | tuple) else [given]
+    sets: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not sets:
         raise ValueError("rados is an empty list; pass at least one set.")
     sets = [check_groups(own) if isinstance(own, GroupRados) else check_rados(own) for own in sets]
@@ -76,7 +76,7 @@ def _read(given: RadoSet | Sequence[RadoSet]) -> list[RadoSet]:
         own.explain(np.nan)
         if isinstance(own, Rados) and own.class_means is None:
             raise ValueError(
-                "These rados have no notes on the classes, so their columns cannot be standardised. "
+                "These rados have no notes on the classes, so they cannot be standardised. "
                 "Sample again, or use radojax.fit_rados if they have a column of ones."
             )
     owners = [f"set {number}" for number in range(len(sets))]
@@ -144,7 +144,7 @@ class _Problem:
         )
         return jax.tree.map(np.asarray, run)
 
-    def path(self, sets: list[RadoSet], whole: RadoSet, num_rows: int) -> Any:
+    def path(self, sets: list[RadoSet], whole: RadoSet, num_rows: int) -> Path:
         """Holds out each set in turn, unless it has a class that the others lack."""
         folds = []
         for number, held in enumerate(sets if len(sets) > 1 else ()):
@@ -153,8 +153,8 @@ class _Problem:
                 folds.append((rest, held))
         if not folds:
             raise ValueError(
-                "omega='auto' holds out one set of rados at a time, so it needs a list in which the "
-                "other sets have every class. Pass such a list, or a number for omega."
+                "omega='auto' holds out one set of rados at a time, so it needs a list in which "
+                "the other sets have every class. Pass such a list, or a number for omega."
             )
 
         def held_out_loss(part: tuple, omega: float, theta: Array) -> Array:

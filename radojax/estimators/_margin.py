@@ -104,7 +104,8 @@ class LqMarginClassifier(LinearClassifier):
                 run, factors = _better_ranking(X, members, weights, run, solve)
             runs.append(run)
             used.append(table.class_weights * factors[(np.arange(len(self.classes_)) == k) * 1])
-        by_class = np.ones((len(used), np.size(self._has_weight_)))
+        assert self._has_weight_ is not None
+        by_class = np.ones((len(used), len(self._has_weight_)))
         by_class[:, self._has_weight_] = used
         self.class_weight_ = by_class[0] if len(used) == 1 else by_class
         return self._weights_of(runs)

@@ -99,6 +99,7 @@ class RadoClassifier(RegularizedClassifier):
     multi_class, warm_start, cov_type = "ovr", False, "nonrobust"
     unpenalized: Sequence[str | int] | None = None
     _terms_: Terms | None = None
+    _declared_: np.ndarray
 
     def __init__(
         self,
@@ -234,8 +235,8 @@ class RadoClassifier(RegularizedClassifier):
             X: numeric features, dense or sparse. With a schema or a formula, a frame as it is.
             y: the labels. With a schema or a formula, it may be the name of their column.
             sample_weight: (m,), or likewise a column's name.
-            groups: (m,), or likewise a column's name. `omega="auto"` holds the rows of one group out
-                together, as it does copies of a row.
+            groups: (m,), or likewise a column's name. `omega="auto"` holds the rows of one group
+                out together, as it does copies of a row.
             schema: the columns, levels and classes, as a `Holder` takes them. The model and its
                 summary are then those that `fit_holders` would give.
             formula: the model's terms, as in `fit_holders`.
@@ -292,11 +293,11 @@ class RadoClassifier(RegularizedClassifier):
         *,
         classes: Data | None = None,
     ) -> Self:
-        """Fits the model to rados alone, which were sampled from raw columns with no column of ones.
+        """Fits the model to rados alone, sampled from raw columns with no column of ones.
 
         It standardises by the rados' exact notes and adds the intercept, and then predicts on raw
-        rows. The loss is `radojax.fit_rados`'s estimate, so there is no `summary()`. A class with no
-        rows is never predicted. If this raises, an earlier fit stays whole.
+        rows. The loss is `radojax.fit_rados`'s estimate, so there is no `summary()`. A class with
+        no rows is never predicted. If this raises, an earlier fit stays whole.
 
         Args:
             rados: one set, or a list of sets of disjoint rows: of groups, or uniform. Named columns
@@ -344,7 +345,7 @@ class RadoClassifier(RegularizedClassifier):
         return super()._features()._replace(has_intercept=self.fit_intercept and not self._is_null)
 
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
-        """The accuracy of `predict`, by weight. Rows with gaps are dropped if `fit` dropped such."""
+        """The accuracy of `predict`, by weight. It drops rows with gaps if `fit` did."""
         schema = getattr(self, "schema_", None)
         if schema is None or schema.missing != "drop" or frames.column_labels(X) is None:
             return super().score(X, y, sample_weight)

@@ -21,7 +21,7 @@ Form = Callable[[Array, Array, Margin], Array]
 
 
 class ClassForms(NamedTuple):
-    """A pair's losses in K classes. Scores are (..., K), and a margin is None for 0, a scalar or (...).
+    """A pair's losses in K classes. Scores are (..., K); a margin is None, a scalar or (...).
 
     Attributes:
         hard: each example's loss, from the scores, the number of its class, and the margin. It is

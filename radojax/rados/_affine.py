@@ -7,6 +7,7 @@ import numpy as np
 
 from radojax._backend import replace
 from radojax._data import ColumnSummary
+from radojax._utils import Data
 from radojax.rados._groups import GroupRados
 from radojax.rados._types import Rados
 
@@ -31,7 +32,7 @@ def rescaled(rados: R, center: np.ndarray, factors: np.ndarray, intercept: bool)
     """The rados of the rows (x − center)·factors, followed by a 1 if there is an intercept."""
     rados, dtype = jax.tree.map(np.asarray, replace(rados, feature_names=None)), rados.offsets.dtype
 
-    def mapped(values: object, ones: object) -> np.ndarray:
+    def mapped(values: Data, ones: Data) -> np.ndarray:
         """Sums of rows, in which the rows' coefficients add up to `ones`."""
         ones = np.broadcast_to(np.asarray(ones, float)[..., None], (*np.shape(values)[:-1], 1))
         scaled = (np.asarray(values) - ones * center) * factors

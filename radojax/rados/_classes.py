@@ -123,8 +123,8 @@ def require_sound(rados: Rados | Moments, result: Array) -> None:
         )
     n, d = rados.offsets.shape
     raise ValueError(
-        f"These rados have no notes on the classes, and {n:,} rados of {d:,} columns are too few to "
-        "estimate them: the sample's noise would swamp the result. Sample again with sample_rados, "
+        f"These rados have no notes on the classes, and {n:,} rados of {d:,} columns are too few "
+        "to estimate them: their noise would swamp the result. Sample again with sample_rados, "
         "which notes the classes, or use many more rados."
     )
 

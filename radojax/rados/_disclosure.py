@@ -33,7 +33,7 @@ def _class_sizes(rados: Rados | Moments) -> np.ndarray:
     """From the notes, or else from a constant column's Σ y; empty if neither tells."""
     if rados.class_sizes is not None:
         return np.asarray(rados.class_sizes)
-    columns = [] if rados.constants is None else np.flatnonzero(rados.constants)
+    columns = np.flatnonzero(0 if rados.constants is None else rados.constants)
     if rados.constants is None or not len(columns) or getattr(rados, "theta", None) is not None:
         return np.zeros(0)
     half = float(rados.total_weight if isinstance(rados, Moments) else rados.weight) / 2

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -123,7 +124,9 @@ def load_rados(path: str | os.PathLike[str], *, max_bytes: int = 2**31) -> Aggre
     with _RADO_FILE.load(path, limit, also=(_MOMENT_FILE, _GROUP_FILE)) as arrays:
         del arrays["version"]
         make: Callable[..., Aggregates] = Moments if "covariance" in arrays else Rados
-        make = GroupRados if "owners" in arrays else make
-        rados = make(**arrays)
+        if "owners" in arrays:
+            make = GroupRados
+        fields: dict[str, Any] = arrays
+        rados = make(**fields)
         rados.explain(np.nan)
     return rados

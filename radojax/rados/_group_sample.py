@@ -160,7 +160,7 @@ def _sums_in_blocks(
 
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def turn(total: T, block: tuple) -> tuple[T, None]:
-            rows, groups, weights, values = block
+            rows, groups, _, values = block
             gaps = (X[rows] if values is None else values) - origins.at[groups].get(mode="clip")
             return add(total, jnp.where((groups < count)[:, None], gaps, 0), *block[:3]), None
 
@@ -192,7 +192,7 @@ def _sums_in_blocks(
 
         squares = add_rows(sums[0], gaps * gaps, rows, groups, weights)
         if tile == n:
-            return squares, add_tile(np.int32(0), sums[1])
+            return squares, add_tile(0, sums[1])
         low, high = (
             (owners < groups[0]).sum(dtype=np.int32),
             (owners <= groups[-1]).sum(dtype=np.int32),

@@ -20,8 +20,8 @@ from radojax.rados._types import described
 class GroupRados:
     """n rados, shared among G groups of similar rows. Each group lies within one class.
 
-    A group's mean is exact. Each of its offsets is Σ σ_i·√w_i·(x_i − mean)/√weight for fair signs σ,
-    and so has the group's covariance. Shapes are fixed beforehand, so some groups may be empty.
+    A group's mean is exact. Each of its offsets is Σ σ_i·√w_i·(x_i − mean)/√weight for fair signs
+    σ, and so has the group's covariance. Shapes are fixed beforehand, so some groups may be empty.
 
     Attributes:
         offsets: (n, d).

@@ -199,7 +199,7 @@ def _may_be_equal(a: Array | None, b: Array | None) -> bool:
 @compiled()
 def _add(a: Moments, b: Moments) -> Moments:
     dtype = np.promote_types(a.center.dtype, b.center.dtype)
-    same_tilt = True if a.theta is None else (a.theta == b.theta).all()
+    same_tilt = True if a.theta is None else jnp.all(a.theta == b.theta)
 
     def total(name: str) -> Array:
         both = getattr(a, name).astype(dtype) + getattr(b, name).astype(dtype)

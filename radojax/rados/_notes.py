@@ -176,5 +176,5 @@ def class_notes(design: Design, signs: Array, weights: Array, layout: Layout) ->
 
 
 def by_class(factors: Array) -> Array:
-    """(m, 2): the edges of the two classes' indicator columns, for rows with these signed factors."""
+    """(m, 2): the edges of the classes' indicator columns, from the rows' signed factors."""
     return jnp.stack([jnp.minimum(factors, 0), jnp.maximum(factors, 0)], 1)

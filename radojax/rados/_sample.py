@@ -116,7 +116,7 @@ def partial_sums(
     gaps: bool,
     layout: Layout,
 ) -> tuple[Array, Array, ClassNotes]:
-    """The center, the sums behind the offsets, and the notes, of the examples numbered from `first`.
+    """The center, the sums behind the offsets, and the notes, of the rows numbered from `first`.
 
     The sums have two more columns, for the classes' indicators. Parts from disjoint rows add up,
     whichever device or batch they come from.

@@ -66,7 +66,7 @@ def split_classes(X: Array, classes: Array, count: int, most: int, n: int) -> Pa
 
     parts = Partition(order, sizes)
     if rounds and m >= 2 * LEAST_EXAMPLES:
-        parts = scan(halve, parts, 1 << np.arange(rounds, dtype=np.int32)[::-1])[0]
+        parts = scan(halve, parts, 1 << jnp.arange(rounds, dtype=np.int32)[::-1])[0]
     return Partition(parts.order, parts.sizes[np.flatnonzero(~is_spare).astype(np.int32)])
 
 

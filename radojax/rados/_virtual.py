@@ -16,12 +16,13 @@ from radojax.rados._types import Rados
 # each column if the classes are even, up to the second if one is rare, and the third in all.
 _EVEN, _RARE, _LEAST = 2, 8, 64
 
-# Far rows lie this many spreads from their group's mean, and add at most this much to its variances.
+# Far rows lie this many spreads from their group's mean, and add at most this much to its
+# variances.
 _FAR, _MOST_VARIANCE = 4, 4
 
 
 class VirtualTable(NamedTuple):
-    """Each offset gives two rows: its group's mean plus and minus it. They share the group's weight.
+    """Each offset gives two rows: its group's mean plus and minus it, which share its weight.
 
     A fit to those alone would be overconfident wherever the sample has left a gap, and about the
     tail of a common class. So each also has a far row of small weight, in which every column lies

@@ -253,7 +253,7 @@ from radojax.estimators import RadoClassifier
 rng, started, start = np.random.default_rng(0), [], threading.Thread.start
 X = rng.normal(size=(40_000, 30))
 def fit():
-    return [RadoClassifier().fit(own, X[:, 0] > 0).n_iter_ for own in (X, scipy.sparse.csr_array(X))]
+    return [RadoClassifier().fit(own, X[:, 0] > 0) for own in (X, scipy.sparse.csr_array(X))]
 threading.Thread.start = lambda thread: (started.append(thread), start(thread))
 with threadpoolctl.threadpool_limits(1):
     fit()

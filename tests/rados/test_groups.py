@@ -101,7 +101,7 @@ def test_bad_input():
     for changes, message in (
         ({"labels": labels + 1}, "from 0 to 3"),
         ({"labels": np.eye(4)[labels]}, "within one class"),
-        ({"X": np.where(X == X[7, 1], np.nan, X)}, "column 1, row 7"),
+        ({"X": np.where(X[7, 1] == X, np.nan, X)}, "column 1, row 7"),
         ({"n": 2}, "at least the 3 classes"),
         ({"groups": 10**9}, "past the limit"),
     ):

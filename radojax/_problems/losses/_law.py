@@ -31,7 +31,7 @@ class Tail(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """Nodes, their probabilities, and a function τ with E N·f(N) = E τ(N)·f′(N) (Stein's kernel)."""
+    """Nodes, their probabilities, and Stein's kernel τ, with E N·f(N) = E τ(N)·f′(N)."""
 
     nodes: Array
     masses: Array
@@ -39,7 +39,7 @@ class Rule(NamedTuple):
 
 
 class Law(NamedTuple):
-    """The columns' correlations R = rootᵀ·root + diag(own²), and the law of a standardised margin N.
+    """The correlations R = rootᵀ·root + diag(own²), and the law of a standardised margin N.
 
     Attributes:
         caution: N has Student's law with four degrees of freedom, but with this probability the law

@@ -119,7 +119,7 @@ class Connection:
     def _load(self) -> Mapping[str, np.ndarray]:
         if not is_path(self._holder):
             return cast(Mapping[str, np.ndarray], self._holder)
-        with SUMMARY_FILE.load(self._holder, also=PRIVATE_FILE) as arrays:
+        with SUMMARY_FILE.load(self._holder, also=[PRIVATE_FILE]) as arrays:
             return arrays
 
     def _read(self, request: Message, reply: Mapping[str, np.ndarray]) -> Message:
