@@ -7,23 +7,18 @@ note, which only a traceback at the site shows.
 import dataclasses
 import functools
 import math
-import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from decimal import Decimal, InvalidOperation
-from numbers import Real
+from decimal import Decimal
 from typing import TypeVar, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from radojax._tables._numbers import GAP, Number, first_odd_one, read_number
 from radojax._utils import Data, Label, frames
 
 T = TypeVar("T")
-
-_BOOLEANS = {"true": 1, "false": 0}
-_CURRENCY = re.compile(r"[$¢-¥₠-₿] ?")
-_CURRENCY_INSIDE = re.compile(rf"\d.*{_CURRENCY.pattern}.*\d")
 
 
 class SchemaError(ValueError):
@@ -41,7 +36,9 @@ class SchemaError(ValueError):
 
 def _tidy(text: object) -> str:
     """Without the spaces around it, and with each accent in one form."""
-    return unicodedata.normalize("NFC", str(text).strip())
+    return unicodedata.normalize(
+        "NFC", str(text).replace("\N{ZERO WIDTH NO-BREAK SPACE}", "").strip()
+    )
 
 
 def folded(text: object) -> str:
@@ -96,42 +93,19 @@ class CellRule:
         thousands: the characters that may stand between its thousands. With any, a
             spreadsheet's other number formats are read too.
         ignores_case: whether text that matches no level exactly may match one in another case.
+        is_decimal_known: False if `decimal` is only being tried.
     """
 
     gaps: tuple[Label, ...] = ()
     decimal: str = "."
     thousands: str = ""
     ignores_case: bool = False
-
-    @functools.cached_property
-    def _grouped(self) -> re.Pattern[str]:
-        """A number whose digits are in groups of three, between one of the marks for thousands."""
-        mark, point = re.escape(self.thousands or "_"), re.escape(self.decimal)
-        return re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}])\d{{3}}(\1\d{{3}})*({point}\d*)?")
-
-    def _unformatted(self, text: str) -> str:
-        """Without what a spreadsheet's number format adds."""
-        text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
-        if len(currency := _CURRENCY.findall(text)) == 1 and not _CURRENCY_INSIDE.search(text):
-            text = text.replace(currency[0], "").strip()
-        if negative := re.fullmatch(r"\((\d.*)\)|(\d.*)-", text):  # As accountants write them.
-            text = f"-{negative[1] or negative[2]}"
-        grouped = self._grouped.fullmatch(text)
-        return text.replace(grouped[1], "") if grouped else text
+    is_decimal_known: bool = True
 
     def _value(self, cell: object) -> Decimal | None:
-        """The number that a cell is or spells, or None."""
-        if not isinstance(cell, Real | Decimal | str | np.bool_):
-            return None
-        text = str(cell).strip()
-        if self.thousands and isinstance(cell, str):
-            text = self._unformatted(text)
-        if isinstance(cell, str) and self.decimal != ".":  # 1.234 is then no number.
-            text = text.replace(".", "_").replace(self.decimal, ".")
-        try:
-            return None if "_" in text else Decimal(_BOOLEANS.get(text.lower(), text))
-        except InvalidOperation:
-            return None
+        """The number that a cell is or spells, or None. With a unit, it is no level or gap."""
+        number = read_number(cell, self.decimal, self.thousands)
+        return None if number is None or number.unit else number.value
 
     @functools.cached_property
     def _gap_values(self) -> list[Decimal]:
@@ -151,19 +125,29 @@ class CellRule:
             if not np.isinf(values).any():
                 return values
 
-        currencies: set[str] = set()
-
-        @functools.lru_cache(2**16)
-        def number(cell: object) -> float | None:
-            if self._is_gap(cell, value := self._value(cell)):
-                return math.nan
-            currencies.update(sign.strip() for sign in _CURRENCY.findall(str(cell)))
-            if len(currencies) > 1:  # Amounts in two currencies are no numbers on one scale.
-                return None
-            return None if value is None or math.isinf(value) else float(value)
+        @functools.lru_cache(2**16, typed=True)
+        def number(cell: object) -> Number | None:
+            if self._is_gap(cell, self._value(cell)):
+                return GAP
+            found = read_number(cell, self.decimal, self.thousands)
+            return found if found is not None and math.isfinite(found.value) else None
 
         advice = "no finite number. Make it one, or a gap."
-        return np.array(_converted(number, column, what, advice, "number"), np.float64)
+        numbers = _converted(number, column, what, advice, "number")
+        if odd := first_odd_one(numbers, self.is_decimal_known):
+            raise _cell_error(what, odd[0], _cells(column), odd[1], "number")
+        return np.array([float(own.value) for own in numbers])
+
+    def unit(self, column: nw.Series) -> str:
+        """The unit that the cells of a column of `numbers` carry, or ""."""
+        cells = _cells(column) if column.dtype in (nw.String, nw.Object) else []
+        numbers = (read_number(cell, self.decimal, self.thousands) for cell in cells)
+        is_there = (
+            own
+            for own, cell in zip(numbers, cells, strict=True)
+            if not self._is_gap(cell, self._value(cell))
+        )
+        return next((own.unit for own in is_there if own is not None), "")
 
     def codes(self, what: str, column: nw.Series, levels: Sequence[Label]) -> np.ndarray:
         """(m,): the number of each cell's level, and −1 at the gaps."""
@@ -196,11 +180,14 @@ def _converted(
     cells = _cells(column)
     results = [convert(cell) if isinstance(cell, Hashable) else None for cell in cells]
     if None in results:
-        row = results.index(None)
-        error = SchemaError(f"In {what}, row {row} holds {problem}", cause, row)
-        error.add_note(f"It holds {cells[row]!r}.")
-        raise error
+        raise _cell_error(what, results.index(None), cells, problem, cause)
     return cast(list[T], results)
+
+
+def _cell_error(what: str, row: int, cells: list[object], problem: str, cause: str) -> SchemaError:
+    error = SchemaError(f"In {what}, row {row} holds {problem}", cause, row)
+    error.add_note(f"It holds {cells[row]!r}.")
+    return error
 
 
 def require_no_gaps(gaps: Mapping[str, np.ndarray], advice: str) -> None:

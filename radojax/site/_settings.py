@@ -85,8 +85,9 @@ class Settings:
 
     @property
     def levels(self) -> Levels:
-        """The levels of the categorical columns and of the label. Other columns hold numbers."""
-        return {**self.schema.categories, self.label: self.schema.classes}
+        """The values of the categorical columns and of the label. Other columns hold numbers."""
+        values = {name: list(self.schema.values_of(name)) for name in self.schema.categories}
+        return {**values, self.label: self.schema.classes}
 
     def group(self) -> Group | None:
         """The site's place in secure sums, if it has a key."""

@@ -60,7 +60,7 @@ def _start_up(path: str | os.PathLike[str], check_only: bool) -> tuple[Settings,
         _check_socket(settings)
         if not os.access(ledger if ledger.exists() else ledger.parent, os.W_OK):
             raise ValueError(f"The ledger {ledger} cannot be written. Check its folder.")
-        holder = load_holder(settings, with_ledger=ledger.exists() or not check_only)
+        holder = load_holder(settings, with_ledger=ledger.exists() or not check_only, tell=print)
         _check_policy(holder, check_only)
         for file, bits, verb in (
             (settings.folder / settings.table, stat.S_IRGRP | stat.S_IROTH, "read"),
@@ -94,10 +94,13 @@ def _check_socket(settings: Settings) -> None:
 
 
 def _check_policy(holder: Holder, check_only: bool) -> None:
-    try:
-        holder.check_own_rules()
-    except ValueError as error:
-        message = f"This site would refuse an exact fit of all its columns: {error}"
-        if check_only and "min_examples" in message:  # No choice of columns gets round that rule.
-            raise ValueError(message) from None
-        warnings.warn(message, stacklevel=2)
+    for what, describing in (("an exact fit", False), ("a description", True)):
+        try:
+            holder.check_own_rules(describing=describing)
+        except ValueError as error:
+            # This is said to the owner, who may know which level it is.
+            cause = " ".join([str(error), *getattr(error, "__notes__", [])])
+            message = f"This site would refuse {what} of all its columns: {cause}"
+            if check_only and "min_examples" in message:  # No choice of columns gets round that.
+                raise ValueError(message) from None
+            warnings.warn(message, stacklevel=2)

@@ -1,12 +1,13 @@
 """From a site's file to its holder. A file that does not fit is refused, with the key to set."""
 
-import codecs
-import gzip
+import csv
 import lzma
 import pathlib
+import tarfile
 import warnings
 import zipfile
 import zlib
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -29,6 +30,7 @@ _ADVICE = {
 }
 
 
+_DAMAGE = (EOFError, OSError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 _OTHER_THOUSANDS = " '’"
 
 
@@ -49,10 +51,11 @@ def _pandas() -> ModuleType:
 
 
 def _read_csv(path: pathlib.Path, settings: Settings) -> _File:
-    is_utf8 = codecs.lookup(settings.encoding).name == "utf-8"
-    options = {"encoding": "utf-8-sig" if is_utf8 else settings.encoding, "compression": "infer"}
-    with _pandas().io.common.get_handle(path, "r", **options) as file:
-        columns, lines, separator = read_cells(list(file.handle), settings)
+    # This reads whole lines, decompressed and decoded. `read_cells` splits them.
+    whole_lines = {"sep": "\x1f", "quoting": csv.QUOTE_NONE, "names": ["line"], "index_col": False}
+    whole_lines |= {"dtype": object, "na_filter": False, "skip_blank_lines": False}
+    text = _pandas().read_csv(path, encoding=settings.encoding, engine="python", **whole_lines)
+    columns, lines, separator = read_cells([f"{line or ''}\n" for line in text["line"]], settings)
     return _File(_pandas().DataFrame(columns, dtype=object), lines, separator)
 
 
@@ -71,23 +74,31 @@ def _read(settings: Settings) -> _File:
             f"{path} is not in the encoding {settings.encoding!r} ({error}). Set encoding, for "
             'example to "cp1252" or "utf-16".'
         ) from None
-    except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+    except (FileNotFoundError, IsADirectoryError, PermissionError):
+        raise
+    except _DAMAGE as error:
         raise ValueError(f"{path} is truncated or damaged ({error}). Get a new copy.") from None
     except ValueError as error:
         raise ValueError(f"{path} cannot be read: {error}") from None
 
 
 def _typed(file: _File, settings: Settings, decimal: str) -> "pd.DataFrame":
-    """The columns in use, as the schema's numbers and levels, given the decimal mark."""
+    """The columns in use, as the schema's numbers and levels, given the decimal mark.
+
+    The frame's `attrs` hold each numeric column's unit.
+    """
     thousands = _OTHER_THOUSANDS + {".": ",", ",": "."}.get(decimal, "")
-    rule, typed = CellRule(tuple(settings.gaps), decimal, thousands, ignores_case=True), {}
+    rule = CellRule(tuple(settings.gaps), decimal, thousands, True, settings.decimal is not None)
+    typed, units = {}, {}
     for name, column in read_columns(file.table, settings.columns).items():
         if (levels := settings.levels.get(name)) is not None:
             codes = rule.codes(f"column {name!r}", column, levels)
             typed[name] = _pandas().Series([*levels, None], dtype=object).to_numpy()[codes]
         else:
-            typed[name] = rule.numbers(f"column {name!r}", column)
-    return _pandas().DataFrame(typed)
+            typed[name], units[name] = rule.numbers(f"column {name!r}", column), rule.unit(column)
+    frame = _pandas().DataFrame(typed)
+    frame.attrs = units
+    return frame
 
 
 def _only_reading(file: _File, settings: Settings) -> "pd.DataFrame":
@@ -117,12 +128,14 @@ def _only_reading(file: _File, settings: Settings) -> "pd.DataFrame":
     return first
 
 
-def load_holder(settings: Settings, with_ledger: bool) -> Holder:
-    """Reads the table, and encodes it by the schema."""
+def load_holder(
+    settings: Settings, with_ledger: bool, tell: Callable[[str], None] = lambda _: None
+) -> Holder:
+    """Reads the table, and encodes it by the schema. `tell` gets what its owner should know."""
     table, lines, _ = file = _read(settings)
     try:
         holder = Holder(
-            _only_reading(file, settings),
+            frame := _only_reading(file, settings),
             settings.label,
             sample_weight=settings.weights,
             schema=settings.schema,
@@ -143,4 +156,7 @@ def load_holder(settings: Settings, with_ledger: bool) -> Holder:
         ) from None
     if not holder.num_rows[0]:
         raise ValueError(f"{settings.table} has no row without a gap. {_ADVICE['gap']}")
+    for name, unit in frame.attrs.items():
+        if unit:
+            tell(f"Every number in column {name!r} has {unit}, and is read as it is written.")
     return holder

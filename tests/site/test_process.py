@@ -193,7 +193,7 @@ def test_fuzzed_bytes_and_fields_get_a_reply_or_a_refusal(caplog):
 def test_idle_connections_hold_up_nobody_and_a_crowd_waits_its_turn(folder):
     write_site(folder, FRAME)
     client = Client(folder / "site.sock", timeout=20)
-    request = {"version": np.array(4), "nonce": np.array("n"), "kind": np.array("describe")}
+    request = {"version": np.array(5), "nonce": np.array("n"), "kind": np.array("describe")}
     with running(folder), contextlib.ExitStack() as stack:
         for _ in range(40):
             stack.enter_context(socket.socket(socket.AF_UNIX)).connect(str(client.path))

@@ -1,6 +1,8 @@
 """A site starts only once its owner has decided, and reads its table as people save it."""
 
+import bz2
 import csv
+import tarfile
 
 import numpy as np
 import pandas as pd
@@ -56,6 +58,16 @@ FORMS = {
     "a dash for no unit": CLEAN.replace("note\n", "note\n-,$,,,\n"),
     "a long note": with_notes({3: "x" * 200_000}),
     "a note of several lines": with_notes({3: "seen,\nthen, once, more, at, home\n\n1,2"}),
+    "a grand total": CLEAN + "2000,9,,,Grand Total\n",
+    "a total with a colon and a count": CLEAN + "Total:,9,,20,\n",
+    "a repeated header": CLEAN.replace("ok\n", "ok\n\ufeffage,cost,ward,ill,note\n", 1),
+    "spare commas on some lines": CLEAN.replace("ok\n", "ok,,\n", 7),
+    "spare commas on the header alone": CLEAN.replace("note\n", "note,,\n"),
+    "R's row names": FRAME.rename(str).to_csv(quoting=csv.QUOTE_NONNUMERIC, index_label=False),
+    "percent signs": FRAME.assign(age=FRAME["age"].map("{}%".format)).to_csv(index=False),
+    "a currency's code": FRAME.assign(cost=FRAME["cost"].map("{:,} EUR".format)).to_csv(
+        index=False
+    ),
     "such a note first": with_notes({3: "seen\nagain"}, first=True),
 }
 
@@ -98,3 +110,87 @@ def test_a_site_needs_a_cap_or_trust(flags, tmp_path, capsys):
         assert "trust_learner = true" in said and "epsilon = 1.0" in said
     for decided in ("trust_learner = true", "[policy]\nepsilon = 1.0\ndelta = 1e-6"):
         assert main(["site", str(site(tmp_path, CLEAN, decided)), "--check"]) == 0
+
+
+def test_check_says_which_columns_have_a_unit(tmp_path, capsys):
+    assert main(["site", str(site(tmp_path, FORMS["percent signs"])), "--check"]) == 0
+    assert "column 'age' has %, and is read as it is written" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "cell", ["25¹", "TRUE", "29,500", "(25)", "25-", "2½", "25%", "1 2", "2\x005"]
+)
+def test_a_cell_is_a_number_only_if_all_of_it_is_one_in_its_columns_way(cell, tmp_path):
+    ages = FRAME["age"].abs().astype(object).mask(FRAME.index == 5, cell)
+    text = FRAME.assign(age=ages).to_csv(index=False, escapechar="\\")
+    with pytest.raises(ValueError, match=r"'age', line 7"):
+        release(tmp_path, text)
+
+
+@pytest.mark.parametrize("form", ["{:,}", "{},5"])
+@pytest.mark.parametrize("notes", ["none", "empty", "one line"])
+def test_unquoted_commas_in_numbers_are_refused(form, notes, tmp_path):
+    costs = [form.format(1100 + k * k) if notes != "one line" or k == 5 else k for k in range(40)]
+    if notes == "none":
+        header, row = "id,age,cost,ward,ill", "{k},{k},{cost},east,no"
+    else:
+        header, row = "ill,ward,age,cost,note", "no,east,{k},{cost},"
+    lines = [header, *(row.format(k=k, cost=cost) for k, cost in enumerate(costs))]
+    with pytest.raises(ValueError, match=r"Either .* or a number .*unquoted"):
+        release(tmp_path, "\n".join(lines))
+
+
+@pytest.mark.parametrize("suffix", ["bz2", "tar"])
+def test_a_damaged_archive_says_so(suffix, tmp_path):
+    path, table = site(tmp_path, CLEAN), tmp_path / f"rows.csv.{suffix}"
+    path.write_text(path.read_text().replace("rows.csv", table.name))
+    table.write_bytes(bz2.compress(CLEAN.encode()))
+    if suffix == "tar":
+        with tarfile.open(table, "w") as archive:
+            archive.add(tmp_path / "rows.csv", "rows.csv")
+    assert load_holder(Settings.read(path), with_ledger=False).num_rows == (40, 0)
+    table.write_bytes(table.read_bytes()[:20] + b"?" * 40)
+    with pytest.raises(ValueError, match="truncated or damaged"):
+        load_holder(Settings.read(path), with_ledger=False)
+
+
+def spoilt(rng, text, separator):
+    """One cell gains a mark that leaves it no plain number, or one line gains or loses a field."""
+    lines = text.splitlines()
+    row = int(rng.integers(1, len(lines)))
+    fields, place = next(csv.reader([lines[row]], delimiter=separator)), int(rng.integers(2))
+    cell, kind = fields[place], rng.integers(4)
+    if kind == 0:
+        fields[place] = rng.choice(
+            ["{}¹", "{}*", "<{}", "{} kg", "{}%", "~{}", "€{}", "{} 7"]
+        ).format(cell)
+    elif kind == 1:
+        fields[place] = rng.choice(["TRUE", "#N/A", "1.2.3", "1,2,3", "12:30", "2020-01-02", "²"])
+    elif kind == 2:
+        del fields[place]
+    else:
+        fields[place : place + 1] = [cell[:1], cell[1:] or "0"]
+    lines[row] = separator.join(f'"{own}"' if separator in own else own for own in fields)
+    return "\n".join(lines)
+
+
+def test_a_spoilt_file_gives_the_clean_result_or_a_refusal(tmp_path):
+    clean, refused = release(tmp_path, CLEAN), 0
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        separator, marks = rng.choice([",", ";", "\t"]), rng.choice([",.", ".,", " ,", "'."])
+        form = rng.choice(["{:.2f}", "{:,.2f}", "${:,.2f}", "{:.2f} USD"])
+        cells = {
+            name: [own.format(v).translate(str.maketrans(",.", marks)) for v in FRAME[name]]
+            for name, own in (("age", "{:.1f}"), ("cost", form))
+        }
+        frame = FRAME.assign(**cells, note=rng.choice(["ok", "", "12"][: 1 + seed % 3], 40))
+        text = frame.to_csv(index=False, sep=separator)
+        np.testing.assert_allclose(release(tmp_path, text)["scatter"], clean["scatter"])
+        try:
+            found = release(tmp_path, spoilt(rng, text, separator))
+        except ValueError as error:
+            refused += "line" in str(error)
+        else:
+            np.testing.assert_allclose(found["scatter"], clean["scatter"])
+    assert refused > 290
