@@ -7,7 +7,7 @@ import os
 import pathlib
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from radojax._utils import Data, Label, checks
 
 T = TypeVar("T")
 
-_FORMAT, _VERSION = "radojax.schema", 1
+_FORMAT, _VERSIONS = "radojax.schema", (1, 2)  # The second is for schemas that merge levels.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,11 +30,13 @@ class Schema:
     Args:
         numbers: the names of the numeric columns.
         categories: each categorical column's levels. The first is the reference, and every other
-            gets a column of 0 and 1 named `column[level]`. The level None takes the gaps.
+            gets a column of 0 and 1 named `column[level]`. The level None takes the gaps. To merge
+            levels, give a dict from each new level to the values that it takes in the table.
         classes: the labels: the negative and then the positive, or K with the reference first.
         bounds: (low, high) for numeric columns. Private fits need them, and clip to them. An
             exact fit refuses a value outside them.
         missing: "error", or "drop" to leave out the rows that have a gap.
+        merges: set from such dicts. For each of their columns, it lists each level's values.
 
     Example:
         >>> schema = rj.Schema(numbers=["age"], categories={"pain": [1, 2, 3]}, classes=[0, 1])
@@ -45,10 +47,11 @@ class Schema:
     """
 
     numbers: Sequence[str] = ()
-    categories: Mapping[str, Sequence[Label]] = dataclasses.field(default_factory=dict)
+    categories: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     classes: Sequence[Label]
     bounds: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
     missing: str = "error"
+    merges: Mapping[str, Sequence[Sequence[Label]]] | None = None
 
     def __post_init__(self) -> None:
         for name in ("categories", "bounds"):
@@ -61,6 +64,17 @@ class Schema:
             str(name): _levels(f"The levels of {name!r}", levels)
             for name, levels in (self.categories or {}).items()
         }
+        given = {
+            str(name): levels.values()
+            for name, levels in (self.categories or {}).items()
+            if isinstance(levels, Mapping)
+        }
+        merges = {
+            name: _merged(name, values, len(categories[name]))
+            for name, values in {**(self.merges or {}), **given}.items()
+            if name in categories
+        }
+        assign(self, merges=merges or None)
         bounds = {str(name): _range(name, ends) for name, ends in (self.bounds or {}).items()}
         checks.choice("missing", self.missing, ("error", "drop"))
         classes = _levels("classes", self.classes)
@@ -79,6 +93,11 @@ class Schema:
     def columns(self) -> tuple[str, ...]:
         """The table's columns that it reads."""
         return (*self.numbers, *self.categories)
+
+    def values_of(self, column: str) -> dict[Label | None, int]:
+        """The values that a categorical column may hold, each with its level's number."""
+        merged = (self.merges or {}).get(column) or [[level] for level in self.categories[column]]
+        return {value: number for number, values in enumerate(merged) for value in values}
 
     def names_of(self, column: str) -> tuple[str, ...]:
         """The encoded columns that come from one of the table's."""
@@ -150,10 +169,9 @@ class Schema:
         for name, column in read_columns(frame, self.columns).items():
             what = f"column {name!r}"
             if name in self.categories:
-                codes = CellRule().codes(what, column, self.categories[name])
-                is_gap = codes < 0
-                if None in self.categories[name]:
-                    codes[is_gap] = self.categories[name].index(None)
+                values = self.values_of(name)
+                codes = CellRule().codes(what, column, list(values))
+                is_gap, codes = codes < 0, np.array([*values.values(), values.get(None, -1)])[codes]
                 parts.append(codes[:, None] == np.arange(1, len(self.categories[name])))
                 gaps[what] = codes < 0
             else:
@@ -172,6 +190,8 @@ class Schema:
         }
         for name, levels in self.categories.items():
             claims[f"the levels of {name!r} are"] = (levels, other.categories.get(name))
+            if name in other.categories:
+                claims[f"the values of {name!r} are"] = self.values_of(name), other.values_of(name)
         for name in self.numbers:
             claims[f"the bounds of {name!r} are"] = (self.bounds.get(name), other.bounds.get(name))
         differences = (f"{what} {b!r}, not {a!r}" for what, (a, b) in claims.items() if a != b)
@@ -179,7 +199,8 @@ class Schema:
 
     def to_text(self) -> str:
         """The schema as JSON."""
-        fields = {"format": _FORMAT, "version": _VERSION, **vars(self)}
+        fields = {"format": _FORMAT, "version": _VERSIONS[bool(self.merges)], **vars(self)}
+        fields = {name: value for name, value in fields.items() if value is not None}
         return json.dumps(fields, indent=2, ensure_ascii=False)
 
     @classmethod
@@ -187,7 +208,7 @@ class Schema:
         """The inverse of `to_text`."""
         try:
             fields = json.loads(text)
-            if (fields.pop("format"), fields.pop("version")) != (_FORMAT, _VERSION):
+            if fields.pop("format") != _FORMAT or fields.pop("version") not in _VERSIONS:
                 raise ValueError("it is of another format or a later version")
             return cls(**fields)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -218,6 +239,17 @@ def _levels(name: str, values: Iterable[Label]) -> tuple[Label, ...]:
     if not all(is_valid) or len(set(levels)) < max(len(levels), 2):
         raise ValueError(f"{name} must be two or more different numbers or texts, got {levels}.")
     return tuple(int(v) if isinstance(v, float) and v.is_integer() else v for v in levels)
+
+
+def _merged(
+    name: str, merged: Iterable[Iterable[Label]], count: int
+) -> tuple[tuple[Label, ...], ...]:
+    what = f"The values that the levels of {name!r} take"
+    lists = [_listed(what, values) for values in merged]
+    if len(lists) != count or not all(lists):
+        raise ValueError(f"{what} must be one or more for each level, got {lists}.")
+    values = iter(_levels(what, [value for own in lists for value in own]))
+    return tuple(tuple(next(values) for _ in own) for own in lists)
 
 
 def _range(name: str, ends: Iterable[float]) -> tuple[float, float]:
