@@ -193,10 +193,10 @@ def test_a_learner_and_a_site_of_other_versions_name_both():
         def answer(self, request):
             return holder.answer(request) | {"version": np.array(2)}
 
-    with pytest.raises(rj.HolderError, match=r"version 2.*version 4\. Upgrade"):
+    with pytest.raises(rj.HolderError, match=r"version 2.*version 5\. Upgrade"):
         rj.fit_holders([Older()], rj.LOG_EXP)
     greeting = {"version": np.array(1), "newest": np.array(3), "kind": np.array("describe")}
-    with pytest.raises(ValueError, match=r"version 3.*version 4\. Upgrade"):
+    with pytest.raises(ValueError, match=r"version 3.*version 5\. Upgrade"):
         holder.answer(greeting)
 
 
@@ -245,6 +245,7 @@ def rows_in(replies, frame):
         found += [np.subtract.outer(column, column).ravel() for column in reply["products"][0]]
     numbers = np.sort(np.abs(np.concatenate([[0, np.inf], *found])))
     values = frame[["age", "pressure"]].to_numpy().ravel()
+    values = values[values != 0]
     above = np.searchsorted(numbers, values)
     return values[np.minimum(numbers[above] - values, values - numbers[above - 1]) < 1e-10]
 
@@ -258,6 +259,9 @@ def test_no_documented_call_puts_a_rows_values_in_a_reply():
         frame["age"] += rng.random(m)
         frame["arm"] = rng.choice(["a", "b", "c"], m, p=rng.permutation([0.6, 0.34, 0.06]))
         frame["ill"] *= rng.random(m) < rng.choice([0.03, 0.15, 1])
+        if seed % 2:  # The pressure is 0 in all but a few rows of a class.
+            few = frame.index[frame["ill"] == 1][: rng.integers(1, 5)]
+            frame.loc[frame.index[frame["ill"] == 1].difference(few), "pressure"] = 0
         for name, options in (("default", {}), ("none", {"policy": None})):
             spy = Spy(rj.Holder(frame, "ill", schema=ARMS, **options))
             calls = [
@@ -267,10 +271,25 @@ def test_no_documented_call_puts_a_rows_values_in_a_reply():
                 lambda s: RadoClassifier(loss="hinge", class_weight="balanced").fit_holders(s),
                 lambda s: rj.fit_holders(s, rj.SQUARE_MEAN_VARIANCE, n=64, key=KEY),
                 rj.describe_holders,
+                lambda s: rj.score_holders(s, [0, 1, 0, 0], rj.LINEAR_MEAN),
             ]
-            for call in calls if name == "default" else calls[1:3]:
+            for call in calls if name == "default" else calls[1:3] + calls[5:6]:
                 with contextlib.suppress(ValueError):
-                    call([spy])
+                    result = call([spy])
+                    if isinstance(result, rj.Description):
+                        sums = result.mean["pressure"] * result.num_rows
+                        is_shown = np.isclose(sums[:, None], frame["pressure"], 0, 1e-8)
+                        leaks[name] += is_shown[sums > 1e-6].sum()
                     answered += name == "default"
             leaks[name] += len(rows_in(spy.replies, frame))
     assert leaks["default"] == 0 and leaks["none"] > 10 and answered > 20
+
+
+@pytest.mark.parametrize("usual", [0, 5])
+def test_no_kind_of_answer_gives_away_one_patients_dose(usual):
+    dose, y = np.zeros(200), np.arange(200) % 2
+    dose[0:40:2], dose[1] = np.arange(1, 21), 137.25
+    holder = rj.Holder(pd.DataFrame({"dose": dose + usual}), y)
+    for ask in (rj.describe_holders, fit, lambda s: rj.score_holders(s, [1.0], rj.LINEAR_MEAN)):
+        with pytest.raises(rj.HolderError, match="in column 'dose', all but too few rows"):
+            ask([holder])

@@ -39,7 +39,7 @@ def changed(**fields):
         (rj.Holder(X[:, :2], Y), "has 2 columns"),
         (rj.Holder(X[:9], Y[:9], policy=None), "min_examples = 10"),
         (rj.Holder(X, Y, sample_weight=np.arange(60) < 3), "rule min_examples"),
-        (Faulty("describe", changed(version=np.array(5))), "version 5.*version 4"),
+        (Faulty("describe", changed(version=np.array(6))), "version 6.*version 5"),
         (Faulty("describe", changed(total_weight=np.array([-1.0, 0]))), "not positive"),
         (Faulty("describe", lambda reply: None), "must be a dict"),
         (Faulty("moments", changed(center=None)), "no 'center'"),

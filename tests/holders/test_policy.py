@@ -55,7 +55,7 @@ def test_a_refusal_names_its_rule_and_no_number(holder, rule):
     ):
         with pytest.raises(ValueError, match=f"rule {rule} refuses") as error:
             use()
-        assert not re.search(r"\d", str(error.value).split("rule")[1])
+        assert not re.search(r"(?<!column )\d", str(error.value).split("rule")[1])
 
 
 def test_an_empty_cell_is_fine_and_a_policy_changes_no_fit():

@@ -66,7 +66,7 @@ def test_a_reply_depends_on_the_rows_and_its_own_request_alone():
 
 def test_a_stray_field_of_a_private_request_changes_nothing():
     schema = rj.Schema(numbers=["x"], classes=[0, 1], bounds={"x": (0, 1)}, missing="drop")
-    request = message(version=4, kind="private_center", nonce="n", rho=0.1, delta=1e-6)
+    request = message(version=5, kind="private_center", nonce="n", rho=0.1, delta=1e-6)
     request |= message(center=[0.0], factors=[1.0], pair="multinomial")
     request |= message(theta=np.zeros(4), whitening=np.eye(4))
     none, one = (rj.Holder(pd.DataFrame({"x": [x]}), [1], schema=schema) for x in (np.nan, 0.5))
@@ -121,13 +121,13 @@ def test_class_weights_do_not_single_out_a_levels_one_positive():
     with pytest.raises(rj.HolderError, match="min_cell"):
         RadoClassifier(class_weight="balanced").fit_holders([holder])
     for weights in ([1.0, 0.0], [1.0, 1.001]):
-        request = message(version=4, kind="summary", nonce="n", class_weights=weights)
+        request = message(version=5, kind="summary", nonce="n", class_weights=weights)
         assert "min_cell" in outcome(holder, request)
 
 
 def test_a_request_cannot_lower_the_smallest_cell():
     holder = rj.Holder(X, Y, policy=rj.Policy(min_cell=5))
-    request = message(version=4, kind="scores", nonce="n", pair=rj.LOG_EXP.name, mu=1.0)
+    request = message(version=5, kind="scores", nonce="n", pair=rj.LOG_EXP.name, mu=1.0)
     request |= message(models=[[1.0, 0, 0]], intercepts=[0.0], smallest_cell=1)
     for edge in np.sort(X[:, 0])[-8:]:  # A refusal at some of these would give the top value.
         bins = holder.answer(request | message(edges=[[edge - 1e-9, 1e9]]))["bins"]
@@ -211,6 +211,6 @@ def test_a_write_to_a_full_disk_is_rolled_back(tmp_path):
 
 def test_spent_is_stated_at_the_caps_delta_whatever_the_request_says():
     holder = rj.Holder(X, Y, policy=rj.Policy())
-    request = message(version=4, kind="private_spreads", nonce="n", rho=1.5, delta=0.999)
+    request = message(version=5, kind="private_spreads", nonce="n", rho=1.5, delta=0.999)
     holder.answer(request | message(center=np.zeros(3), factors=np.ones(3)))
     assert holder.spent.delta == 1e-6 and 9 < holder.spent.epsilon < 10

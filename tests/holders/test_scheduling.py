@@ -16,7 +16,7 @@ LARGE = (10**5, 100)
 
 
 def blas_threads():
-    return {blas["num_threads"] for blas in _scheduling._blas().info()}
+    return {blas["num_threads"] for blas in _scheduling.blas().info()}
 
 
 @pytest.fixture(autouse=True)

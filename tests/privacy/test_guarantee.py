@@ -57,7 +57,7 @@ def test_one_row_moves_no_answer_past_its_sensitivity(answer, d):
 
 
 def request(kind, rho, **fields):
-    common = {"version": 4, "kind": kind, "nonce": "n", "rho": rho, "delta": 1e-6}
+    common = {"version": 5, "kind": kind, "nonce": "n", "rho": rho, "delta": 1e-6}
     scaling = {"center": [0.0], "factors": [1.0]}
     return {name: np.array(value) for name, value in (common | scaling | fields).items()}
 

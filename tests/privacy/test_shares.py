@@ -30,7 +30,7 @@ def site(group, honest, x=(0.5,), epsilon=1000.0, **options):
 
 
 def message(**fields):
-    fields = {"version": 4, "nonce": secrets.token_hex(8)} | fields
+    fields = {"version": 5, "nonce": secrets.token_hex(8)} | fields
     return {name: np.array(value) for name, value in fields.items()}
 
 

@@ -63,7 +63,7 @@ def test_the_list_is_complete():
     RadoClassifier().fit_holders(sites, privacy=rj.privacy.Budget(1.0, 1e-6))
     rj.describe_holders(sites), rj.fit_holders(sites, rj.LOG_EXP, columns=["age"])
     plain = Traced(rj.Holder(frame, "outcome", **options), files, kinds)
-    plain.answer({"version": np.array(4), "nonce": np.array("n"), "kind": np.array("summary")})
+    plain.answer({"version": np.array(5), "nonce": np.array("n"), "kind": np.array("summary")})
 
     ran = {path for path in PACKAGE.rglob("*.py") if str(path) in files}
     assert kinds == set(KINDS) and set(TO_READ) <= ran

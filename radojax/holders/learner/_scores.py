@@ -1,6 +1,5 @@
 """Judging candidate models on rows that stay with their holders."""
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from radojax._utils import Data, Scalar, checks, frames
 from radojax.holders.learner._learner import check_known
 from radojax.holders.learner._pooled import Pooled
 from radojax.holders.learner._sites import Sites, pooled
-from radojax.holders.protocol import TENTHS, HolderLike, Reply
+from radojax.holders.protocol import SIDES, TENTHS, HolderLike, Message, Reply
 from radojax.pairs import LOG_EXP, LossPair, margin_of
 from radojax.solvers import Solution
 
@@ -54,6 +53,8 @@ class Scores(_Means):
         balanced_error: the mean of the classes' own error rates, which a rare class cannot hide in.
         auc: the area under the ROC curve; for K classes, the mean of each against the rest. It is
             NaN if there is one class only.
+        auc_range: if a policy's bins make the AUC coarse, the least and the most that they allow,
+            along a last axis; and else None.
         calibration: `predicted`, `observed` and `weight`, by tenths of the probability; for K
             classes, with a row for each.
 
@@ -65,10 +66,15 @@ class Scores(_Means):
     """
 
     auc: AnyArray | float = np.nan
+    auc_range: np.ndarray | None = None
     calibration: Calibration | None = None
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()[:-1]}, auc={self.auc!r})"
+        shown = f"{super().__repr__()[:-1]}, auc={self.auc!r}"
+        if self.auc_range is not None:  # Rounded outwards.
+            ends = np.floor(self.auc_range * [1e4, -1e4]) / [1e4, -1e4]
+            shown += f", auc_range={ends.tolist()}"
+        return f"{shown})"
 
 
 def score_holders(
@@ -165,33 +171,37 @@ def score_sites(
     scores = Scores(
         *(np.reshape(v, shape) for v in (sums["loss"] / total, wrong.sum(0) / total, balanced))
     )
-    placements = functools.partial(_placements, sites, request) if is_coarse else None
-    areas = _areas(sums["bins"], placements)
+    areas = _areas(
+        sums, (lambda ranks: sites.total("scores", request | ranks)) if is_coarse else None
+    )
+    areas = areas[:, sizes > 0].mean(1) if is_joint else areas
     curves = np.array(list(map(_calibration, edges, sums["bins"])))
     curves = np.where(sums.get("blurred", np.zeros((1, 1)))[:, None] > 0, np.nan, curves)
-    scores.auc = np.reshape(areas[sizes > 0].mean() if is_joint else areas, shape)
+    scores.auc = np.reshape(areas[0], shape)
+    if is_coarse:
+        scores.auc_range = areas[1:].T.reshape(*shape, 2)
     rows = (len(models),) if is_joint else shape
     scores.calibration = Calibration(*curves.swapaxes(0, 1).reshape(3, *rows, -1))
     return scores
 
 
-def _areas(
-    bins: np.ndarray, exact_placements: Callable[[np.ndarray], np.ndarray] | None
-) -> np.ndarray:
-    """The chance that a positive row scores above a negative one; one half within a bin.
+def _areas(sums: Message, place_exactly: Callable[[Reply], Message] | None) -> np.ndarray:
+    """(3, k): the chance that a positive row scores above a negative one, and bounds on that.
 
-    That is the mean, over one class, of the share of the other that scores lower. Coarse bins move
-    a rare class far, so its rows are then placed exactly, in the commoner class's distribution.
+    It is the mean, over one class, of the share of the other that scores lower: one half within a
+    bin, and for the bounds none or all. Coarse bins move a rare class far, so its rows are then
+    placed exactly, in the commoner class's distribution.
     """
-    sizes = bins.sum(2)
-    ranks = ((bins.cumsum(2) - bins / 2) / np.where(sizes > 0, sizes, 1)[..., None])[:, ::-1]
-    placements = exact_placements(ranks) if exact_placements else (ranks * bins).sum(2)
+    bins, sizes = sums["bins"], sums["bins"].sum(2)
+    low, high = sums.get("low_bins", bins), sums.get("high_bins", bins)
+    below = np.stack([bins.cumsum(2) - bins / 2, high.cumsum(2) - high, low.cumsum(2)])
+    ranks = (below / np.where(sizes > 0, sizes, 1)[..., None])[:, :, ::-1]
+    placements = (ranks * bins).sum(3)
+    if place_exactly is not None:
+        reply = place_exactly({f"{side}ranks": own for side, own in zip(SIDES, ranks, strict=True)})
+        placements = np.stack([reply[f"{side}placements"] for side in SIDES])
     means = placements / np.where(sizes.all(1, keepdims=True), sizes, np.nan)
-    return np.where(sizes[:, 1] <= sizes[:, 0], means[:, 1], 1 - means[:, 0])
-
-
-def _placements(sites: Sites, request: Reply, ranks: np.ndarray) -> np.ndarray:
-    return sites.total("scores", request | {"ranks": ranks})["placements"]
+    return np.where(sizes[:, 1] <= sizes[:, 0], means[..., 1], 1 - means[[0, 2, 1], :, 0])
 
 
 def _calibration(edges: np.ndarray, bins: np.ndarray) -> Calibration:

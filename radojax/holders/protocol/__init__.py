@@ -16,6 +16,7 @@ from radojax.holders.protocol._messages import (
     MEMBER,
     MULTINOMIAL,
     PUBLIC,
+    SIDES,
     TENTHS,
     VERSION,
     Answering,

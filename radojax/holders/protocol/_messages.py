@@ -21,7 +21,7 @@ from radojax._io import Field
 from radojax._utils import checks
 from radojax.holders.protocol._term_fields import TERM_FIELDS, terms_of
 
-VERSION = 4
+VERSION = 5
 """Messages are not stored, so a learner and its sites speak this version and no other."""
 
 MULTINOMIAL = "multinomial"
@@ -60,14 +60,16 @@ class Kind(NamedTuple):
     Attributes:
         request: the fields that it needs.
         reply: the sums that it gives.
-        rules: what a policy checks beside the rows and cells, which it does for any exact answer.
+        fits_a_model: whether a policy counts its parameters. The rules on rows hold for every kind.
+        splits_classes: whether it gives each class's sums apart.
         is_private: if so, no rule on rows applies, and the ledger is charged the request's `rho`.
         greets: whether it can open a conversation. Its reply then holds the `PUBLIC` fields too.
     """
 
     request: Fields
     reply: Fields
-    rules: tuple[str, ...] = ("parameters",)
+    fits_a_model: bool = True
+    splits_classes: bool = False
     is_private: bool = False
     greets: bool = False
 
@@ -75,6 +77,9 @@ class Kind(NamedTuple):
 ENVELOPE = {"kind": "", "nonce": "", "columns?": "s", "salts?": "r"}
 ENVELOPE |= {f"{name}?": axes for name, axes in TERM_FIELDS.items()}
 """What any request may hold."""
+
+SIDES = ("", "low_", "high_")
+"""Prefixes for the counts of coarsened values, and of bounds on them from below and from above."""
 
 _ROWS = {"class_weights?": "c", "fold?": "t"}
 _LOSS = {**_ROWS, "pair": "", "mu": "", "margin?": "", "positive?": ""}
@@ -90,25 +95,29 @@ _ALONG = {"loss": "k", "hard_loss": "k", "rate": "", "gainers": "", "tangent": "
 _ERRORS = {"loss": "k", "false_positives": "k", "false_negatives": "k"}
 _PRODUCTS = {"products": "edd", "label_sum": "e", "label_sums": "ed"}
 _SCORING = {**_LOSS, "models": "kd", "intercepts": "k", "joint?": "", "edges?": "kb"}
-_SCORING |= {"smallest_cell?": "", "flags_blurred?": "", "ranks?": "ktb"}
+_SCORING |= {
+    "smallest_cell?": "",
+    "flags_blurred?": "",
+}
+_SCORING |= {f"{side}ranks?": "ktb" for side in SIDES}
 _SAMPLE = {"loss": "", "center": "w", "offsets": "nw", "variances": "w"}
 _SEARCH = {**_STEP, "overweight": "", "lengths": "k", "moments?": ""}
 _SCALING = {"center": "d", "factors": "d", "cuts?": "cdb"}
 _BY_CLASS = {"class_rows": "c", "sums": "cd", "squares": "cd", "gaps": "d"}
-_private = functools.partial(Kind, rules=(), is_private=True)
+_private = functools.partial(Kind, fits_a_model=False, is_private=True)
 
 KINDS = {
-    "describe": Kind(_ROWS, {**_COUNTS, "squares": "ed"}, (), greets=True),
+    "describe": Kind(_ROWS, {**_COUNTS, "squares": "ed"}, fits_a_model=False, greets=True),
     "summary": Kind(_ROWS, {**_COUNTS, **_PRODUCTS}, greets=True),
     "moments": Kind({**_MODEL, "theta": "w"}, {"loss": "", **_MOMENTS}),
     "rados": Kind({**_MODEL, "theta": "w", "n": "", "key?": "t"}, _SAMPLE),
     "step": Kind(_SEARCH, {**_ALONG, "infeasible": ""}),
     "products": Kind({**_STEP, "directions": "kw"}, {"products": "kw", "energies": "k"}),
     "rays": Kind({**_MODEL, "directions": "kw"}, {"rate": "k", "gainers": "k"}),
-    "scores": Kind(_SCORING, _ERRORS, ()),
+    "scores": Kind(_SCORING, _ERRORS, fits_a_model=False),
     "sandwich": Kind({**_MODEL, "theta": "w", "sampling?": ""}, {"score_products": "ww"}),
     "leave_one_out": Kind({**_MODEL, "theta": "w", "root": "wk", "has_kink": "w"}, {"loss": ""}),
-    "characteristics": Kind(_SCALING, _BY_CLASS, ("cells by class",)),
+    "characteristics": Kind(_SCALING, _BY_CLASS, fits_a_model=False, splits_classes=True),
     "announce": _private({"rho": ""}, {}, greets=True),  # It has no sums, so it costs no privacy.
     "private_spreads": _private(_NOISY, {"count": "", "sums": "d", "sizes": "d"}),
     "private_moments": _private({**_NOISY, "with_labels": ""}, {"second": "ww"}),
@@ -118,8 +127,9 @@ KINDS = {
 # Optional sums, each under the request's field that asks for it. The field `moments` gives the step
 # length at which they are taken.
 _ON_REQUEST = {"moments": _MOMENTS, "edges": {"bins": "ktb"}, "with_labels": {"first": "w"}}
-_ON_REQUEST |= {"cuts": {"histograms": "cdb"}}
-_ON_REQUEST |= {"flags_blurred": {"blurred": "kx"}, "ranks": {"placements": "kt"}}
+_ON_REQUEST |= {"cuts": {f"{side}histograms": "cdb" for side in SIDES}}
+_ON_REQUEST |= {"flags_blurred": {"blurred": "kx", "low_bins": "ktb", "high_bins": "ktb"}}
+_ON_REQUEST |= {f"{side}ranks": {f"{side}placements": "kt"} for side in SIDES}
 
 TENTHS = logit(np.linspace(0.1, 0.9, 9))
 """The scores at the probabilities 0.1, 0.2, …, 0.9. The axis x runs over the ten bins."""

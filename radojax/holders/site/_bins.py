@@ -7,21 +7,24 @@ from numpy.typing import ArrayLike
 def coarsened(
     values: np.ndarray, weights: np.ndarray, size: int, cuts: ArrayLike = ()
 ) -> np.ndarray:
-    """Each value as the mean of a run of neighbours that counts as `size` rows or more.
+    """(3, m): each value as the mean of its run of neighbours, with a lower and upper bound.
 
-    A run crosses one of the `cuts` only if there are too few rows between two of them.
+    A run counts as `size` rows or more, and crosses one of the `cuts` only if there are too few
+    rows between two of them. The bounds are the means of the runs on either side, unless a run
+    holds one value only.
     """
     if size == 1 or not len(values):
-        return values
-    order, result = np.argsort(values), np.empty(len(values))
+        return np.stack([values] * 3)
+    order = np.argsort(values)
     values, weights = values[order], weights[order] / weights.max()
     parts = np.searchsorted(cuts, values)
     blocks = _runs(np.bincount(parts, weights), np.bincount(parts, weights**2), size)[parts]
-    for block in np.unique(blocks):
-        x, w = values[blocks == block], weights[blocks == block]
-        runs = _runs(w, w * w, size)
-        result[order[blocks == block]] = (np.bincount(runs, x * w) / np.bincount(runs, w))[runs]
-    return result
+    within = [_runs(w, w * w, size) for w in np.split(weights, np.flatnonzero(np.diff(blocks)) + 1)]
+    is_first = np.concatenate([np.diff(own, prepend=-1) > 0 for own in within])
+    runs, first, last = np.cumsum(is_first) - 1, values[is_first], values[np.roll(is_first, -1)]
+    means = (np.bincount(runs, values * weights) / np.bincount(runs, weights)).clip(first, last)
+    beside = np.stack([means, np.append(-np.inf, means[:-1]), np.append(means[1:], np.inf)])
+    return np.where(first == last, means, beside)[:, runs[np.argsort(order)]]
 
 
 def _runs(totals: np.ndarray, squares: np.ndarray, size: int) -> np.ndarray:

@@ -152,10 +152,19 @@ class Holder:
                 raise ValueError(error.without_size) from None
             raise
 
-    def check_own_rules(self) -> None:
-        """Raises the refusal that an exact fit of every column would get, if it gives any."""
+    def check_own_rules(self, *, describing: bool = False) -> None:
+        """Raises any refusal that an exact fit or a description of every column would get."""
         if self._policy is None or self._policy.epsilon is None:
             request = self._own_summary_request()
+            if describing:
+                ones = np.ones(self._rows.X.shape[1])
+                fields = {
+                    "kind": "characteristics",
+                    "nonce": "own",
+                    "center": ones,
+                    "factors": ones,
+                }
+                request = Request(stamped(fields), self._rows.num_classes)
             Responder(self._rows, self.backend, self._policy).admit(request, self.min_examples)
 
     def _own_summary_request(self) -> Request:

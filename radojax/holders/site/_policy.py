@@ -13,7 +13,10 @@ _DEFAULT_CAP = Spent(10.0, 1e-6)
 
 
 class PolicyError(ValueError):
-    """A refusal. It names the rule, and quotes no count or value."""
+    """A refusal. It names the rule and the column, and quotes no count or value.
+
+    What only the site's owner may know, such as which level is small, is in the error's notes.
+    """
 
     def __init__(self, rule: str, reason: str = "") -> None:
         super().__init__(f"its policy's rule {rule} refuses this: {reason}." if reason else rule)

@@ -79,17 +79,21 @@ class Responder:
         return sums.noisy(share)
 
     def admit(self, request: Request, min_examples: int) -> np.ndarray:
-        """Each row's weight in an exact answer, unless a rule on rows refuses it."""
+        """Each row's weight in an exact answer, unless a rule on rows refuses it.
+
+        Every exact answer gets its weights here, whatever its kind.
+        """
         keys = [request.get("class_weights"), request.get("fold")]
-        by_class = "cells by class" in request.kind.rules
+        by_class = request.kind.splits_classes
         weights, size = self._remembered(
             "weights", [*keys, by_class], lambda: self._weights(request, by_class), 2
         )
         advice = " They are one of five folds; give omega a number." * ("fold" in request)
         require_count(weights, min_examples, advice)
         self._remembered("bounds", [], self.rows.require_within_bounds)
-        if (policy := self._policy) is not None and "parameters" in request.kind.rules:
-            require_few_parameters(policy, self._num_parameters(request), size)
+        if (policy := self._policy) is not None:
+            if request.kind.fits_a_model:
+                require_few_parameters(policy, self._num_parameters(request), size)
             self._remembered("alone", keys[1:], lambda: self._check_rows_alone(policy, request), 10)
         return weights
 

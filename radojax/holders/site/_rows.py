@@ -7,7 +7,7 @@ import numpy as np
 
 from radojax._backend import HostMatrix
 from radojax._tables import Levels, Schema, Terms, Variable, decoded
-from radojax._utils import frames
+from radojax._utils import Label, frames
 
 
 class Rows(NamedTuple):
@@ -20,7 +20,7 @@ class Rows(NamedTuple):
         gaps: by encoded column, how many the table's column has, the dropped rows included.
         term_bounds: if the columns were made by terms, the range of each, by name.
         term_cells: for each term, the cell of every row among its levels, cuts and knots.
-        product_cells: those of the terms that are products.
+        term_columns: the table's columns in each term.
         out_of_bounds: for terms, the table's columns that they read and that break their bounds.
 
     """
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
     gaps: Mapping[str, int] | None = None
     term_bounds: Mapping[str, np.ndarray] | None = None
     term_cells: tuple[np.ndarray, ...] = ()
-    product_cells: tuple[np.ndarray, ...] = ()
+    term_columns: tuple[tuple[str, ...], ...] = ()
     out_of_bounds: tuple[str, ...] = ()
 
     @property
@@ -72,12 +72,26 @@ class Rows(NamedTuple):
             return np.outer([-np.inf, np.inf], np.ones(self.X.shape[1]))
         return self.schema.bounds_of(self.names or ())
 
-    def categories(self) -> list[list[int]]:
-        """For each categorical column that is here, where its encoded columns are."""
+    def categories(self) -> dict[str, tuple[Sequence[Label], list[int]]]:
+        """For each categorical column here, its levels, and where its encoded columns are."""
         if self.schema is None or self.names is None:
-            return []
-        groups = map(self.schema.names_of, self.schema.categories)
-        return [list(map(self.names.index, group)) for group in groups if group[0] in self.names]
+            return {}
+        encoded = {name: self.schema.names_of(name) for name in self.schema.categories}
+        return {
+            name: (self.schema.categories[name], list(map(self.names.index, own)))
+            for name, own in encoded.items()
+            if set(own) <= set(self.names)
+        }
+
+    def column_of(self, index: int) -> str:
+        """What a refusal calls an encoded column: by the table's own, since a level is a value."""
+        if self.names is None:
+            return f"column {index}"
+        name = self.names[index]
+        for column in self.schema.categories if self.schema else ():
+            for encoded in self.schema.names_of(column) if self.schema else ():
+                name = name.replace(encoded, column)
+        return f"column {name!r}"
 
     def with_terms(self, terms: Terms, is_private: bool) -> "Rows":
         """The same rows with the columns that terms make. If private, no error depends on them."""
@@ -103,9 +117,7 @@ class Rows(NamedTuple):
             names=names,
             term_bounds=term_bounds,
             term_cells=cells,
-            product_cells=tuple(
-                own for own, term in zip(cells, terms, strict=True) if len(term) > 1
-            ),
+            term_columns=tuple(tuple(own.column for own in term) for term in terms),
             out_of_bounds=tuple(c for c in self.count_out_of_bounds() if c in terms.columns),
         )
 

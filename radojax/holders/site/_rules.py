@@ -1,6 +1,7 @@
 """Holding a request for exact sums to a site's policy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,11 +54,40 @@ def require_few_parameters(policy: Policy, count: int, size: float) -> None:
 
 def require_large_cells(policy: Policy, rows: Rows, weights: np.ndarray, by_class: bool) -> None:
     """With `by_class`, the learner can tell each class's sums apart, so every cell is split."""
-    for what, cells, is_split in _partitions(rows, weights > 0):
-        if (by_class or is_split) and what != "a class":
-            what, cells = f"one class in {what}", cells * rows.num_classes + rows.labels
-        if (_effective_sizes(cells, weights) < policy.min_cell).any():
-            raise PolicyError("min_cell", f"{what} has too few rows that carry weight")
+    if (_effective_sizes(rows.labels, weights) < policy.min_cell).any():
+        raise PolicyError(
+            "min_cell",
+            "a class has too few rows that carry weight. Leave this site out, or have its owner "
+            "lower min_cell",
+        )
+    reasons, notes = {}, []
+    for column, what, cells, levels, is_split in _partitions(rows, weights > 0):
+        count = rows.num_classes if by_class or is_split else 1
+        cells = cells * count + rows.labels % count
+        is_small = _effective_sizes(cells, weights) < policy.min_cell
+        if is_small.any() and column not in reasons:
+            reasons[column] = (
+                f"{'one class in ' * (count > 1)}{what} has too few rows that carry weight"
+            )
+            small = np.unique(np.unique(cells[weights > 0])[is_small] // count)
+            if levels:
+                notes.append(f"In {column}, that is {', '.join(repr(levels[k]) for k in small)}.")
+    _refuse_columns(reasons, notes)
+
+
+def _refuse_columns(reasons: Mapping[str, str], notes: Sequence[str] = ()) -> None:
+    """Raises if any column has a reason, and names them all, so that one change can mend it."""
+    if not reasons:
+        return
+    error = PolicyError(
+        "min_cell",
+        "; ".join(f"in {column}, {reason}" for column, reason in list(reasons.items())[:20])
+        + ". Merge rare levels in the schema's categories, leave such a column out with columns= "
+        "or the formula, or have the site's owner lower min_cell",
+    )
+    for note in notes:
+        error.add_note(note)
+    raise error
 
 
 def require_large_bins(policy: Policy, totals: np.ndarray, squares: np.ndarray) -> None:
@@ -70,21 +100,37 @@ def require_no_row_alone(policy: Policy, rows: Rows, counted: np.ndarray) -> Non
     """Refuses columns by which products with each other, or with the label, give a row's values."""
     if policy.min_cell == 1:
         return
-    # Σ y·x gives each class's sum of a column, which is one row's value if the others hold 0.
+    # Σ y·x gives each class's sum of a column, which gives one row's value if the others hold 0, or
+    # hold the value that most rows do.
     members = counted & (rows.labels == np.arange(rows.num_classes)[:, None])
-    blocks = row_blocks(rows.X, rows.X.shape[0] if is_sparse(rows.X) else 1024)
-    non_zeros = np.sum(
-        [members[:, block].astype(np.float32) @ (rows.X[block] != 0) for block in blocks], 0
-    )
-    is_rare = ((non_zeros > 0) & (non_zeros < policy.min_cell)).any(0)
-    if len(np.setdiff1d(np.flatnonzero(is_rare), [k for k, _ in _two_valued(rows, counted)])):
-        raise PolicyError("min_cell", "a column is 0 in all but too few rows of one class")
-    if _largest_leverage(rows, np.flatnonzero(counted)) > _WHOLE_LEVERAGE:
-        raise PolicyError("min_cell", "some combination of the columns singles out one row")
+    X, is_rare = rows.X, np.zeros(rows.X.shape[1], bool)
+    blocks = row_blocks(X, X.shape[0] if is_sparse(X) else 1024)
+    for usual in _usual_values(rows, counted):
+        counts = [members[:, own].astype(np.float32) @ (X[own] != usual) for own in blocks]
+        others = np.sum(counts, axis=0)
+        is_rare |= ((others > 0) & (others < policy.min_cell)).any(0)
+    if is_rare.any():
+        is_rare[[index for index, _ in _two_valued(rows, counted)]] = False
+    reason = "all but too few rows of one class hold one value"
+    _refuse_columns({rows.column_of(index): reason for index in np.flatnonzero(is_rare).tolist()})
+    if len(columns := _singling_columns(rows, np.flatnonzero(counted))):
+        names = list(dict.fromkeys(map(rows.column_of, columns)))
+        _refuse_columns({" with ".join(names[:20]): "some combination singles out one row"})
 
 
-def _largest_leverage(rows: Rows, counted: np.ndarray) -> float:
-    """The largest leverage in a model with an intercept; 0 if a sample proves that none is 1.
+def _usual_values(rows: Rows, counted: np.ndarray) -> Iterator[np.ndarray | int]:
+    """0; and then each column's own value, if some column has another in most of a sample."""
+    yield 0
+    if isinstance(rows.X, np.ndarray):
+        chosen = np.flatnonzero(counted)
+        sample = np.sort(rows.X[chosen[:: -(-len(chosen) // _SAMPLED_ROWS)]], 0)
+        middle = sample[len(sample) // 2]
+        if (usual := np.where(2 * (sample == middle).sum(0) > len(sample), middle, 0)).any():
+            yield usual
+
+
+def _singling_columns(rows: Rows, counted: np.ndarray) -> np.ndarray:
+    """The columns that give a row a leverage of 1 in a model with an intercept, if any do.
 
     A row has a leverage of 1 if some combination of the columns is 0 in every other row. XᵀX times
     that combination is then the row.
@@ -104,15 +150,20 @@ def _largest_leverage(rows: Rows, counted: np.ndarray) -> float:
     sample = counted[:: max(len(counted) // (2 * _ROWS_PER_COLUMN * d), 1)]
     halves = (design(sample[start::2]) for start in (0, 1))
     if all(spectrum(half.T @ half)[0][0] > _SPANNED for half in halves):
-        return 0.0
+        return np.zeros(0, int)
     blocks = np.array_split(counted, -(-len(counted) // 4096))
-    values, vectors = spectrum(np.asarray(sum(block.T @ block for block in map(design, blocks))))
+    whole = np.asarray(sum(block.T @ block for block in map(design, blocks)))
+    values, vectors = spectrum(whole)
     is_spanned = values > _FLAT * values[-1]
     root = vectors[:, is_spanned] / np.sqrt(values[is_spanned])
     # Whitening twice regains the digits that the Gram matrix lost.
     gram = sum(block.T @ block for block in (design(own) @ root for own in blocks))
     root = np.linalg.solve(np.linalg.cholesky(gram), root.T).T
-    return max(np.square(design(block) @ root).sum(1).max() for block in blocks)
+    leverages = np.concatenate([np.square(design(block) @ root).sum(1) for block in blocks])
+    parts = (
+        np.abs(root @ (design(counted[[leverages.argmax()]]) @ root)[0]) * np.diagonal(whole) ** 0.5
+    )
+    return np.flatnonzero((leverages.max() > _WHOLE_LEVERAGE) & (parts[:-1] > 1e-6 * parts.max()))
 
 
 def _dense(rows: Rows, chosen: np.ndarray) -> np.ndarray:
@@ -137,20 +188,36 @@ def _two_valued(rows: Rows, counted: np.ndarray) -> Iterator[tuple[int, np.ndarr
             yield index, column
 
 
-def _partitions(rows: Rows, counted: np.ndarray) -> Iterator[tuple[str, np.ndarray, bool]]:
-    """The kinds of cell, the number of every row's cell, and whether it is always split by class.
+class _Partition(NamedTuple):
+    """The cells of a column or a term: their kind, each row's, and their names if they have any.
 
-    A product's sums with the label are those of one class within one cell.
+    Attributes:
+        is_split: whether they are always split by class. A product's sums with the label are those
+            of one class within one cell.
     """
-    yield "a class", rows.labels, False
-    for columns in rows.categories():
-        yield "a level", (rows.X[:, columns] != 0) @ np.arange(1, len(columns) + 1), False
-    for cells in rows.term_cells:
-        yield "a cell of a term", cells, False
-    for cells in rows.product_cells:
-        yield "a cell of a product", cells, True
-    for _, column in _two_valued(rows, counted):
-        yield "one side of a two-valued column", (column == column[counted][0]).astype(int), False
+
+    column: str
+    what: str
+    cells: np.ndarray
+    levels: Sequence[object] = ()
+    is_split: bool = False
+
+
+def _partitions(rows: Rows, counted: np.ndarray) -> Iterator[_Partition]:
+    for name, (levels, columns) in rows.categories().items():
+        cells = (rows.X[:, columns] != 0) @ np.arange(1, len(columns) + 1)
+        yield _Partition(f"column {name!r}", "a level", cells, levels)
+    for names, cells in zip(rows.term_columns, rows.term_cells, strict=True):
+        if len(names) > 1:
+            yield _Partition(f"term {':'.join(names)!r}", "a cell of the product", cells, (), True)
+        elif names:
+            yield _Partition(f"column {names[0]!r}", "a cell of its term", cells)
+    for index, column in _two_valued(rows, counted):
+        values = np.unique(column[counted])
+        cells = (column == values[-1]).astype(int)
+        yield _Partition(
+            rows.column_of(index), "one of two values", cells, values[[0, -1]].tolist()
+        )
 
 
 def _effective_sizes(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from scipy.special import log_expit, log_softmax, logsumexp
 
 from radojax._data import dense_column
 from radojax._utils import checks
-from radojax.holders.protocol import MULTINOMIAL, TENTHS, TERM_FIELDS, Message, Reply
+from radojax.holders.protocol import MULTINOMIAL, SIDES, TENTHS, TERM_FIELDS, Message, Reply
 from radojax.holders.site._bins import coarsened
 from radojax.holders.site._policy import Policy
 from radojax.holders.site._rows import Rows
@@ -13,6 +13,7 @@ from radojax.holders.site._rules import require_large_bins
 from radojax.pairs import LOG_EXP, LossPair
 
 _MODELS_AT_ONCE = 16
+_RANKS = [f"{side}ranks" for side in SIDES]
 
 
 def score_sums(
@@ -30,7 +31,7 @@ def score_sums(
     mu, k = request["mu"], len(request["models"])
     if "joint" not in request and k > _MODELS_AT_ONCE:  # Refusing by k·m instead would disclose m.
         cuts = (np.s_[start : start + _MODELS_AT_ONCE] for start in range(0, k, _MODELS_AT_ONCE))
-        own = [name for name in ("models", "intercepts", "edges", "ranks") if name in request]
+        own = [name for name in ("models", "intercepts", "edges", *_RANKS) if name in request]
         some = (request | {name: request[name][cut] for name in own} for cut in cuts)
         parts = [score_sums(rows, weights, part, pair, policy, size) for part in some]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -57,23 +58,28 @@ def score_sums(
         "false_negatives": (~chosen & members) @ weights,
     }
     if "edges" not in request:
-        if "ranks" in request or "flags_blurred" in request:
+        if request.keys() & {*_RANKS, "flags_blurred"}:
             raise ValueError("the message is malformed: it has no 'edges'.")
         return sums
-    bins = np.zeros((k, 2, request["edges"].shape[1]))
-    placements, blurred = np.zeros((k, 2)), np.zeros((k, 10))
+    bins = np.zeros((3, k, 2, request["edges"].shape[1]))
+    placements, blurred = np.zeros((3, k, 2)), np.zeros((k, 10))
     for j, side in np.ndindex(k, 2):
         own, edges = (members[j] == side) & (weights > 0), np.sort(request["edges"][j])[:-1]
         true, w = scores[j, own], weights[own]
         places = np.searchsorted(edges, shown := coarsened(true, w, size, TENTHS))
-        bins[j, side], squares = (np.bincount(places, v, len(edges) + 1) for v in (w, w * w))
+        bins[:, j, side] = [np.bincount(own, w, len(edges) + 1) for own in places]
         if policy is not None:
-            require_large_bins(policy, bins[j, side], squares)
-        was, now = np.searchsorted(TENTHS, [true, shown])
+            require_large_bins(
+                policy, bins[0, j, side], np.bincount(places[0], w * w, len(edges) + 1)
+            )
+        was, now = np.searchsorted(TENTHS, [true, shown[0]])
         blurred[j, np.union1d(was[was != now], now[was != now])] = 1
-        if "ranks" in request:
-            placements[j, side] = w @ request["ranks"][j, side, np.searchsorted(edges, true)]
-    return sums | {"bins": bins, "blurred": blurred, "placements": placements}
+        for number, name in enumerate(_RANKS):
+            if name in request:
+                placements[number, j, side] = (
+                    w @ request[name][j, side, np.searchsorted(edges, true)]
+                )
+    return sums | {"blurred": blurred} | _by_side("bins", bins) | _by_side("placements", placements)
 
 
 def characteristics(rows: Rows, counted: np.ndarray, request: Message, size: int) -> Reply:
@@ -82,7 +88,7 @@ def characteristics(rows: Rows, counted: np.ndarray, request: Message, size: int
         raise ValueError("a description takes no terms, and a holder that this version built.")
     d = rows.X.shape[1]
     sums, squares = np.zeros((2, rows.num_classes, d))
-    histograms = np.zeros_like(request.get("cuts", sums))
+    histograms = np.zeros((3, *request.get("cuts", sums).shape))
     for j in range(d):
         column = dense_column(rows.X, j)
         for k in range(rows.num_classes):
@@ -92,7 +98,12 @@ def characteristics(rows: Rows, counted: np.ndarray, request: Message, size: int
             if "cuts" in request:
                 cuts = np.sort(request["cuts"][k, j])[:-1]
                 places = np.searchsorted(cuts, coarsened(z, np.ones_like(z), size))
-                histograms[k, j] = np.bincount(places, minlength=histograms.shape[2])
+                histograms[:, k, j] = [np.bincount(own, minlength=len(cuts) + 1) for own in places]
     counts = np.bincount(rows.labels, counted, rows.num_classes)
     gaps = np.array([rows.gaps[name] for name in rows.names or ()] if rows.gaps else [0] * d, float)
-    return dict(class_rows=counts, sums=sums, squares=squares, gaps=gaps, histograms=histograms)
+    reply = dict(class_rows=counts, sums=sums, squares=squares, gaps=gaps)
+    return reply | _by_side("histograms", histograms)
+
+
+def _by_side(name: str, values: np.ndarray) -> Reply:
+    return {side + name: own for side, own in zip(SIDES, values, strict=True)}
