@@ -1,8 +1,7 @@
 """Opening what earlier releases pickled.
 
-A pickle names a private class, and before 0.5 any class, by the module that defined it. Those
-modules that have since moved are stood in for here, on demand, so this file imports nothing of the
-package until a pickle asks.
+A pickle names a class by the module that defined it. Those modules that have since moved are stood
+in for here, on demand, so this file imports nothing of the package until a pickle asks.
 """
 
 import functools

@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+import inspect
 import os
 import pickle
 import zipfile
@@ -138,3 +139,10 @@ def test_a_public_class_pickles_by_its_public_name_and_its_examples_run(cls, tmp
     for examples in doctest.DocTestFinder().find(cls, module=False, globs=names):
         runner.run(examples)
     assert runner.tries and not runner.failures
+
+
+def test_the_source_of_every_public_class_can_be_shown():
+    modules = (rj, rj.estimators, rj.holders, rj.margins, rj.privacy, rj.secure, rj.verify)
+    for module in modules:
+        for cls in filter(inspect.isclass, (getattr(module, name) for name in module.__all__)):
+            assert f"class {cls.__name__}" in inspect.getsource(cls)

@@ -12,6 +12,3 @@ from radojax._inference._report import summary_of
 from radojax._inference._rows import LocalRows, Source
 from radojax._inference._specification import Specification
 from radojax._inference._summary import Summary
-from radojax._utils import make_public
-
-make_public("radojax.estimators", Summary)

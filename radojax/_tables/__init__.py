@@ -7,6 +7,3 @@ from radojax._tables._encoding import CellRule, SchemaError, folded, read_column
 from radojax._tables._formula import parse_formula
 from radojax._tables._schema import Schema
 from radojax._tables._terms import MOST_COLUMNS, Levels, Terms, Variable, decoded, variable
-from radojax._utils import make_public
-
-make_public("radojax", Schema)

@@ -94,7 +94,7 @@ class Schema:
         """The table's columns that it reads."""
         return (*self.numbers, *self.categories)
 
-    def values_of(self, column: str) -> dict[Label | None, int]:
+    def values_of(self, column: str) -> dict[Label, int]:
         """The values that a categorical column may hold, each with its level's number."""
         merged = (self.merges or {}).get(column) or [[level] for level in self.categories[column]]
         return {value: number for number, values in enumerate(merged) for value in values}
@@ -171,7 +171,8 @@ class Schema:
             if name in self.categories:
                 values = self.values_of(name)
                 codes = CellRule().codes(what, column, list(values))
-                is_gap, codes = codes < 0, np.array([*values.values(), values.get(None, -1)])[codes]
+                of_gaps = next((level for value, level in values.items() if value is None), -1)
+                is_gap, codes = codes < 0, np.array([*values.values(), of_gaps])[codes]
                 parts.append(codes[:, None] == np.arange(1, len(self.categories[name])))
                 gaps[what] = codes < 0
             else:

@@ -7,6 +7,5 @@ matches arguments to columns by name, and `_choice.py` decides between NumPy and
 from radojax._utils import checks, extended, frames
 from radojax._utils._choice import as_jax_arrays, choose_backend
 from radojax._utils._printing import as_html, as_text
-from radojax._utils._public import make_public
 from radojax._utils._types import Data, Label, Scalar
 from radojax._utils.frames import Names

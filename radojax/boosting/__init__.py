@@ -4,7 +4,6 @@ Start with `_adaboost.py`, the algorithm of Nock (2016). `_intercept.py` prepare
 constant column for either booster, and `_on_tables.py` serves `RadoBoostClassifier`.
 """
 
-from radojax._utils import make_public
 from radojax.boosting._adaboost import BoostResult, boost
 from radojax.boosting._adaboost_l1 import BoostL1Result, boost_l1
 from radojax.boosting._intercept import Boosted
@@ -18,5 +17,3 @@ from radojax.boosting._on_tables import (
 from radojax.rados import center_and_offsets
 
 __all__ = ["BoostL1Result", "BoostResult", "boost", "boost_l1"]
-
-make_public("radojax", BoostL1Result, BoostResult)

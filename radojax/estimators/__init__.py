@@ -5,11 +5,8 @@ classifier then supplies `_fit_table`.
 """
 
 from radojax._inference import Summary
-from radojax._utils import make_public
 from radojax.estimators._boost import RadoBoostClassifier
 from radojax.estimators._margin import LqMarginClassifier
 from radojax.estimators._rado import RadoClassifier
 
 __all__ = ["LqMarginClassifier", "RadoBoostClassifier", "RadoClassifier", "Summary"]
-
-make_public("radojax.estimators", LqMarginClassifier, RadoBoostClassifier, RadoClassifier)

@@ -4,7 +4,6 @@
 starts at `Sites`. They share `protocol`, and never import each other.
 """
 
-from radojax._utils import make_public
 from radojax.holders.learner import (
     PRIVATE_ROUNDS,
     Description,
@@ -41,6 +40,3 @@ __all__ = [
     "fit_holders",
     "score_holders",
 ]
-
-make_public("radojax", Description, Holder, HolderError, HolderSolution, Policy, Scores)
-make_public("radojax.holders", PolicyError)

@@ -3,7 +3,6 @@
 Throughout, 1/p + 1/q = 1: p measures the examples and q the weights. p is static under `jit`.
 """
 
-from radojax._utils import make_public
 from radojax.margins._bounds import (
     alpha_min,
     error_bound,
@@ -50,5 +49,3 @@ __all__ = [
     "separable_rate",
     "soft_margin",
 ]
-
-make_public("radojax.margins", MarginSolution)

@@ -4,7 +4,6 @@ Start with `_pair.py`, which defines a pair. `_four.py` has the paper's, and `_c
 forms in K classes. Their private functions are imported here because older pickles name them here.
 """
 
-from radojax._utils import make_public
 from radojax.pairs._classes import class_forms, is_own_class
 from radojax.pairs._four import (
     HINGE_MAX,
@@ -36,5 +35,3 @@ from radojax.pairs._pair import (
     margin_of,
     read_margin,
 )
-
-make_public("radojax", LossPair)

@@ -5,7 +5,6 @@ is OpenDP's discrete Gaussian, on sums taken in integers, and costs add up in ze
 privacy. The manual's page on privacy states the assumptions. There has been no outside audit.
 """
 
-from radojax._utils import make_public
 from radojax.privacy._budget import Budget, Spent, inverse, public_scaling
 from radojax.privacy._noise import (
     GRID,
@@ -20,5 +19,3 @@ from radojax.privacy._noise import (
 )
 
 __all__ = ["Budget", "Spent"]
-
-make_public("radojax.privacy", Budget, Spent)

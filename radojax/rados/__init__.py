@@ -6,7 +6,6 @@ covariance, and `_stream.py` does the same in one pass over batches. Rados of gr
 start in `_groups.py`.
 """
 
-from radojax._utils import make_public
 from radojax.rados._affine import class_summaries, rescaled, reweighted
 from radojax.rados._classes import (
     Classes,
@@ -62,5 +61,3 @@ __all__ = [
     "stream_moments",
     "stream_rados",
 ]
-
-make_public("radojax", GroupRados, Moments, Rados, TiltedRados)

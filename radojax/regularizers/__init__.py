@@ -4,7 +4,6 @@ Start with `_regularizer.py`, which lists what a regularizer must and may supply
 are in `_separable.py`, `_sorted.py` and `_lq.py`, and `_unpenalized.py` wraps any of them.
 """
 
-from radojax._utils import make_public
 from radojax.regularizers._closed import with_closure_as_leaves
 from radojax.regularizers._lq import Groups, Lq
 from radojax.regularizers._regularizer import (
@@ -33,7 +32,3 @@ __all__ = [
     "Slope",
     "Unpenalized",
 ]
-
-make_public(
-    "radojax", ElasticNet, FreeIntercept, LInf, Lasso, Lq, Regularizer, Ridge, Slope, Unpenalized
-)

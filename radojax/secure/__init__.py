@@ -5,11 +5,8 @@ need the `secure` extra. They carry no formal privacy guarantee: the totals are 
 page on privacy says whom they trust.
 """
 
-from radojax._utils import make_public
 from radojax.secure._fixed_point import unmask
 from radojax.secure._group import Group
 from radojax.secure._keys import SiteKey
 
 __all__ = ["Group", "SiteKey"]
-
-make_public("radojax.secure", Group, SiteKey)

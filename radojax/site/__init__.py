@@ -4,10 +4,7 @@ It holds the rows, the policy, the key and the ledger, and listens on a Unix soc
 brings the network only relays messages to it.
 """
 
-from radojax._utils import make_public
 from radojax.site._client import Client
 from radojax.site._start import run
 
 __all__ = ["Client", "run"]
-
-make_public("radojax.site", Client)

@@ -19,7 +19,7 @@ class Client:
     Example:
         >>> rj.fit_holders([rj.site.Client("north.sock")], rj.LOG_EXP)
         Traceback (most recent call last):
-        radojax.HolderError: holder 0 (north.sock) raised ...
+        radojax...HolderError: holder 0 (north.sock) raised ...
     """
 
     def __init__(

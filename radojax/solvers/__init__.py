@@ -6,7 +6,6 @@ to the user's coordinates). The names outside `__all__` are the core that boosti
 and estimators build on.
 """
 
-from radojax._utils import make_public
 from radojax.solvers._api import (
     ROUNDS_TOLERANCE,
     fit_examples,
@@ -53,5 +52,3 @@ __all__ = [
     "fit_rados",
     "fit_tilted",
 ]
-
-make_public("radojax", Proposal, Solution, Status)

@@ -4,7 +4,6 @@ Everything here runs on the host, in float64 whatever JAX's setting, and leaves 
 Start with `_equivalence.py`; each check returns the `Report` of `_report.py`.
 """
 
-from radojax._utils import make_public
 from radojax.verify._boosting import boosting_bound, largest_omega
 from radojax.verify._enumerated import moments, multinomial
 from radojax.verify._equivalence import equivalence
@@ -27,5 +26,3 @@ __all__ = [
     "rado_game",
     "rado_mu",
 ]
-
-make_public("radojax.verify", Check, Game, Report)

@@ -37,7 +37,7 @@ class HolderError(ValueError):
     Example:
         >>> rj.fit_holders([rj.Holder([[1.0]], [1], name="north")], rj.LOG_EXP)
         Traceback (most recent call last):
-        radojax.HolderError: holder 0 (north) raised ...
+        radojax...HolderError: holder 0 (north) raised ...
     """
 
 

@@ -44,7 +44,7 @@ class Policy:
         >>> holder = rj.Holder(np.arange(20.0)[:, None], np.arange(20) < 2)
         >>> holder.release()
         Traceback (most recent call last):
-        radojax.holders.PolicyError: its policy's rule min_cell refuses this: ...
+        radojax...PolicyError: its policy's rule min_cell refuses this: ...
     """
 
     min_examples: int = 10
