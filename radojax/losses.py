@@ -375,7 +375,7 @@ def _binary_form(pair: LossPair, scores: Array, labels: Array, margins: Array) -
         return flat.reshape(scores.shape)
 
     if not jnp.issubdtype(labels.dtype, jnp.floating):  # Hard labels need only one side.
-        return terms(jnp.where(labels > 0, scores, -scores))
+        return terms(jnp.where(labels > jnp.zeros_like(labels), scores, -scores))
     shares, clamped = jnp.where(labels < 0, 0, labels), ops.clamped(scores)
     return _unless_diverging(shares * terms(clamped) + (1 - shares) * terms(-clamped), scores)
 

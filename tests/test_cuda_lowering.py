@@ -44,11 +44,9 @@ def test_every_product_is_exact_and_nothing_calls_the_host(function):
 
 def test_kernels_and_blocks_follow_the_platform_compiled_for():
     assert "xi8>" in lowered(PROGRAMS["iid"]) and "xi8>" not in lowered(PROGRAMS["iid"], "cpu")
-    # One loop looks for constant columns. A CPU has another, over blocks of rows.
-    assert [lowered(rj.rado_moments, own).count("stablehlo.while") for own in ("cuda", "cpu")] == [
-        1,
-        2,
-    ]
+    # A CPU goes through blocks of rows in loops, where a GPU takes the table whole.
+    loops = [lowered(rj.rado_moments, own).count("stablehlo.while") for own in ("cuda", "cpu")]
+    assert loops == [0, 2]
 
 
 def test_slopes_prox_adds_no_floats_into_one_place():

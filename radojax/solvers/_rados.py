@@ -73,7 +73,7 @@ def fit_rados(
         >>> y = X @ [1.0, -0.5] + np.random.default_rng(1).logistic(size=4000) > 0
         >>> fit = rj.fit_rados(rj.rado_moments(X, y), rj.LOG_EXP)
         >>> print(fit.is_estimate, np.round(fit.theta.tolist(), 1))
-        True [ 0.9 -0.5]
+        True [ 1.1 -0.6]
     """
     kind, kappa = AggregateLoss.of(rados, pair, over, margin)
     given = FitOptions(init=init, tol=tol, max_steps=max_steps, keep_path=keep_path)

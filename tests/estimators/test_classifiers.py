@@ -42,7 +42,7 @@ def test_frames_string_classes_and_pickles(model):
     np.testing.assert_allclose(fitted.decision_function(frame), scores)
     assert (pickle.loads(pickle.dumps(fitted)).predict(frame) == fitted.predict(frame)).all()
     assert (clone(model).fit(frame, labels).coef_ == fitted.coef_).all()
-    assert hasattr(fitted, "predict_proba") == (model is MODELS["logistic"])
+    assert hasattr(fitted, "predict_proba") == (model in (MODELS["logistic"], MODELS["boost"]))
     with pytest.raises(ValueError, match="same order"):
         fitted.predict(frame[frame.columns[::-1]])
     for bad in (np.nan, np.inf, "text"):

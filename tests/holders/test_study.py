@@ -161,7 +161,7 @@ def test_a_schema_that_differs_is_refused_with_the_difference(change, message):
 def test_a_schema_survives_a_file_and_a_foreign_one_is_refused(tmp_path):
     SCHEMA.save(tmp_path / "schema.json")
     assert rj.Schema.load(tmp_path / "schema.json") == SCHEMA
-    for text in ("[]", "{", SCHEMA.to_text().replace('"version": 1', '"version": 2')):
+    for text in ("[]", "{", SCHEMA.to_text().replace('"version": 1', '"version": 99')):
         with pytest.raises(ValueError, match="not a schema"):
             rj.Schema.from_text(text)
 
