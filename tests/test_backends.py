@@ -4,7 +4,6 @@ import dataclasses
 import types
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -29,7 +28,7 @@ X, Y = examples(203, 7)
 LABELS = np.digitize(X[:, 0] + Y, [-1, 1])
 RIDGE, LASSO = rj.FreeIntercept(rj.Ridge(1.0)), rj.FreeIntercept(rj.Lasso(1.0))
 HOST_PENALTIES = [name for name in PENALTIES if oracles.penalties(3)[name].kind != "Lq"]
-RADOS = rj.Rados(X[0] / 10, X, 1)  # These hold JAX arrays, so the host must be asked for.
+RADOS = rj.Rados(X[0] / 10, X, 1)
 SVM = {"pair": rj.HINGE_MAX, "margin": 1.0, "regularizer": RIDGE}
 
 FITS = {
@@ -93,7 +92,7 @@ def test_host_regularizers_compile_nothing(name, shape, form, no_compilation):
 @each_form
 @pytest.mark.parametrize("model", ESTIMATORS.values(), ids=ESTIMATORS)
 def test_estimators_compile_nothing(model, form, no_compilation):
-    assert model.fit(form(X), LABELS).score(form(X), LABELS) > 0.6
+    assert model.fit(form(X), LABELS).score(form(X), LABELS) > np.mean(LABELS == 1)
     holders = holders_of(form(X), Y, (0.5,), policy=None)
     assert model.fit_holders(holders).score_holders(holders).auc > 0.7
 
@@ -176,12 +175,21 @@ def test_what_the_host_cannot_run_is_named():
             use()
 
 
-def test_jax_arrays_stay_on_jax():
-    rows = jnp.asarray(examples(77, 3)[0])
+@pytest.mark.parametrize("name", FITS | DENSE_FITS)
+def test_arrays_on_one_cpu_are_fitted_on_the_host_and_come_back_as_jax_arrays(name):
+    rows = jax.device_put(X, jax.devices("cpu")[0])
+    fit, expected = (FITS | DENSE_FITS)[name], (FITS | DENSE_FITS)[name](X, backend="numpy")
     with compilations() as seen:
         jax.clear_caches()
-        assert rj.fit_examples(rows, Y[:77], rj.SQUARE_MEAN_VARIANCE).converged
-    assert seen
+        found = fit(rows, backend="auto")
+    assert isinstance(found.theta, jax.Array) and (not seen or jax.default_backend() != "cpu")
+    np.testing.assert_allclose(found.theta, expected.theta, atol=1e-3)
+
+
+def test_arrays_on_a_mesh_stay_there():
+    mesh = jax.make_mesh((2,), ("rows",), devices=jax.devices("cpu")[:2])
+    rows = jax.device_put(X[:64], jax.NamedSharding(mesh, jax.P("rows")))
+    assert choose_backend("auto", rows).name == "jax"
 
 
 def test_a_table_too_large_for_the_accelerator_stays_on_the_host(monkeypatch):

@@ -37,15 +37,20 @@ def choose_backend(name: str, X: object, *others: object, needs_jax: str | None 
         if needs_jax:
             raise ValueError(f"backend='numpy' cannot run {needs_jax}. Pass backend='auto'.")
         return NUMPY
-    if needs_jax or arrays or checks.is_tracing():
+    if needs_jax or checks.is_tracing() or not all(map(_is_on_one_cpu, arrays)):
         return JAX
     size = getattr(X, "nnz", None) or math.prod(getattr(X, "shape", ()))
-    if size < _WORTH_AN_ACCELERATOR or jax.default_backend() == "cpu":
+    if size < _WORTH_AN_ACCELERATOR or isinstance(X, jax.Array) or jax.default_backend() == "cpu":
         return NUMPY
     # A sparse entry comes with two indices, and a fit needs some room beside X.
     needed = size * (np.dtype(getattr(X, "dtype", float)).itemsize + 8 * hasattr(X, "nnz"))
     room = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
     return JAX if needed <= _MOST_OF_MEMORY * room else NUMPY
+
+
+def _is_on_one_cpu(array: jax.Array) -> bool:
+    """Whether NumPy can read the array in place."""
+    return [device.platform for device in array.devices()] == ["cpu"]
 
 
 def as_jax_arrays(tree: T, backend: str) -> T:
