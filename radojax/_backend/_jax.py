@@ -48,7 +48,8 @@ class Jax(Backend[Array]):
     def in_own_run(self, flag: Flag, new: T, old: T) -> T:
         if not is_tracing():
             return new
-        return self.unless_batched(lambda _, new, old: new, self.select, flag, new, old)
+        # In a `shard_map`, both rules must give a result that varies along the same axes.
+        return self.unless_batched(lambda _, new, old: new, self.select, *varying((flag, new, old)))
 
     def fori_loop(self, start: int, stop: int, body: Callable[[Array, T], T], state: T) -> T:
         return fori_loop(start, stop, body, state)
