@@ -1,10 +1,10 @@
 """The optimisation methods, one file each.
 
-Start with `_choice.py`, which says which method suits which problem. Each is a `Method` for the
+Start with `_routes.py`, which says which method suits which problem. Each is a `Method` for the
 driver in `core/`: it supplies a first state, an optimality check and a step.
 """
 
-from radojax.solvers.methods._choice import choose_method, require_room_for_hessian, suits_newton
+from radojax.solvers.methods._routes import choose_method, require_room_for_hessian, suits_newton
 from radojax.solvers.methods._interior_point import InteriorPoint
 from radojax.solvers.methods._newton import Newton, NewtonState
 from radojax.solvers.methods._primal_dual import Program
