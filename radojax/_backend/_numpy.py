@@ -53,6 +53,18 @@ class NumPy(Backend[np.ndarray]):
     def select(self, condition: Flag, a: T, b: T) -> T:
         return a if condition else b
 
+    def subset(self, is_needed: np.ndarray) -> np.ndarray:
+        rows = np.flatnonzero(is_needed)
+        return rows if len(rows) else np.zeros(1, rows.dtype)  # No array is then empty.
+
+    def take_rows(self, array: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+        return array if rows is None else array.T.take(rows, -1).T  # Columns stay contiguous.
+
+    def put_rows(
+        self, buffer: np.ndarray, rows: np.ndarray | None, values: np.ndarray
+    ) -> np.ndarray:
+        return values if rows is None else self.overwrite(buffer, rows, values)
+
     def place(self, array: np.ndarray) -> np.ndarray:
         return array
 

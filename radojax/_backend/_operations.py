@@ -113,6 +113,21 @@ class Backend(abc.ABC, Generic[ArrayT]):
         """`attach(value)`, which adds a custom derivative; just `value` if none can be taken."""
         return value
 
+    def subset(self, is_needed: ArrayT) -> ArrayT | None:
+        """The rows to work on, where the others would change nothing; None for all of them.
+
+        A compiled program has fixed shapes, so only the host leaves rows out.
+        """
+        return None
+
+    def take_rows(self, array: ArrayT, rows: ArrayT | None) -> ArrayT:
+        """The rows of a `subset`."""
+        return array
+
+    def put_rows(self, buffer: ArrayT, rows: ArrayT | None, values: ArrayT) -> ArrayT:
+        """Replaces the rows of a `subset`, in a buffer that the caller has no use for."""
+        return values
+
     @abc.abstractmethod
     def place(self, array: np.ndarray) -> ArrayT:
         """A host array as this back end's."""

@@ -81,6 +81,11 @@ class Design(Node, abc.ABC):
     def take_rows(self, rows: Array) -> Array:
         """(k, d): a dense copy of a few rows."""
 
+    def only_rows(self, rows: Array | None) -> "Design":
+        """X with the rows of a back end's `subset` alone."""
+        assert rows is None
+        return self
+
     def dense(self) -> Array:
         """(m, d): all the rows, which may be a copy."""
         return self.take_rows(xp.arange(self.shape[0], dtype=np.int32))

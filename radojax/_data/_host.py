@@ -101,6 +101,9 @@ class HostDense(DenseDesign):
     def keep_rows(self, kept: Array) -> DenseDesign:
         return self._changed(lambda rows, index: np.where(kept[index][:, None], rows, 0))
 
+    def only_rows(self, rows: Array | None) -> Design:
+        return self if rows is None else HostDense(self.rows[rows], factors=self.factors)
+
     def less_multiples(self, column: Array, multiples: Array) -> DenseDesign:
         return self._changed(lambda rows, _: rows - rows[:, column][:, None] * multiples[None])
 
@@ -261,6 +264,9 @@ class HostSparse(Design):
 
     def take_rows(self, rows: Array) -> Array:
         return self._factored(self.matrix[rows].toarray().T).T
+
+    def only_rows(self, rows: Array | None) -> Design:
+        return self if rows is None else type(self)(self.matrix[rows], factors=self.factors)
 
     def sample(self) -> None:
         return None

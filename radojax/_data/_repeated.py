@@ -39,6 +39,9 @@ class Repeated(Design):
     def take_rows(self, rows: Array) -> Array:
         return self.inner.take_rows(rows // self.count)
 
+    def only_rows(self, rows: Array | None) -> Design:
+        return self if rows is None else self.inner.only_rows(rows // self.count)
+
     def keep_rows(self, kept: Array) -> Self:
         raise NotImplementedError("Rows are left out before they are repeated.")
 

@@ -2,12 +2,20 @@
 
 Start with `_problem.py`. A `Problem` joins a data fit (`losses/`), a `Penalty` and a `Scaling`. The
 other files hold the linear algebra of its Newton systems: exact factors (`_hessian.py`),
-preconditioners, the support vector machine's system (`_support.py`), and the reduction of a wide
-problem to the span of its rows (`_span.py`).
+preconditioners, the support vector machine's system (`_support.py`, `_active_set.py`), and the
+reduction of a wide problem to the span of its rows (`_span.py`).
 """
 
+from radojax._problems._active_set import exact_support
 from radojax._problems._aggregates import AggregateLoss, as_table, stand_in_rows
-from radojax._problems._hessian import FactoredHessian, factored_hessian, splits_by_class
+from radojax._problems._hessian import (
+    LARGEST_MATRIX,
+    FactoredHessian,
+    can_factor_covariances,
+    factored_covariances,
+    factored_hessian,
+    splits_by_class,
+)
 from radojax._problems._penalty import Penalty
 from radojax._problems._preconditioner import (
     Diagonal,
@@ -24,9 +32,14 @@ from radojax._problems._support import (
     MarginSystem,
     Support,
     Ties,
+    Units,
     clear_of_margin,
+    dual_shortfall,
     hinge_fit,
     lagrangian_gradient,
+    margin_size,
+    own_effect,
+    typical_slack,
 )
 from radojax._problems._table import Table
 from radojax._problems.losses import (

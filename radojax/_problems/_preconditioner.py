@@ -105,7 +105,7 @@ def preconditioner(problem: Problem, point: Point, curvature: Array) -> Precondi
     free = np.flatnonzero(unpenalized_columns(problem.penalty.whole, len(ridge), count))
     is_off_centre = len(free) > 0 and not isinstance(fit.design, DenseDesign)
     if problem.penalty.rest is not None or not (count > 1 or is_off_centre):
-        return _diagonal(curvature, ridge)
+        return jacobi(curvature, ridge)
     curvature, ridge = (v.reshape(-1, count) for v in (curvature, ridge))
     intercept = xp.asarray(np.isin(np.arange(len(ridge)), free[-1:]), ridge.dtype)
     floor = xp.maximum(_class_mean(ridge), _LEAST_RIDGE * _class_mean(curvature))
@@ -117,7 +117,7 @@ def preconditioner(problem: Problem, point: Point, curvature: Array) -> Precondi
         assert isinstance(fit, ClassFit)
         inner = _kronecker(fit, point, (curvature - ridge).sum(1), xp.sqrt(floor[:, 0]), intercept)
     else:
-        inner = _diagonal(xp.maximum(curvature - own * means * means, floor), ridge)
+        inner = jacobi(xp.maximum(curvature - own * means * means, floor), ridge)
     if count == 1:
         return Centred(inner, intercept, means)
     shifts = xp.where(_class_mean(ridge) > 0, floor, _class_mean(curvature))
@@ -129,7 +129,8 @@ def _class_mean(matrix: Array) -> Array:
     return matrix.sum(1, keepdims=True) / matrix.shape[1]
 
 
-def _diagonal(curvature: Array, ridge: Array) -> Diagonal:
+def jacobi(curvature: Array, ridge: Array) -> Diagonal:
+    """The diagonal preconditioner for a matrix with this diagonal, which includes the ridge."""
     # Directions in which the loss is nearly flat all have the ridge as their eigenvalue, and a
     # Krylov method resolves such a cluster in one step. Jacobi scaling would spread the cluster, so
     # the diagonal is pulled towards a multiple of the ridge.

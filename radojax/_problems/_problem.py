@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from radojax._backend import eps, ops, xp
+from radojax._backend import dot, eps, ops, xp
 from radojax._problems._penalty import Penalty
 from radojax._problems._scaling import Scaling
-from radojax._problems.losses import DataFit, MarginFit, Point
+from radojax._problems.losses import DataFit, MarginFit, MultinomialFit, Point
 from radojax.regularizers import Regularizer, column_ridge, unpenalized_columns
 
 
@@ -30,7 +30,7 @@ class Problem(NamedTuple):
     def of(cls, fit: DataFit, regularizer: Regularizer | None, scaling: Scaling) -> "Problem":
         """From a fit whose columns are centred as the scaling says, but not yet scaled."""
         fit = fit.scaled(scaling.factors / ops.stop_gradient(fit.mu))
-        penalty = Penalty.of(regularizer, scaling.units)
+        penalty = _penalty(fit, regularizer, scaling)
         return cls(fit, penalty, scaling, ops.stop_gradient(fit.loss_at_zero()))
 
     @property
@@ -47,15 +47,27 @@ class Problem(NamedTuple):
 
     def with_omega(self, omega: Array) -> "Problem":
         return self._replace(
-            penalty=Penalty.of(self.regularizer.with_omega(omega), self.scaling.units)
+            penalty=_penalty(self.fit, self.regularizer.with_omega(omega), self.scaling)
         )
 
     def objective(self, point: Point) -> Array:
         return self.fit.loss(point) + self.penalty(point.theta)
 
     def scale(self, objective: Array) -> Array:
-        """The size that decreases are relative to: the objective's, with a floor for one near 0."""
-        return self._size(objective) + eps(objective) ** 0.5 * xp.abs(self.loss_at_zero)
+        """The size that decreases are relative to: the objective's own, however small.
+
+        It has a floor in two cases. With no penalty, the least objective may be 0. And the squares
+        of residuals that are mere rounding errors cannot be lowered.
+        """
+        floor: Array | float = eps(objective) ** 0.5
+        if self.penalty.whole is not None:
+            least = 4096 * eps(objective) * self.fit.pair.facts.quadratic
+            floor = xp.where(self.penalty.whole.omega > 0, least, floor)
+        return self._size(objective) + floor * xp.abs(self.loss_at_zero)
+
+    def has_vanished(self, objective: Array) -> Array:
+        """Whether the objective is so small that it may be tending to 0 along a ray."""
+        return xp.abs(objective) < eps(objective) ** 0.5 * xp.abs(self.loss_at_zero)
 
     def noise(self, theta: Array, objective: Array, curvature: Array) -> Array:
         """How far rounding, in the margins and in their sum, can move the objective."""
@@ -77,6 +89,10 @@ class Problem(NamedTuple):
         if (count := self.fit.num_scores) == 1:
             return theta
         matrix = theta.reshape(-1, count)
+        if isinstance(self.fit, MultinomialFit) and self.fit.offsets is not None:
+            has_rows = (self.fit.offsets == 0).astype(theta.dtype)
+            means = xp.where(self._unshifted_columns(), dot(matrix, has_rows) / has_rows.sum(), 0)
+            return (matrix - means[:, None] * has_rows[None]).ravel()
         shares = (self._unshifted_columns() / count).astype(theta.dtype)[:, None]
         return (matrix - shares * matrix.sum(1, keepdims=True)).ravel()
 
@@ -95,3 +111,16 @@ class Problem(NamedTuple):
 
     def _size(self, objective: Array) -> Array:
         return xp.abs(objective) + (xp.abs(self.loss_at_zero) if self.fit.cancels else 0)
+
+
+def _penalty(fit: DataFit, regularizer: Regularizer | None, scaling: Scaling) -> Penalty:
+    """With a ridge on the free weights of a class with no rows, which the loss does not see."""
+    penalty = Penalty.of(regularizer, scaling.units)
+    if not isinstance(fit, MultinomialFit) or fit.offsets is None:
+        return penalty
+    is_free = unpenalized_columns(regularizer, scaling.width, fit.num_scores)
+    is_idle = (is_free[:, None] & (fit.offsets < 0)[None]).ravel()
+    ridge = xp.where(is_idle, ops.stop_gradient(fit.layout.total(fit.weights.mean())), 0)
+    quadratic = penalty.quadratic
+    added = quadratic + ridge if quadratic.ndim == 1 else ops.plus_diagonal(quadratic, ridge)
+    return penalty._replace(quadratic=added)

@@ -12,9 +12,22 @@ import jax
 import numpy as np
 from jax import Array
 
-from radojax._backend import STATIC, Node, dot, eps, in_one_piece, nan_unless, ops, replace, xp
-from radojax._data import DenseDesign, Repeated, design_of
-from radojax._problems.losses import DataFit, RowFit
+from radojax._backend import (
+    STATIC,
+    Factor,
+    Node,
+    dot,
+    eps,
+    in_one_piece,
+    largest,
+    nan_unless,
+    ops,
+    ratio,
+    replace,
+    xp,
+)
+from radojax._data import design_of
+from radojax._problems.losses import RowFit
 from radojax.regularizers import (
     Regularizer,
     Ridge,
@@ -22,13 +35,6 @@ from radojax.regularizers import (
     column_ridge,
     unpenalized_columns,
 )
-
-# Finding B costs m²·d. Past these numbers of rows it is faster to iterate on X itself. The first
-# limit is the logistic loss's, and the second that of the losses whose small problem is solved by a
-# few factorisations.
-_MOST_ROWS, _MOST_ROWS_SOLVED_DIRECTLY = 512, 2048
-
-_LARGEST_COPY = 2**27  # B has as many entries as X.
 
 # A Cholesky factor of X·Xᵀ leaves B orthonormal to about eps times that matrix's condition number.
 _BEST_CONDITIONED = 100
@@ -41,6 +47,10 @@ class _Factors(NamedTuple):
     basis: Array
     inverse: Array
 
+    def along(self, change: Array) -> Array:
+        """The parts of some vectors along those of the basis that lie in the span."""
+        return xp.where((ops.diagonal(self.inverse) != 0)[None], dot(change, self.basis.T), 0)
+
 
 class Span(Node):
     """The change of variables. Unpenalised columns stay as they are, after the m new ones.
@@ -49,6 +59,7 @@ class Span(Node):
         rows: (m, p), the penalised columns of X over the roots of Γ.
         roots: (p, 1), those roots.
         factors: those of `rows`, held constant.
+        origin: (p,), the scores that the last free column has taken over; see `_origin`.
         free: the positions of the unpenalised columns in X.
     """
 
@@ -56,20 +67,9 @@ class Span(Node):
     roots: Array
     factors: _Factors
     free_columns: Array
+    origin: Array | None
+    row_weights: Array
     free: tuple[int, ...] = dataclasses.field(metadata=STATIC)
-
-    @staticmethod
-    def suits(fit: DataFit, regularizer: Regularizer | None) -> bool:
-        if not isinstance(fit, RowFit) or fit.layout.axes or fit.hessian_is_sampled:
-            return False
-        (m, d), count = fit.design.shape, fit.num_scores
-        if column_ridge(regularizer, count) is None or isinstance(fit.design, Repeated):
-            return False
-        is_machine = fit.pair.facts.smoothed is not None
-        most = _MOST_ROWS_SOLVED_DIRECTLY if is_machine or fit.pair.facts.quadratic else _MOST_ROWS
-        is_wide = m < (~unpenalized_columns(regularizer, d * count, count)).sum()
-        is_at_hand = is_machine or isinstance(fit.design, DenseDesign)
-        return is_wide and is_at_hand and m <= most and m * d <= _LARGEST_COPY
 
     @classmethod
     def of(cls, fit: RowFit, regularizer: Regularizer) -> "Span":
@@ -84,10 +84,13 @@ class Span(Node):
         if ridge.gamma is not None:
             roots = xp.sqrt(ridge.gamma)[:, None]
             rows = rows / roots.T
+        origin = None
+        if free:
+            rows, origin = _origin(rows, X[:, -1], fit.weights)
         factors = _factored(ops.stop_gradient(rows))
         if not fit.pair.smooth:  # At a kink, an error in the scores counts to first order.
             factors = factors._replace(table=dot(ops.stop_gradient(rows), factors.basis.T))
-        return cls(rows, roots, factors, X[:, size:], free)
+        return cls(rows, roots, factors, X[:, size:], origin, fit.weights, free)
 
     @property
     def order(self) -> np.ndarray:
@@ -109,8 +112,9 @@ class Span(Node):
         matrix, size = theta.reshape(len(self.order), -1), len(self.roots)
         matrix = matrix if _is_sorted(self.order) else matrix[self.order]
         # With B on the left, XLA's GPU compiler cannot tile this for a batch that shares θ.
-        inside = dot((matrix[:size] * self.roots).T, self.factors.basis.T).T
-        return xp.concatenate([inside, matrix[size:]]).ravel()
+        penalised = matrix[:size] * self.roots
+        inside = dot(penalised.T, self.factors.basis.T).T
+        return xp.concatenate([inside, self._moved(matrix[size:], penalised)]).ravel()
 
     def outward(self, weights: Array, alpha: Array | None = None) -> Array:
         """θ. For its derivative in X, give the optimum's α: minus the loss's slopes, over 2ω."""
@@ -118,12 +122,57 @@ class Span(Node):
         matrix = weights.reshape(m + len(self.free), -1)
         inside = dot(matrix[:m].T, self.factors.basis).T
         if alpha is not None:
-            parts = matrix[:m], alpha.reshape(m, -1), self.rows, self.factors
-            inside = ops.with_derivative_rule(
-                lambda known: _combined(ops.stop_gradient(known), *parts), inside
-            )
-        theta = xp.concatenate([inside / self.roots, matrix[m:]])
+            given = alpha.reshape(m, -1)
+
+            def attach(known: Array) -> Array:
+                frozen, *others = ops.stop_gradient((self, matrix[:m], given))
+                shared = given + frozen._sharing(*others)
+                return _combined(
+                    ops.stop_gradient(known), matrix[:m], shared, self.rows, self.factors
+                )
+
+            inside = ops.with_derivative_rule(attach, inside)
+        theta = xp.concatenate([inside / self.roots, self._moved(matrix[m:], -inside)])
         return (theta if _is_sorted(self.order) else theta[np.argsort(self.order)]).ravel()
+
+    def _sharing(self, weights: Array, alpha: Array) -> Array:
+        """The correction to α that gives Zᵀα = c, shared among dependent rows by their weights.
+
+        Rounding in the scores moves α of all the copies of a row alike, so all must move back.
+        """
+        table, _, inverse = self.factors
+        last, shares = self.free_columns[:, -1:], self.row_weights[:, None]
+
+        def correction(alpha: Array) -> Array:
+            columns = xp.concatenate([dot(table, inverse), last], axis=1)
+            errors = dot(inverse.T, weights - dot(table.T, alpha)), -dot(last.T, alpha)
+            gram = dot(columns.T, shares * columns)
+            factor = Factor.of(gram, (ops.diagonal(gram) == 0).astype(gram.dtype))
+            solved = ops.vectorized_map(factor.solve, xp.concatenate(errors).T)
+            return shares * dot(columns, solved.T)
+
+        num_dependent = ((ops.diagonal(inverse) == 0) & (self.row_weights > 0)).sum()
+        return ops.only_if(num_dependent > last.shape[1], correction, alpha, xp.zeros_like(alpha))
+
+    def _moved(self, free: Array, penalised: Array) -> Array:
+        """The free weights, with the origin's scores under `penalised` added to the last."""
+        if self.origin is None:
+            return free
+        return xp.concatenate([free[:-1], free[-1:] + dot(self.origin, penalised)[None]])
+
+
+def _origin(rows: Array, column: Array, weights: Array) -> tuple[Array, Array]:
+    """The rows less multiples of one of them, which a free column can absorb; and that row.
+
+    With m rows, m + 1 weights would leave a direction that only the ridge holds, however weak it
+    is. For a column of ones this measures every row from the shortest, which itself becomes 0.
+    No row has more taken off than its own size.
+    """
+    sizes = xp.maximum(xp.abs(rows).max(1), xp.finfo(rows.dtype).tiny / eps(rows))
+    is_pivot = xp.arange(len(rows)) == xp.where(weights > 0, xp.abs(column) / sizes, 0).argmax()
+    origin = ratio(xp.where(is_pivot[:, None], rows, 0).sum(0), xp.where(is_pivot, column, 0).sum())
+    is_emptied = is_pivot & (column != 0)
+    return xp.where(is_emptied[:, None], 0, rows - column[:, None] * origin[None]), origin
 
 
 def _free_last(width: int, free: tuple[int, ...]) -> np.ndarray:
@@ -141,7 +190,7 @@ def _factored(rows: Array) -> _Factors:
     is_zero = xp.abs(rows).max(1) == 0  # Such rows pad X, or are masked.
     lower = ops.cholesky(ops.plus_diagonal(gram, is_zero.astype(gram.dtype)))
     inverse = ops.invert_triangular(lower)
-    condition = dot(inverse * inverse, squares).max()
+    condition = largest(dot(inverse * inverse, squares))
     is_accurate = (condition <= _BEST_CONDITIONED) & (
         is_zero | (squares > xp.finfo(gram.dtype).tiny / eps(gram))
     ).all()
@@ -157,10 +206,16 @@ def _by_reflections(rows: Array) -> _Factors:
     vectors, upper = xp.linalg.qr(rows[:, order].T)
     pivots, sizes = xp.abs(ops.diagonal(upper)), xp.abs(upper).max(0)
     is_independent = pivots > eps(rows) ** 0.6 * sizes
-    kept = is_independent[:, None] & is_independent[None]
-    lower = ops.plus_diagonal(xp.where(kept, upper.T, 0), (~is_independent).astype(rows.dtype))
-    basis = ops.set_at(xp.zeros_like(vectors), order, vectors).T
-    return _Factors(dot(rows, basis.T), basis, xp.where(kept, ops.invert_triangular(lower), 0))
+    # A dependent row got an arbitrary vector, which later rows then used. With such rows last,
+    # their vectors are outside the span, and the table has an empty column for each.
+    dependent_last = xp.argsort(~is_independent, stable=True)
+    turn, upper = xp.linalg.qr(upper[:, dependent_last])
+    back = xp.argsort(dependent_last)
+    kept = (is_independent[:, None] & is_independent[None])[dependent_last][:, dependent_last]
+    lower = ops.plus_diagonal(xp.where(kept, upper.T, 0), (~ops.diagonal(kept)).astype(rows.dtype))
+    inverse = xp.where(kept, ops.invert_triangular(lower), 0)[back][:, back]
+    basis = ops.set_at(xp.zeros_like(vectors), order, dot(vectors, turn[:, back])).T
+    return _Factors(dot(rows, basis.T), basis, inverse)
 
 
 # Derivatives in X. θ does not depend on rotations of B within the span, so dB is taken to be the
@@ -178,8 +233,8 @@ def _table_of(rows: Array, factors: _Factors) -> Array:
 
 @_table_of.defjvp
 def _table_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    table, basis, _ = _following(*primals)
-    return table, dot(tangents[0], basis.T)
+    factors = _following(*primals)
+    return factors.table, factors.along(tangents[0])
 
 
 def _following(rows: Array, factors: _Factors) -> _Factors:
@@ -194,7 +249,7 @@ def _factors_of(rows: Array, factors: _Factors) -> _Factors:
 @_factors_of.defjvp
 def _factors_jvp(primals: tuple, tangents: tuple) -> tuple[_Factors, _Factors]:
     _, basis, inverse = factors = _following(*primals)
-    change = dot(tangents[0], basis.T)
+    change = factors.along(tangents[0])
     outside = tangents[0] - dot(change, basis)
     return factors, _Factors(change, dot(inverse, outside), -dot(dot(inverse, change), inverse))
 
@@ -213,13 +268,13 @@ def _combination(
 @_combination.defjvp
 def _combination_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     _, weights, alpha, rows, factors = primals
-    table, basis, inverse = _following(rows, factors)
+    table, basis, inverse = factors = _following(rows, factors)
     # Under a weak ridge, α = −slopes/(2ω) is dominated by rounding. So α is corrected to satisfy
     # Zᵀα = c, and the slopes only decide how dependent rows share it.
     alpha = alpha + dot(inverse.T, weights - dot(table.T, alpha))
     is_dependent = (ops.diagonal(inverse) == 0) & (table != 0).any(1)
     turn = dot(_once_differentiable(alpha, is_dependent.any()).T, tangents[3])
-    inside = tangents[1].T - dot(turn, basis.T)
+    inside = tangents[1].T - factors.along(turn)
     return _combined(*primals), (dot(inside, basis) + turn).T
 
 

@@ -55,11 +55,11 @@ def fit_examples(
         tol: the residual at which to stop. The objective is then within about tol²/2 of its
             optimum, relatively, whatever the features' scales. The default is 1e-4 in float32 and
             1e-7 in float64; for the support vector machine, 1e-4.
-        max_steps: static; by default 200 for Newton and 10,000 for the others.
+        max_steps: static; by default 200 for Newton, 500 for the hinge, and else 10,000.
         keep_path: whether to keep each iterate, for `Solution.path`.
         backend: "numpy" compiles nothing, starts no device, and returns NumPy arrays. "jax"
-            differentiates, batches and uses accelerators. "auto" takes JAX for JAX arrays and for
-            whatever needs it, and else NumPy.
+            differentiates, batches and uses accelerators. "auto" takes JAX under a transformation,
+            for arrays on an accelerator or a mesh, and for whatever else needs it.
 
     Example:
         >>> def weight(omega):

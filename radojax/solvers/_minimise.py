@@ -1,15 +1,18 @@
 """From a data fit and a plan to a `Solution` in the user's units."""
 
+import numpy as np
 from jax import Array
 
 from radojax._backend import FALSE, ops, replace, xp
 from radojax._problems import (
     DataFit,
+    MultinomialFit,
     Problem,
     RowFit,
     Scaling,
     Span,
 )
+from radojax.regularizers import Regularizer, unpenalized_columns
 from radojax.solvers._options import Options, Plan, default_tol
 from radojax.solvers._outward import Optimum, out_of_span, solution_of
 from radojax.solvers._solution import Solution, Status
@@ -22,7 +25,14 @@ from radojax.solvers.core import (
     optimum,
     without_derivatives,
 )
-from radojax.solvers.methods import AtZero, RidgeMachine, RidgeNewton, choose_method
+from radojax.solvers.methods import (
+    AtZero,
+    Multipliers,
+    RidgeMachine,
+    RidgeNewton,
+    choose_method,
+    uses_span,
+)
 
 
 def minimise(
@@ -38,9 +48,9 @@ def minimise(
         regularizer = regularizer.with_omega(xp.nanmax(omegas))
     (tol, init) = ops.stop_gradient((options.tol, options.init))
     centring = centring or Scaling(None)
+    fit, lowered = _without_absent_classes(fit, regularizer, len(init))
     span, whole = None, None
-    takes_shortcuts = not plan.is_cautious and (plan.solver == "auto" or not fit.pair.smooth)
-    if takes_shortcuts and Span.suits(fit, regularizer):
+    if uses_span(fit, regularizer, plan.solver, plan.is_cautious):
         assert isinstance(fit, RowFit) and regularizer is not None
         span = Span.of(fit, regularizer)
         whole = Problem.of(fit, regularizer, replace(centring, factors=xp.ones_like(init)))
@@ -55,14 +65,17 @@ def minimise(
     start = method.init(ops.stop_gradient(problem), problem.without_shifts(scaling.inward(init)))
 
     def solve(problem: Problem, whole: Problem | None, state: State) -> tuple[State, Solution]:
-        if not (fit.pair.smooth or isinstance(method, RidgeMachine | AtZero)):
+        if not (fit.pair.smooth or isinstance(method, RidgeMachine | Multipliers | AtZero)):
             problem = without_derivatives(f"This fit of pair {fit.pair.name!r}", problem)
         log = Log.empty(init, options.max_steps, plan.log_size)
         outcome = method.run(ops.stop_gradient(problem), state, tol, log)
         end, found = outcome.state, _with_derivatives(problem, method, outcome)
         if span is not None and whole is not None:
             outcome, found = out_of_span(span, problem, whole, outcome, found, tol)
-        return end, solution_of(whole or problem, method, outcome, *found[:2], tol)
+        solution = solution_of(whole or problem, method, outcome, *found[:2], tol)
+        theta = solution.theta if lowered is None else solution.theta + lowered
+        name = method.name if span is None else f"{method.name} in the span"
+        return end, replace(solution, theta=theta, method=name)
 
     if omegas is None:
         return solve(problem, whole, start)[1]
@@ -77,9 +90,21 @@ def minimise(
     return ops.scan(solve_at, start, omegas)[1]
 
 
+def _without_absent_classes(
+    fit: DataFit, regularizer: Regularizer | None, width: int
+) -> tuple[DataFit, Array | None]:
+    """The fit, if a free intercept can rule out a class with no rows; and what that adds to θ."""
+    is_free = unpenalized_columns(regularizer, width, fit.num_scores)
+    if not (isinstance(fit, MultinomialFit) and is_free.any()):
+        return fit, None
+    column = int(np.flatnonzero(is_free)[-1])
+    fit, intercepts = fit.without_absent_classes(column)
+    return fit, xp.where((np.arange(len(is_free)) == column)[:, None], intercepts[None], 0).ravel()
+
+
 def _with_derivatives(problem: Problem, method: Method, outcome: Outcome) -> Optimum:
     known, valid = (outcome.state.theta, outcome.state.objective), _is_optimum(outcome)
-    if isinstance(method, RidgeMachine):
+    if isinstance(method, RidgeMachine | Multipliers) and ops.differentiates:
         support, is_settled = method.support(ops.stop_gradient(problem), outcome.state)
         return Optimum(*machine_optimum(problem, *known, is_settled & valid, support), support)
     if problem.fit.pair.smooth:

@@ -131,7 +131,7 @@ def read_options(
         tol = 1e-4 if is_svm else default_tol(dtype)
     if max_steps is None:
         is_newton = solver == "newton" or (solver == "auto" and suits_newton(pair, rows, d))
-        max_steps = 200 if is_newton or is_svm else 10_000
+        max_steps = 500 if is_svm else 200 if is_newton else 10_000
         if standardized or has_classes:  # A gradient method may take d/2 steps before Newton's.
             max_steps = max(max_steps, min(d, 10_000))
     max_steps = checks.count("max_steps", max_steps, most=checks.MAX_STEPS)

@@ -127,6 +127,7 @@ class Solution:
         iterates: what `path` returns, or None.
         ray: (d,); for `UNBOUNDED`, a direction along which the objective keeps falling.
         note: anything else that `message` should say. Static.
+        method: the name of the route that was taken, as the manual's table gives it. Static.
         is_estimate: whether `fit_rados` minimised an estimate of the loss. Static.
 
     Example:
@@ -144,6 +145,7 @@ class Solution:
     iterates: Array | None
     ray: Array | None = dataclasses.field(default=None, kw_only=True)
     note: str = dataclasses.field(default="", kw_only=True, metadata=STATIC)
+    method: str = dataclasses.field(default="", kw_only=True, metadata=STATIC)
     is_estimate: bool = dataclasses.field(default=False, kw_only=True, metadata=STATIC)
 
     @property

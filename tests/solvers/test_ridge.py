@@ -86,11 +86,14 @@ def test_hostile_tables_give_no_false_status_or_derivative(pair, shape, free, dt
             assert fit.status == rj.Status.MAX_STEPS and is_past_float32, (kind, omega)
             continue
         theta, objective = newton(X, y, pair, omega, free)
-        floor = np.finfo(dtype).eps ** 0.5 * len(y)
+        floor = 4096 * np.finfo(dtype).eps * len(y) * (pair is rj.SQUARE_MEAN_VARIANCE)
         excess = (objective(np.asarray(fit.theta, float)) - objective(theta)) / (
             objective(theta) + floor
         )
         assert excess < tolerance(dtype, 1e-6, 1e-12), (kind, omega)
+        if (dtype, kind, omega, shape) == (np.float32, "repeated columns", 1e-8, (80, 6)):
+            assert np.isnan(slopes).all()  # Nothing that float32 holds decides between the copies.
+            continue
         # With a ridge below the rounding, only the scores of the rows are determined.
         h, rows = 1e-6, np.vstack([X, change]) if omega >= 1e-3 else X
         in_omega = (newton(X, y, pair, omega * np.exp(s), free)[0] for s in (1e-3, -1e-3))
@@ -98,8 +101,7 @@ def test_hostile_tables_give_no_false_status_or_derivative(pair, shape, free, dt
         expected = [np.subtract(*in_omega) / 2e-3, np.subtract(*in_x) / (2 * h)]
         for found, slope in zip(slopes.T, expected[: 1 + (omega >= 1e-3)], strict=False):
             room = 0.02 * (np.abs(rows @ slope).max() + np.abs(rows @ theta).max())
-            assert not np.abs(rows @ (found - slope)).max() > room, (kind, omega)
-            assert np.isfinite(found).all() or kind != "plain" or omega < 1e-3
+            assert np.abs(rows @ (found - slope)).max() <= room, (kind, omega)
 
 
 @each_smooth_pair

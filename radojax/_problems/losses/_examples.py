@@ -121,6 +121,22 @@ class ExampleFit(RowFit):
     def violations(self, z: Array) -> Array:
         return _after_zeros(-self._excess(z))
 
+    def no_multipliers(self) -> Array:
+        """(m, 2): those of rows that violate nothing."""
+        return 1 - _after_zeros(xp.ones_like(self.weights))
+
+    def only_rows(self, rows: Array | None) -> Self:
+        """The fit to a back end's `subset` of the rows."""
+        weights, signs = (ops.take_rows(own, rows) for own in (self.weights, self.signs))
+        return replace(self, design=self.design.only_rows(rows), weights=weights, signs=signs)
+
+    def violation_diagonal(self, shares: Array, weights: Array) -> Array:
+        return self.layout.total(self.design.squares(weights * shares[:, 0] * shares[:, 1]))
+
+    def violation_product(self, shares: Array, weights: Array) -> Product:
+        curvatures = weights * shares[:, 0] * shares[:, 1]
+        return lambda v: self.transpose_times(curvatures * self.margins(v))
+
     def violation_changes(self, change: Array) -> Array:
         return _after_zeros(-self._in_mu(self.signs * change))
 

@@ -19,6 +19,7 @@ from radojax._problems.losses._margins import Product
 _LARGEST_FALL = 0.8
 
 
+_ABSENT = 64  # How far below the others' the score of a class with no rows is: e⁻⁶⁴ is 2e-28.
 _SMALL_TABLE = 2**19  # Up to this value of m·d·K², one product forms the whole Hessian.
 
 
@@ -44,9 +45,33 @@ class MultinomialFit(ClassFit):
     A margin, which needs hard labels, is taken off each row's own score. With a `temperature` t,
     the loss is t times that of the scores over t. Passes over the m×K scores cost as much as the
     products with X, so they work in place where they can.
+
+    Attributes:
+        offsets: (K,), added to every row's scores. They are 0 but for a class with no rows.
     """
 
     temperature: Array | None = dataclasses.field(default=None, kw_only=True)
+    offsets: Array | None = dataclasses.field(default=None, kw_only=True)
+
+    def without_absent_classes(self, column: int) -> tuple[Self, Array]:
+        """The fit in the limit where a class with no rows has an intercept of −∞, to rounding.
+
+        `column` is unpenalised, and is an intercept if it is constant. Also returns the (K,)
+        weights in that column which stand for the offsets.
+        """
+        values, is_used = self.design.take_column(xp.int32(column)), self.weights > 0
+        ends = (xp.where(is_used, side * values, -xp.inf).max() for side in (1, -1))
+        high, low = map(self.layout.largest, ops.stop_gradient(tuple(ends)))
+        labels = self.own[:, None] == xp.arange(self.num_scores, dtype=np.int32)[None]
+        labels = labels if self.others is None else labels | (self.others > 0)
+        counts = self.layout.total((labels & is_used[:, None]).sum(0, dtype=np.int32))
+        is_absent = (counts == 0) & (high == -low) & (high != 0) & ((counts > 0).sum() > 1)
+        depth = _ABSENT * (1 if self.margin is None else 1 + xp.abs(self.margin))
+        offsets = ops.stop_gradient(-depth * is_absent.astype(high.dtype))
+        return replace(self, offsets=offsets), ratio(offsets, high)
+
+    def _offset(self, z: Array) -> Array:
+        return z if self.offsets is None else z + self.offsets[None]
 
     def smoothed(self, temperature: Array) -> Self:
         """The smooth fit that tends to the hinge's as the temperature falls."""
@@ -64,14 +89,14 @@ class MultinomialFit(ClassFit):
         return self._softmax(z).probabilities
 
     def _arguments(self, z: Array) -> Array:
-        return self._cooled(z if self.margin is None else self.violations(z))
+        return self._cooled(self._offset(z) if self.margin is None else self.violations(z))
 
     def _cooled(self, values: Array) -> Array:
         return values if self.temperature is None else values / self.temperature
 
     def violations(self, z: Array) -> Array:
         """(m, K): by how much each class breaks the margin; 0 for the example's own."""
-        excess = self._over_own(z)
+        excess = self._over_own(self._offset(z))
         return excess if self.margin is None else ops.put(excess + self.margin, self.own, 0)
 
     def violation_changes(self, change: Array) -> Array:
@@ -93,6 +118,33 @@ class MultinomialFit(ClassFit):
         covariances = xp.where(is_own, pairs.sum(2, keepdims=True), -pairs)
         weighted = (covariances[:, :, None] * rows[:, None, :, None]).reshape(m, -1)
         return self.layout.total(dot(rows.T, weighted)).reshape(d * count, -1)
+
+    def violation_diagonal(self, shares: Array, weights: Array) -> Array:
+        """The diagonal of `violation_hessian`."""
+        variances = weights[:, None] * shares * (1 - shares)
+        return self.layout.total(self.design.squares(variances)).ravel()
+
+    def violation_product(self, shares: Array, weights: Array) -> Product:
+        """The product with `violation_hessian`."""
+        weighted = weights[:, None] * shares
+
+        def product(v: Array) -> Array:
+            change = self.margins(v)
+            change -= ops.row_dots(shares, change)[:, None]
+            change *= weighted
+            return self.transpose_times(change)
+
+        return product
+
+    def no_multipliers(self) -> Array:
+        """(m, K): those of rows that violate nothing."""
+        zeros = xp.zeros((self.num_scores, len(self.own)), self.weights.dtype).T
+        return ops.put(zeros, self.own, 1)
+
+    def only_rows(self, rows: Array | None) -> Self:
+        """The fit to a back end's `subset` of the rows, whose labels are hard."""
+        weights, own = (ops.take_rows(values, rows) for values in (self.weights, self.own))
+        return replace(self, design=self.design.only_rows(rows), weights=weights, own=own)
 
     def _pair_block(self, by_class: Array, weights: Array, pair: Array) -> Array:
         first, second = by_class[pair[0]], by_class[pair[1]]
@@ -116,8 +168,16 @@ class MultinomialFit(ClassFit):
         if not self.pair.smooth:
             return dot(self.weights, largest(self.violations(z), 1))
         u = self._arguments(z)
-        _, top, log_sum = self._last_softmax(u)
+        p, top, log_sum = self._last_softmax(u)
         terms = (top - ops.pick(u, self.own)) + log_sum
+
+        def with_all_digits(terms: Array) -> Array:
+            """log Σ rounds away the other classes' terms once they are far below the row's own."""
+            others = xp.minimum(ops.put(1 * p, self.own, 0).sum(1), 0.5)
+            return xp.where(others < 0.5, -xp.log1p(-others), terms)
+
+        is_tiny = dot(self.weights, terms) < self.weights.sum() / 16
+        terms = ops.only_if(is_tiny, with_all_digits, terms, terms)
         if self.others is not None:
             terms -= self._label_scores(self._over_own(z))
         total = dot(self.weights, terms)
@@ -202,5 +262,7 @@ class MultinomialFit(ClassFit):
             rounding = 8 * eps(z) * xp.abs(z).max(1, keepdims=True)
         excess = self._over_own(z) * xp.sign(self.weights)[:, None]
         excess = xp.where(xp.abs(excess) <= rounding, 0, excess)
+        if self.offsets is not None:
+            excess = xp.where(self.offsets[None] < 0, 0, excess)
         rate = dot(self.weights, excess.max(1) - self._label_scores(excess))
         return self.layout.total((rate, (excess < 0).sum(dtype=np.int32)))

@@ -36,6 +36,9 @@ _PROGRESS = 0.9
 class Method(abc.ABC, Generic[ProblemT, StateT]):
     """A way to move towards a solution."""
 
+    name: ClassVar[str] = ""
+    """What `Solution.method` calls it."""
+
     patience: ClassVar[int] = 8
     """How many checks in a row may show no progress before the method counts as stalled."""
 

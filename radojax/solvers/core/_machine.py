@@ -16,6 +16,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from radojax._backend import (
+    Factor,
     compiled,
     dot,
     eps,
@@ -32,6 +33,7 @@ from radojax._problems import (
     hinge_fit,
     lagrangian_gradient,
 )
+from radojax.regularizers import unpenalized_columns
 from radojax.solvers.core._tangents import (
     derivative_along,
     if_valid,
@@ -106,13 +108,16 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
 
     # With no row on the margin, a free intercept is optimal anywhere in an interval. Any change
     # that unbalances the classes' weights makes it jump, so it has no derivative in them.
-    is_free, factor = frozen.penalty.diagonal() == 0, system.factor
-    is_held = (2 * factor.excess < factor.diagonal) & (factor.pivots > 100 * eps(factor.pivots))
-    is_unique, moving = (is_held | ~is_free).all(), tangents[0].fit
+    is_free, moving = frozen.penalty.diagonal() == 0, tangents[0].fit
+    is_unique = _holds_free_weights(frozen, system, is_free)
+    if system.fit.design.shape[0] <= system.fit.design.shape[1]:
+        valid &= _keeps_its_digits(frozen, *jax.lax.stop_gradient((known.theta, known.multipliers)))
     if perturbed(moving.weights):
-        valid &= is_unique & support.is_strict
+        valid &= is_unique & (support.num_ties == 0)
     if perturbed(moving.design):
-        valid &= support.is_strict & _depend_only_as_copies(frozen, system, weights)
+        # On one kink the slope is that of one side, as relu's is at 0. Where several meet, the
+        # support's slope may be that of no side.
+        valid &= (support.num_ties <= 1) & _depend_only_as_copies(frozen, system, weights)
     theta, objective, multipliers = if_valid(valid, changes_along, tangents[0])
     theta += nan_derivative_unless(is_unique | ~is_free, theta)
     return known, _Optimum(theta, objective, multipliers)
@@ -169,6 +174,36 @@ def _refined(
     start = _Refinement(0 * b, 0 * ties, zero, zero + jnp.inf, jnp.array(True), jnp.int32(0))
     end = ops.while_loop(continues, refine, start)
     return (size * end.x, size * end.multipliers), end.error <= eps(b) * end.first_error
+
+
+def _keeps_its_digits(problem: Problem, theta: Array, multipliers: Array) -> Array:
+    """Whether θ is far above the rounding of the rows' pulls, whose sum it is on a wide table.
+
+    Under a weak ridge, copies of a row with different labels have huge pulls that cancel.
+    """
+    fit, ridge = hinge_fit(problem.fit), problem.penalty.diagonal()
+    pulls = fit.violation_slopes(fit.weights[:, None] * multipliers)
+    rounding = eps(theta) ** 2 * ratio(fit.design.squares(pulls * pulls).ravel(), ridge).sum()
+    return rounding <= 1e-6 * dot(theta, problem.penalty.apply(theta))
+
+
+def _holds_free_weights(problem: Problem, system: MarginSystem, is_free: Array) -> Array:
+    """Whether the ties on the margin determine the weights that have no ridge."""
+    fit, factor, shares = system.fit, system.factor, system.ties.shares
+    is_held = (2 * factor.excess < factor.diagonal) & (factor.pivots > 100 * eps(factor.pivots))
+    columns = unpenalized_columns(problem.penalty.whole, len(is_free), fit.num_scores)
+    if columns.sum() != 1:
+        return (is_held | ~is_free).all()
+    # An intercept's pivots are blurred by the other columns. It is held if ties link all classes,
+    # so that the Laplacian of their graph has one null vector.
+    is_linking = (fit.weights > 0) & (fit.design.take_column(jnp.int32(columns.argmax())) != 0)
+    active = ((shares > 0) & is_linking[:, None]).astype(shares.dtype)
+    links = (dot(active.T, active) > 0).astype(shares.dtype)
+    has_rows = is_free.reshape(len(columns), -1)[columns.argmax()] | jnp.zeros(len(links), bool)
+    pin = has_rows[:, None] & has_rows[None]
+    laplacian = Factor.of(pin + jnp.diag(links.sum(1)) - links, (~has_rows).astype(links.dtype))
+    is_held |= np.repeat(columns, fit.num_scores)
+    return (is_held | ~is_free).all() & (laplacian.pivots().min() > eps(links) ** 0.5)
 
 
 def _depend_only_as_copies(problem: Problem, system: MarginSystem, weights: Array) -> Array:

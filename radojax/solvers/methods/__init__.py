@@ -4,10 +4,16 @@ Start with `_routes.py`, which says which method suits which problem. Each is a 
 driver in `core/`: it supplies a first state, an optimality check and a step.
 """
 
-from radojax.solvers.methods._routes import choose_method, require_room_for_hessian, suits_newton
 from radojax.solvers.methods._interior_point import InteriorPoint
+from radojax.solvers.methods._multipliers import Multipliers
 from radojax.solvers.methods._newton import Newton, NewtonState
 from radojax.solvers.methods._primal_dual import Program
 from radojax.solvers.methods._ridge_newton import RidgeNewton
 from radojax.solvers.methods._ridge_svm import RidgeMachine
+from radojax.solvers.methods._routes import (
+    choose_method,
+    require_room_for_hessian,
+    suits_newton,
+    uses_span,
+)
 from radojax.solvers.methods._svm import AtZero, Smoothing

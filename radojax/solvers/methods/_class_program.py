@@ -74,6 +74,8 @@ class _State(NamedTuple):
 class ClassProgram(Method[Problem, _State]):
     """For the hinge with a margin, or the square loss. Its residual is a relative duality gap."""
 
+    name = "interior point"
+
     def init(self, problem: Problem, theta: Array) -> _State:
         fit, zero = problem.fit, xp.zeros_like(theta)
         assert isinstance(fit, ClassFit)

@@ -33,6 +33,8 @@ class _Trial(NamedTuple):
 class Fista(Descent):
     """Each step costs two passes over the data: the margins are extrapolated along with θ."""
 
+    name = "fista"
+
     def fresh_memory(self, problem: Problem, point: Point) -> _Memory:
         one = xp.ones((), point.theta.dtype)
         return _Memory(point, one, one)

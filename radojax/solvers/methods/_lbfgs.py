@@ -83,6 +83,8 @@ class _Memory(NamedTuple):
 class Lbfgs(Descent):
     """It starts from the problem's preconditioner. A step costs two passes over the data."""
 
+    name = "lbfgs"
+
     def fresh_memory(self, problem: Problem, point: Point) -> _Memory:
         theta = point.theta
         first = _preconditioner(problem, point, xp.zeros_like(theta), problem.loss_at_zero)

@@ -56,6 +56,8 @@ class Newton(Method[Problem, NewtonState]):
     dense: bool
     seeks_rays: bool
 
+    name = "newton"
+
     def init(self, problem: Problem, theta: Array) -> NewtonState:
         point, zero, blank = problem.fit.at(theta), xp.zeros((), theta.dtype), None
         if self.dense:

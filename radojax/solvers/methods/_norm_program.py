@@ -50,6 +50,8 @@ class NormProgram(Method[Problem, _State]):
 
     interior: InteriorPoint
 
+    name = "interior point"
+
     patience = InteriorPoint.patience
 
     def init(self, problem: Problem, theta: Array) -> _State:

@@ -39,6 +39,8 @@ class Optimizer(Descent):
     # stalled.
     patience = 2**30
 
+    name = "optax"
+
     def fresh_memory(self, problem: Problem, point: Point) -> _Memory:
         theta = problem.scaling.outward(point.theta)
         gradient = jax.grad(_objective, 1)(problem, theta)

@@ -39,6 +39,8 @@ class RidgeNewton(Method[Problem, _State]):
 
     seeks_rays: bool
 
+    name = "newton"
+
     most_steps = 1000  # On an exponential tail, some hundreds take the slopes past any float.
 
     def init(self, problem: Problem, theta: Array) -> _State:

@@ -1,20 +1,31 @@
-"""The one place that chooses a method."""
+"""From shapes and kinds to a route: whether to use the rows' span, and which method."""
 
 from typing import TYPE_CHECKING
 
 from numpy.typing import DTypeLike
 
-from radojax._backend import xp
-from radojax._data import DenseDesign
-from radojax._problems import ExampleFit, HingeFit, MarginFit, Problem, RowFit, splits_by_class
+from radojax._backend import ops, xp
+from radojax._data import DenseDesign, Repeated
+from radojax._problems import (
+    LARGEST_MATRIX,
+    DataFit,
+    ExampleFit,
+    HingeFit,
+    MarginFit,
+    Problem,
+    RowFit,
+    can_factor_covariances,
+    splits_by_class,
+)
 from radojax._utils import checks
 from radojax.pairs import LOG_EXP, SQUARE_MEAN_VARIANCE, LossPair
-from radojax.regularizers import column_ridge, unpenalized_columns
+from radojax.regularizers import Regularizer, column_ridge, unpenalized_columns
 from radojax.solvers.core import Method
 from radojax.solvers.methods._class_program import ClassProgram, suits_class_program
 from radojax.solvers.methods._fista import Fista
 from radojax.solvers.methods._interior_point import InteriorPoint
 from radojax.solvers.methods._lbfgs import Lbfgs
+from radojax.solvers.methods._multipliers import Multipliers
 from radojax.solvers.methods._newton import Newton
 from radojax.solvers.methods._norm_program import NormProgram, example_norm
 from radojax.solvers.methods._optimizer import Optimizer
@@ -28,12 +39,42 @@ from radojax.solvers.stopping import SMALL_MATRIX
 if TYPE_CHECKING:
     import optax
 
-_LARGEST_MATRIX = 2048  # The widest Hessian that "auto" forms.
+# Finding the span costs m²·d. Past these numbers of rows it is faster to iterate on X itself. The
+# first limit is the logistic loss's, and the second that of the losses whose small problem is
+# solved by a few factorisations.
+_MOST_SPANNING_ROWS, _MOST_ROWS_SOLVED_DIRECTLY = 512, 2048
+# The span's basis is a dense copy of X, which may have so many entries if X is dense, or sparse.
+_LARGEST_DENSE_COPY, _LARGEST_SPARSE_COPY = 2**27, 2**20
+_TALL = 1000  # Past this many rows, the method of multipliers is faster than the interior point.
+
+
+def uses_span(
+    fit: DataFit,
+    regularizer: Regularizer | None,
+    solver: "str | optax.GradientTransformation",
+    is_cautious: bool,
+) -> bool:
+    """Whether to choose a method for the small problem in the `Span` of the rows."""
+    if not isinstance(fit, RowFit) or fit.layout.axes or fit.hessian_is_sampled:
+        return False
+    (m, d), count = fit.design.shape, fit.num_scores
+    if is_cautious or column_ridge(regularizer, count) is None:
+        return False
+    if solver != "auto" and fit.pair.smooth:
+        return False
+    is_svm = fit.pair.facts.smoothed is not None
+    is_direct = is_svm or fit.pair.facts.quadratic
+    most_rows = _MOST_ROWS_SOLVED_DIRECTLY if is_direct else _MOST_SPANNING_ROWS
+    most_entries = _LARGEST_SPARSE_COPY * (is_svm and not isinstance(fit.design, Repeated))
+    if isinstance(fit.design, DenseDesign):
+        most_entries = _LARGEST_DENSE_COPY
+    is_wide = m < (~unpenalized_columns(regularizer, d * count, count)).sum()
+    return is_wide and m <= most_rows and m * d <= most_entries
 
 
 def suits_newton(pair: LossPair, rows: int, d: int) -> bool:
     """Newton's d³ pays while it is no larger than the cost of forming the Hessian."""
-    return pair.smooth and (d <= SMALL_MATRIX or d <= min(rows, _LARGEST_MATRIX))
+    return pair.smooth and (d <= SMALL_MATRIX or d <= min(rows, LARGEST_MATRIX))
 
 
 def require_room_for_hessian(d: int, dtype: DTypeLike, advice: str) -> None:
@@ -68,14 +109,17 @@ def choose_method(
     if fit.pair.facts.smoothed is not None:
         if getattr(fit, "margin", None) is None:
             return AtZero()
-        if not is_cautious and _suits_interior_point(problem):
-            return RidgeMachine()
-        smoothing = Smoothing(newton(solver == "newton" or needs_prox or d <= _LARGEST_MATRIX))
+        if not is_cautious and (method := _for_ridge_svm(problem, solver == "newton")):
+            return method
+        program: Method | None = None
         if solver == "auto" and (p := example_norm(problem)):
-            return WithFallback(NormProgram(InteriorPoint(p)), smoothing, 100)
-        if solver == "auto" and d <= _LARGEST_MATRIX and suits_class_program(problem):
-            return WithFallback(ClassProgram(), smoothing, 100)
-        return smoothing
+            program = NormProgram(InteriorPoint(p))
+            if d > LARGEST_MATRIX:
+                return program
+        elif solver == "auto" and d <= LARGEST_MATRIX and suits_class_program(problem):
+            program = ClassProgram()
+        smoothing = Smoothing(newton(solver == "newton" or needs_prox or d <= LARGEST_MATRIX))
+        return WithFallback(program, smoothing, 100) if program else smoothing
     if not isinstance(solver, str):
         return Optimizer(optimizer=solver, seeks_rays=seeks_rays)
     if solver == "lbfgs" and needs_prox:
@@ -94,7 +138,7 @@ def choose_method(
     if is_square and example_norm(problem) == 1:
         first = newton() if suits_newton(fit.pair, fit.design.shape[0], d) else matrix_free()
         return WithFallback(first, NormProgram(InteriorPoint(1.0)), 1000)
-    if is_square and d <= _LARGEST_MATRIX and suits_class_program(problem):
+    if is_square and d <= LARGEST_MATRIX and suits_class_program(problem):
         first = newton() if suits_newton(fit.pair, fit.design.shape[0], d) else matrix_free()
         return WithFallback(first, ClassProgram(), 1000)
     if not suits_newton(fit.pair, fit.design.shape[0] * fit.layout.size, d):
@@ -120,7 +164,7 @@ def _suits_ridge_newton(problem: Problem) -> bool:
         is_few_shot = splits_by_class(problem) and max(fit.design.shape) <= SMALL_MATRIX // 2
         return (width <= SMALL_MATRIX or is_few_shot) and fit.first_sample_share() == 1
     m, d = fit.design.shape
-    is_small = d <= SMALL_MATRIX or (isinstance(fit.design, DenseDesign) and d <= _LARGEST_MATRIX)
+    is_small = d <= SMALL_MATRIX or (isinstance(fit.design, DenseDesign) and d <= LARGEST_MATRIX)
     return (
         is_small
         and suits_newton(fit.pair, m * fit.layout.size + 1, d)
@@ -128,16 +172,27 @@ def _suits_ridge_newton(problem: Problem) -> bool:
     )
 
 
-def _suits_interior_point(problem: Problem) -> bool:
-    """Whether a support vector machine has a ridge alone, rows in one place, and a small matrix."""
-    fit, penalty = problem.fit, problem.penalty
+def _for_ridge_svm(problem: Problem, asks_for_newton: bool) -> Method | None:
+    """The method for a support vector machine with a ridge alone, and its rows in one place."""
+    fit, (whole, _, rest, _), width = problem.fit, problem.penalty, problem.scaling.width
     if not isinstance(fit, HingeFit) or fit.hessian_is_sampled or fit.layout.axes:
-        return False
-    is_ridge = penalty.whole is not None and penalty.rest is None
-    return is_ridge and (
-        problem.scaling.width <= _LARGEST_MATRIX
-        or (splits_by_class(problem) and max(fit.design.shape) <= _LARGEST_MATRIX // 2)
-    )
+        return None
+    if whole is None or rest is not None:
+        return None
+    m, count, can_factor = fit.design.shape[0], fit.num_scores, can_factor_covariances(problem)
+    # The multipliers' bound on the gap needs a diagonal ridge on all columns but an intercept.
+    num_free = unpenalized_columns(whole, width, count).sum()
+    has_bound = problem.penalty.quadratic.ndim == 1 and num_free <= 1
+    has_bound &= count == 1 or column_ridge(whole, count) is not None
+    is_dense = isinstance(fit.design, DenseDesign)
+    is_large = m > max(_TALL, width // count) or (width > SMALL_MATRIX and not is_dense)
+    if can_factor and not (has_bound and (asks_for_newton or is_large)):
+        return None if asks_for_newton else RidgeMachine()
+    if not has_bound:
+        return None
+    factors = can_factor and (width <= SMALL_MATRIX or (is_dense and count == 1) or asks_for_newton)
+    seeks_support = ops.differentiates and (can_factor or m <= _MOST_ROWS_SOLVED_DIRECTLY)
+    return Multipliers(not factors, seeks_support)
 
 
 def _working_size(problem: Problem) -> int:

@@ -19,6 +19,10 @@ class _Staged(Method[Problem, State]):
     first: Method
     second: Method
 
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.second.name
+
     def init(self, problem: Problem, theta: Array) -> State:
         return self.second.init(problem, theta)
 
@@ -62,6 +66,10 @@ class WithFallback(_Staged):
 
     first_steps: int
     confirms: bool = False
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"{self.first.name}, then {self.second.name}"
 
     def run(self, problem: Problem, state: State, tol: Array, log: Log) -> Outcome:
         limited = log._replace(max_steps=xp.minimum(log.max_steps // 2, self.first_steps))

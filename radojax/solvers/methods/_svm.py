@@ -40,7 +40,7 @@ class Smoothing(Method[Problem, _State]):
 
     newton: Newton
 
-    patience = 16
+    name, patience = "smoothing", 16
 
     def init(self, problem: Problem, theta: Array) -> _State:
         start = xp.abs(_kinked(problem).margin) / problem.fit.mu
@@ -108,6 +108,8 @@ class _Zero(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class AtZero(Method[Problem, _Zero]):
     """Returns θ = 0, which is optimal for a non-negative loss that vanishes there."""
+
+    name = "zero"
 
     def init(self, problem: Problem, theta: Array) -> _Zero:
         zero = xp.zeros_like(theta)

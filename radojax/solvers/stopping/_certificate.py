@@ -71,7 +71,7 @@ def check_optimality(
     if seeks_rays:
         step = _unit_rows((probe.theta - point.theta)[None])[0]
         is_free = problem.penalty.growth(xp.where(xp.abs(step) > 0.1, step, 0)) == 0
-        suspect |= leaves_model & is_free
+        suspect |= (leaves_model | problem.has_vanished(objective)) & is_free
     doubtful = suspect | leaves_model
 
     def investigate(model: Model) -> tuple[Array, Array]:

@@ -47,7 +47,7 @@ def check_gap(
 
     suspect = is_rough & (estimate <= tol)
     if seeks_rays:  # Far along a ray the slopes underflow, so a zero gain is suspect too.
-        suspect |= ~follows | (gain <= eps(tol) ** 3 * scale)
+        suspect |= ~follows | (gain <= eps(tol) ** 3 * scale) | problem.has_vanished(objective)
     nothing = xp.zeros_like(gain), xp.zeros_like(start.theta) if seeks_rays else None
     hidden, ray = ops.only_if(suspect, investigate, target.theta, nothing)
     residual = xp.where(follows, residual_of(gain + xp.minimum(hidden, scale), scale), 1)
@@ -89,6 +89,6 @@ def _ray(problem: Problem, theta: Array) -> Array:
     """The unpenalised part of θ, if the loss has no minimiser along it; or else zeros."""
     fit, is_free = problem.fit, problem.penalty.quadratic == 0
     ray = xp.where(is_free, theta, 0)
-    if fit.num_scores > 1:  # Only the intercept of a class with no rows tends to −∞.
+    if fit.num_scores > 1:  # With one free column, only one class's weight need tend to −∞.
         ray = xp.where(is_free.all(), ray, xp.where(ray == ray.min(), ray, 0))
     return xp.where(fit.is_unbounded_along(fit.at(ray), xp.zeros((), ray.dtype)), ray, 0)

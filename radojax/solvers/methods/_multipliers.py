@@ -1,0 +1,302 @@
+"""The ridge support vector machine, by the method of multipliers (as in Yan and Li, 2020).
+
+Each row keeps multipliers P on the simplex, and its term max_k v_k is replaced by the maximum over
+p of ⟨p, v⟩ − ‖p − P‖²/(2σ). That is reached at Q, the projection of P + σ·v on the simplex. It is
+piecewise quadratic, and curved only where Q has two entries or more, so a Newton step needs only
+the rows on the margin. Once the steps gain little, P becomes Q and σ grows.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+from jax import Array
+
+from radojax._backend import FALSE, TRUE, dot, eps, largest, ops, ratio, xp
+from radojax._problems import (
+    Problem,
+    Support,
+    Units,
+    clear_of_margin,
+    dual_shortfall,
+    exact_support,
+    factored_covariances,
+    hinge_fit,
+    lagrangian_gradient,
+    margin_size,
+    own_effect,
+    typical_slack,
+)
+from radojax.solvers.core import Method
+from radojax.solvers.stopping import Optimality
+
+# The first σ lets a row's whole multiplier move its own entry of σ·v by this much.
+_FIRST_EFFECT = 10
+# An update of P multiplies σ by the first number if one Newton step was enough since the last, and
+# else by the second. A larger σ needs fewer updates, but more steps for each.
+_FAST_GROWTH, _SLOW_GROWTH = 2.0, 1.2
+_FLAT = 0.1  # A line search ends where the slope is this share of the first one.
+_MOST_TRIALS = 20
+
+
+class _Iterate(NamedTuple):
+    """θ with its violations v, the unprojected multipliers P + σ·v, and their projection Q."""
+
+    theta: Array
+    violations: Array
+    unprojected: Array
+    multipliers: Array
+    sigma: Array
+
+
+class _State(NamedTuple):
+    """The iterate, what was measured there, and the best primal and dual values so far.
+
+    Attributes:
+        gradient: the Lagrangian's, at θ and Q.
+        gain: twice the decrease that the last Newton step promised.
+        complementarity: Σ w·(max v − ⟨Q, v⟩), the part of the duality gap that updating P removes.
+        slack: the typical size of a slack.
+        updates: whether the next step starts with an update of P.
+        has_updated: whether the last one did.
+    """
+
+    iterate: _Iterate
+    gradient: Array
+    gain: Array
+    complementarity: Array
+    slack: Array
+    updates: Array
+    has_updated: Array
+    theta: Array
+    objective: Array
+    lower_bound: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Multipliers(Method[Problem, _State]):
+    """Its residual is the relative duality gap.
+
+    Attributes:
+        iterates: whether a step comes from conjugate gradients, in place of a factor.
+        seeks_support: whether to go on past the tolerance, to the support that a derivative needs.
+    """
+
+    iterates: bool
+    seeks_support: bool
+
+    name, patience, most_steps = "multipliers", 30, 10_000
+
+    def init(self, problem: Problem, theta: Array) -> _State:
+        fit = hinge_fit(problem.fit)
+        point, margin = fit.at(theta), margin_size(problem)
+        violations = fit.violations(point.margins)
+        sigma = 1 / xp.maximum(margin, own_effect(problem) / _FIRST_EFFECT)
+        # With no loss yet, all of a row's probability is on its own class, whose violation is 0.
+        iterate = _with_multipliers(theta, violations, fit.no_multipliers(), sigma)
+        zero, objective = xp.zeros_like(sigma), problem.objective(point)
+        gradient = lagrangian_gradient(problem, theta, iterate.multipliers)
+        slack = typical_slack(problem)
+        return _State(
+            iterate,
+            gradient,
+            objective,
+            objective,
+            slack,
+            FALSE,
+            TRUE,
+            theta,
+            objective,
+            zero,
+        )
+
+    def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
+        scale, (theta, violations, _, multipliers, _) = (
+            problem.scale(state.objective),
+            state.iterate,
+        )
+
+        def raised(known: Array) -> Array:
+            weights = hinge_fit(problem.fit).weights
+            lagrangian = dot(weights, ops.row_dots(multipliers, violations)) + problem.penalty(
+                theta
+            )
+            shortfall = dual_shortfall(problem, theta, multipliers, state.gradient, violations)
+            return xp.fmax(known, lagrangian - shortfall)
+
+        is_near = state.complementarity <= xp.maximum(tol, 0.01) * scale
+        lower_bound = ops.only_if(is_near, raised, state.lower_bound, state.lower_bound)
+        gap = ratio(xp.maximum(state.objective - lower_bound, 0), scale)
+        # Short of the tolerance, a small complementarity leaves P as it is, so that the steps bring
+        # the gradient down.
+        is_due, improvable = state.complementarity > tol / 2 * scale, FALSE
+        estimate = ratio(state.complementarity + state.gain, scale) + 0 * state.objective
+        if self.seeks_support:
+            is_active = (multipliers > 0) & (hinge_fit(problem.fit).weights > 0)[:, None]
+            slacks = xp.where(is_active, violations.max(1, keepdims=True) - violations, 0)
+            unsettled = slacks.max() / state.slack
+            is_open = unsettled > eps(tol) ** 0.5 / 30
+            is_due, estimate = is_due | is_open & (gap <= tol), estimate + unsettled
+            improvable = is_open | (state.gain > eps(tol) * scale)
+        curvature = xp.maximum(problem.penalty.quadratic, _least_curvature(problem, state.iterate))
+        unsolved = ratio(state.gradient**2, 2 * curvature).sum()
+        if not self.iterates:  # An exact step's gain is the tighter bound under a weak ridge.
+            unsolved = xp.minimum(unsolved, state.gain)
+        updates = is_due & (unsolved <= state.complementarity / 2)
+        check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.75 * scale)
+        return check._replace(improvable=improvable), state._replace(
+            lower_bound=lower_bound, updates=updates
+        )
+
+    def step(self, problem: Problem, state: _State) -> _State:
+        fit = hinge_fit(problem.fit)
+
+        def updated(old: _Iterate) -> tuple[_Iterate, Array]:
+            most = Units.of(problem, state.objective, state.slack).largest_stiffness()
+            growth = xp.where(state.has_updated, _FAST_GROWTH, _SLOW_GROWTH)
+            sigma = xp.minimum(growth * old.sigma, xp.maximum(most, old.sigma))
+            violations = fit.violations(fit.margins(old.theta))
+            new = _with_multipliers(old.theta, violations, old.multipliers, sigma)
+            return new, lagrangian_gradient(problem, new.theta, new.multipliers)
+
+        known = state.iterate, state.gradient
+        iterate, gradient = ops.only_if(state.updates, updated, state.iterate, known)
+        step = _newton_step(problem, iterate, gradient, self.iterates)
+        gain = -dot(gradient, step)
+        iterate = _searched(problem, iterate, step, gain)
+
+        theta, violations, _, multipliers, _ = iterate
+        hinges = largest(violations, 1)
+        complementarity = dot(fit.weights, hinges - ops.row_dots(multipliers, violations))
+        found = theta, dot(fit.weights, hinges) + problem.penalty(theta)
+
+        def cleared(theta: Array) -> tuple[Array, Array]:
+            factor, objective = clear_of_margin(problem, fit.at(theta))
+            return factor * theta, objective
+
+        is_rounding = complementarity <= 16 * eps(theta) * margin_size(problem) * fit.weights.sum()
+        found = ops.only_if(is_rounding, cleared, theta, found)
+        is_best = found[1] <= state.objective + 16 * eps(theta) * problem.scale(found[1])
+        theta, objective = ops.select(is_best, found, (state.theta, state.objective))
+        return state._replace(
+            iterate=iterate,
+            gradient=lagrangian_gradient(problem, iterate.theta, multipliers),
+            gain=gain,
+            has_updated=state.updates,
+            complementarity=complementarity,
+            theta=theta,
+            objective=objective,
+        )
+
+    def support(self, problem: Problem, state: _State) -> tuple[Support, Array]:
+        """The dual solution, and whether its active classes are told from the others."""
+        theta, _, _, multipliers, _ = state.iterate
+        units = Units.of(problem, state.objective, state.slack)
+        return exact_support(problem, theta, multipliers, multipliers > 0, units)
+
+
+def _with_multipliers(theta: Array, violations: Array, last: Array, sigma: Array) -> _Iterate:
+    # Measured from each row's largest, the active classes' entries keep their digits under any σ.
+    unprojected = violations - violations.max(1, keepdims=True)
+    unprojected *= sigma
+    unprojected += last
+    return _Iterate(theta, violations, unprojected, _on_simplex(unprojected), sigma)
+
+
+def _on_simplex(values: Array) -> Array:
+    """The nearest probabilities to each row, by Michelot's (1986) method."""
+    if values.shape[1] == 2:
+        second = xp.clip((values[:, 1] - values[:, 0] + 1) / 2, 0, 1)
+        return xp.stack([1 - second, second]).T
+    values = values - values.max(1, keepdims=True)
+    near = (values > -1).astype(values.dtype)
+    rows = ops.subset(near.sum(1) > 1)
+    values = ops.take_rows(values, rows)
+
+    def raised(at: tuple[Array, Array]) -> tuple[Array, Array]:
+        kept = (values > at[0][:, None]).astype(values.dtype)
+        level = xp.maximum((ops.row_dots(kept, values) - 1) / kept.sum(1), at[0])
+        return level, (level > at[0]).any()
+
+    start = xp.full(len(values), -1, values.dtype), TRUE
+    level = ops.while_loop(lambda at: at[1], raised, start)[0]
+    return ops.put_rows(near, rows, xp.maximum(values - level[:, None], 0))
+
+
+def _least_curvature(problem: Problem, iterate: _Iterate) -> Array:
+    """For a weight with no ridge, about the curvature that one row on the margin gives it."""
+    one_row = iterate.sigma * hinge_fit(problem.fit).weights.mean() / 4
+    return xp.where(problem.penalty.quadratic == 0, one_row, 0)
+
+
+def _newton_step(problem: Problem, iterate: _Iterate, gradient: Array, iterates: bool) -> Array:
+    is_active, weights = iterate.multipliers > 0, hinge_fit(problem.fit).weights
+    counts = is_active.sum(1, dtype=weights.dtype)
+    rows = ops.subset((counts > 1) & (weights > 0))
+    is_active, counts, weights = (ops.take_rows(own, rows) for own in (is_active, counts, weights))
+    shares, least = is_active / counts[:, None], _least_curvature(problem, iterate)
+    hessian = factored_covariances(
+        problem, shares, iterate.sigma * counts * weights, least, rows, iterates
+    )
+    return -problem.without_shifts(hessian.solve_roughly(problem.without_shifts(gradient)))
+
+
+class _Bracket(NamedTuple):
+    """Two lengths, and the slopes there, which have opposite signs; and the last trial."""
+
+    low: Array
+    high: Array
+    low_slope: Array
+    high_slope: Array
+    length: Array
+    slope: Array
+    multipliers: Array
+    trials: Array
+
+
+def _searched(problem: Problem, start: _Iterate, step: Array, gain: Array) -> _Iterate:
+    """The iterate near the least value along a step, where the slope, which is monotone, is 0.
+
+    A row whose Q is the same at both ends has that Q all the way, so the search leaves it out.
+    """
+    fit = hinge_fit(problem.fit)
+    change = fit.violation_changes(fit.margins(step))
+    pull = start.sigma * change
+    at_end = _on_simplex(start.unprojected + pull)
+    rows = ops.subset((at_end != start.multipliers).any(1))
+    weights, changes, pulls, unprojected, before, after = (
+        ops.take_rows(whole, rows)
+        for whole in (fit.weights, change, pull, start.unprojected, start.multipliers, at_end)
+    )
+    bend = dot(step, problem.penalty.apply(step))
+
+    def slope_at(length: Array, multipliers: Array) -> Array:
+        return length * bend - gain + dot(weights, ops.row_dots(multipliers - before, changes))
+
+    def narrowed(at: _Bracket) -> _Bracket:
+        """One turn of the false position, which halves the slope at an end that stays."""
+        length = at.low + (at.high - at.low) * at.low_slope / (at.low_slope - at.high_slope)
+        multipliers = _on_simplex(unprojected + length * pulls)
+        slope = slope_at(length, multipliers)
+        kept = xp.where((slope > 0) == (at.slope > 0), 0.5, 1.0)
+        ends = ops.select(
+            slope > 0,
+            (at.low, length, kept * at.low_slope, slope),
+            (length, at.high, slope, kept * at.high_slope),
+        )
+        return _Bracket(*ends, length, slope, multipliers, at.trials + 1)
+
+    def goes_on(at: _Bracket) -> Array:
+        is_open = (at.high_slope > 0) & (at.low_slope < 0) & (at.trials < _MOST_TRIALS)
+        return is_open & (xp.abs(at.slope) > _FLAT * gain)
+
+    one = xp.ones_like(gain)
+    slope = slope_at(one, after)
+    whole = _Bracket(0 * one, one, -gain, slope, one, slope, after, xp.int32(0))
+    end = ops.while_loop(goes_on, narrowed, whole)
+    return _Iterate(
+        start.theta + end.length * step,
+        start.violations + end.length * change,
+        start.unprojected + end.length * pull,
+        ops.put_rows(at_end, rows, end.multipliers),
+        start.sigma,
+    )
