@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Self, TypeVar, cast
+from typing import NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from jax import Array
@@ -38,7 +38,7 @@ _MODERATE = 2.0**20
 # A sparse Gram product costs this many times a dense one, for each multiplication.
 _SPARSE_COST = 100
 
-_LEAST_BAND = 2**18  # The entries of a sparse matrix that repay starting a thread.
+_LEAST_BAND = 2**20  # The entries of a sparse matrix that repay starting a thread.
 
 
 def row_blocks(X: Shaped, least: int = 64) -> list[slice]:
@@ -221,6 +221,14 @@ class HostView(HostDense):
         return functools.reduce(operator.add, parts)
 
 
+class _Band(NamedTuple):
+    """Views of some rows of a sparse matrix. SciPy takes longer to transpose than to multiply."""
+
+    rows: slice
+    matrix: SparseMatrix
+    transposed: SparseMatrix
+
+
 class HostSparse(Design):
     """A SciPy matrix by rows."""
 
@@ -284,29 +292,34 @@ class HostSparse(Design):
 
     def _times(self, v: Array) -> Array:
         v = v.astype(self.dtype, copy=False)
-        return host_array(np.concatenate(self._over_bands(lambda _, band: band @ v)))
+        return host_array(np.concatenate(self._over_bands(lambda band: band.matrix @ v)))
 
     def _transpose_times(self, u: Array) -> Array:
         u = u.astype(self.dtype, copy=False)
-        return host_array(sum(self._over_bands(lambda rows, band: band.T @ u[rows])))
+        parts = self._over_bands(lambda band: band.transposed @ u[band.rows])
+        return host_array(functools.reduce(operator.add, parts))
 
     @functools.cached_property
-    def _bands(self) -> list[tuple[slice, SparseMatrix]]:
-        """Views of one band of rows for each core, since SciPy's products use one core."""
+    def _bands(self) -> list[_Band]:
+        """One band of rows for each core, since SciPy's products use one core."""
         matrix, (m, d) = self.matrix, self.shape
         count = _threads_for(matrix.nnz // _LEAST_BAND)
+        if count == 1:
+            return [_Band(np.s_[:], matrix, matrix.T)]
         bands = []
         for start, stop in itertools.pairwise(np.linspace(0, m, count + 1, dtype=int)):
             band, starts = type(matrix)((stop - start, d)), matrix.indptr[start : stop + 1]
-            entries = np.s_[starts[0] : starts[-1]]  # The constructor would copy these.
-            band.data, band.indices = matrix.data[entries], matrix.indices[entries]
-            band.indptr = starts - starts[0]
-            bands.append((np.s_[start:stop], band))
+            entries, transposed = np.s_[starts[0] : starts[-1]], band.T
+            for view in (band, transposed):  # The constructor would copy the entries.
+                view.data, view.indices = matrix.data[entries], matrix.indices[entries]
+                view.indptr = starts - starts[0]
+            bands.append(_Band(np.s_[start:stop], band, transposed))
         return bands
 
-    def _over_bands(self, function: Callable[[slice, SparseMatrix], T]) -> list[T]:
-        parts = in_threads(lambda band: function(*band), self._bands, len(self._bands))
-        return [part.result() for part in parts]
+    def _over_bands(self, function: Callable[[_Band], T]) -> list[T]:
+        if len(self._bands) == 1:
+            return [function(self._bands[0])]
+        return [part.result() for part in in_threads(function, self._bands, len(self._bands))]
 
     def _magnitudes_times(self, v: Array) -> Array:
         return self._with(np.abs(self.matrix.data)) @ v
