@@ -13,7 +13,9 @@ import radojax as rj
 from tests.helpers import KEY, ROOT, examples
 
 FIXTURES = ROOT / "tests/fixtures"
-each_release = pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0", "0.4.0", "0.5.0"])
+each_release = pytest.mark.parametrize(
+    "release", ["0.1.0", "0.2.0", "0.3.0", "0.4.0", "0.5.0", "0.6.0"]
+)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,7 @@ def test_pickles_predict_refit_and_answer(release):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("release", ["0.3.0", "0.4.0", "0.5.0"])
+@pytest.mark.parametrize("release", ["0.3.0", "0.4.0", "0.5.0", "0.6.0"])
 def test_a_pickled_study_goes_on(release):
     study = pickle.loads((FIXTURES / f"pickles-{release}.pkl").read_bytes())["study"]
     frame, sites, model = pd.DataFrame(study["frame"]), study["sites"], study["model"]
