@@ -89,7 +89,7 @@ FITS_AFTER_A_FORK = """
 import os, signal
 import numpy as np, scipy.sparse, radojax as rj
 
-X = scipy.sparse.random_array((20_000, 500), density=0.1, format="csr", rng=0)
+X = scipy.sparse.random_array((20_000, 500), density=0.22, format="csr", rng=0)
 y = np.arange(20_000) % 2
 
 def fit():

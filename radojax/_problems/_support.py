@@ -127,7 +127,10 @@ def clear_of_margin(problem: Problem, point: Point) -> tuple[Array, Array]:
         lambda factor: problem.objective(Point(factor * point.theta, factor * point.margins)),
         factors,
     )
-    return xp.where(objectives[1] < objectives[0], factors[1], factors[0]), objectives.min()
+    # After the smaller factor, one row may still be inside by less than the scores can show.
+    unseen = eps(point.theta) * margin_size(problem) * hinge_fit(problem.fit).weights.max()
+    is_larger_better = objectives[1] < objectives[0] + unseen
+    return ops.select(is_larger_better, (factors[1], objectives[1]), (factors[0], objectives[0]))
 
 
 class Ties(NamedTuple):
