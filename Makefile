@@ -18,7 +18,7 @@ endif
 BACKEND := $(RUN) -c "import jax; print('JAX', jax.__version__, 'on', jax.devices())"
 COMPILER := $(abspath $(VENV))/cuda-compiler
 
-.PHONY: demo study test test-optimised lint docs bench gpu-check
+.PHONY: demo study test test-optimised sweep lint docs bench gpu-check
 
 demo: $(call needs,plot)
 	@$(BACKEND)
@@ -35,6 +35,9 @@ test: $(call needs,dev)
 test-optimised: $(call needs,dev)
 	@$(BACKEND)
 	RADOJAX_TEST_OPTIMISED=1 $(RUN) -m pytest -q -n 2 -m optimised
+
+sweep: $(call needs,dev)
+	OPENBLAS_NUM_THREADS=1 $(RUN) -m tests.sweep.run
 
 lint: $(call needs,dev)
 	$(RUN) -m ruff check .
