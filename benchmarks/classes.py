@@ -21,7 +21,6 @@ from sklearn.datasets import load_digits, make_classification
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
 
 import radojax as rj
 from radojax.estimators import RadoClassifier
@@ -101,40 +100,20 @@ def fit(name, omega, caller):
     return harness.compare(label, tuning.ours(ours, gap), peer, first=first, least=3)
 
 
-def other_pair(name, omega):
-    """The K-class machine and the square pair on digits, against scikit-learn's own."""
-    warnings.simplefilter("ignore")
+def square_pair(omega):
+    """The square pair on digits, against scikit-learn's own."""
     X, y = table("digits")
-    X, own = X.astype(float), np.eye(10)[y]
+    X, ridge = X.astype(float), RidgeClassifier(0.9 * omega, fit_intercept=False)
 
-    def ours(tol):
-        pair = rj.HINGE_MAX if name == "hinge" else rj.SQUARE_MEAN_VARIANCE
-        return rj.fit_multinomial(X, y, 10, pair=pair, regularizer=rj.Ridge(omega), tol=tol).theta
+    def ours():
+        pair = rj.SQUARE_MEAN_VARIANCE
+        return rj.fit_multinomial(X, y, 10, pair=pair, regularizer=rj.Ridge(omega)).theta
 
-    if name == "square":
-        ridge = RidgeClassifier(0.9 * omega, fit_intercept=False)
-        np.testing.assert_allclose(2 * ours(None), ridge.fit(X, y).coef_, atol=1e-6)
-        peer = harness.Rival("scikit-learn's `RidgeClassifier`", lambda: ridge.fit(X, y).coef_)
-        return harness.compare(f"square pair, digits, ω = {omega}", lambda: ours(None), peer)
-
-    def theirs(tol):
-        options = {"fit_intercept": False, "tol": tol, "max_iter": 10**6, "random_state": 0}
-        return LinearSVC(C=0.5 / omega, multi_class="crammer_singer", **options).fit(X, y).coef_
-
-    def value(theta):
-        scores = X @ theta.T
-        return ((scores + 1 - own).max(1) - (scores * own).sum(1)).sum() + omega * (theta**2).sum()
-
-    def gap(theta, optimum=value(ours(1e-9))):  # noqa: B008
-        return value(theta) / optimum - 1
-
-    peer = tuning.fastest([("scikit-learn's `LinearSVC`", theirs)], gap, tuning.THEIRS)
-    return harness.compare(
-        f"K-class machine, digits, ω = {omega}", tuning.ours(ours, gap), peer, least=3
-    )
+    np.testing.assert_allclose(2 * ours(), ridge.fit(X, y).coef_, atol=1e-6)
+    peer = harness.Rival("scikit-learn's `RidgeClassifier`", lambda: ridge.fit(X, y).coef_)
+    return harness.compare(f"square pair, digits, ω = {omega}", ours, peer)
 
 
-@functools.partial(jax.jit, static_argnums=2)
 def optax_lbfgs(X, y, count, omega, tol):
     """What a user of optax writes: L-BFGS until the mean gradient is small."""
 
@@ -209,7 +188,7 @@ CASES = [
         for omega in (0.5, 15)
         for caller in ("fit_multinomial", "RadoClassifier")
     ],
-    *[(other_pair, name, omega) for name in ("hinge", "square") for omega in (0.5, 15)],
+    *[(square_pair, omega) for omega in (0.5, 15)],
     (on_jax, "docstrings", 0.5),
     (memory,),
 ]

@@ -6,34 +6,25 @@ import harness
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optimistix
 
 import radojax as rj
 
 
-def by_hand(X, y, omega):
-    """Newton's method in a `while_loop`, with `custom_root` for its derivative."""
+def by_optimistix(X, y, omega, intercept=False):
+    """Newton's method on the gradient, with its implicit derivative."""
+    is_penalised = np.arange(X.shape[1]) < X.shape[1] - intercept
 
-    def gradient(theta):
-        return (-y * jax.nn.sigmoid(-y * (X @ theta))) @ X + 2 * omega * theta
+    def gradient(theta, omega):
+        return (-y * jax.nn.sigmoid(-y * (X @ theta))) @ X + 2 * omega * is_penalised * theta
 
-    def step(state):
-        theta, _, steps = state
-        p = jax.nn.sigmoid(X @ theta)
-        hessian = (X.T * (p * (1 - p))) @ X + 2 * omega * jnp.eye(len(theta))
-        change = jax.scipy.linalg.solve(hessian, gradient(theta), assume_a="pos")
-        return theta - change, change @ gradient(theta), steps + 1
-
-    def solve(_, theta):
-        return jax.lax.while_loop(lambda s: (s[1] > 1e-5) & (s[2] < 50), step, (theta, 1.0, 0))[0]
-
-    def solve_linear(product, b):
-        return jnp.linalg.solve(jax.jacobian(product)(b), b)
-
-    return jax.lax.custom_root(gradient, jnp.zeros(X.shape[1]), solve, solve_linear)
+    newton, start = optimistix.Newton(rtol=1e-3, atol=1e-2), jnp.zeros(X.shape[1])
+    return optimistix.root_find(gradient, newton, start, omega).value
 
 
-def fit(kind, X, y, omega, pair=rj.LOG_EXP):
-    return rj.fit_examples(X, y, pair, regularizer=kind(omega)).theta
+def fit(kind, X, y, omega, pair=rj.LOG_EXP, intercept=False):
+    regularizer = rj.FreeIntercept(kind(omega)) if intercept else kind(omega)
+    return rj.fit_examples(X, y, pair, regularizer=regularizer).theta
 
 
 def in_omega(function):
@@ -42,10 +33,11 @@ def in_omega(function):
 
 ridge = functools.partial(fit, rj.Ridge)
 PROGRAMS = {
-    "Newton by hand": by_hand,
-    "that, with its gradient in ω": in_omega(by_hand),
     "ridge logistic fit": ridge,
-    "ridge logistic fit, with its gradient in ω": in_omega(ridge),
+    "the same, with its gradient in ω": in_omega(ridge),
+    "the same, by optimistix": in_omega(by_optimistix),
+    "with an intercept and its gradient": in_omega(functools.partial(ridge, intercept=True)),
+    "with those, by optimistix": in_omega(functools.partial(by_optimistix, intercept=True)),
     "ridge least squares": functools.partial(ridge, pair=rj.SQUARE_MEAN_VARIANCE),
     "support vector machine": functools.partial(ridge, pair=rj.HINGE_MAX),
     "lasso logistic fit": functools.partial(fit, rj.Lasso),
@@ -58,9 +50,9 @@ PROGRAMS = {
 
 def measure(name):
     """The first call's seconds, a later one's, and the operations."""
-    arguments = jax.block_until_ready(
-        jax.device_put((*harness.gaussian(2000, 50, dtype=np.float32), 0.5))
-    )
+    X, y = harness.gaussian(2000, 50, dtype=np.float32)
+    X[:, -1] = 1
+    arguments = jax.block_until_ready(jax.device_put((X, y, 0.5)))
     rj.fit_examples, rj.boost  # noqa: B018 (these load their modules)
     program = jax.jit(PROGRAMS[name])
     work = functools.partial(program, *arguments)

@@ -8,6 +8,7 @@ import estimators
 import groups
 import harness
 import heads
+import hinge
 import holders
 import margins
 import sampling
@@ -21,6 +22,7 @@ if __name__ == "__main__":
         estimators,
         solvers,
         classes,
+        hinge,
         holders,
         training,
         heads,
