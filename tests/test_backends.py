@@ -175,7 +175,7 @@ def test_what_the_host_cannot_run_is_named():
             use()
 
 
-@pytest.mark.parametrize("name", FITS | DENSE_FITS)
+@pytest.mark.parametrize("name", ["logistic", "svm", "path", "multinomial", "rados", "soft margin"])
 def test_arrays_on_one_cpu_are_fitted_on_the_host_and_come_back_as_jax_arrays(name):
     rows = jax.device_put(X, jax.devices("cpu")[0])
     fit, expected = (FITS | DENSE_FITS)[name], (FITS | DENSE_FITS)[name](X, backend="numpy")

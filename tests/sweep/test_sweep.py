@@ -17,8 +17,8 @@ def test_one_fit_of_each_kind_on_the_host_is_right_and_every_method_is_drawn():
 
 
 def test_a_compiled_batch_has_right_derivatives():
-    form = draws.Form("hinge", "ridge", "wide", 3, True, False, "float32", True, 6, 0)
+    form = draws.Form("hinge", "ridge", "wide", 3, True, False, "float32", True, 4, 0)
     found = run.verdicts(form)
     assert not [own for own in found if own.faults]
     # Two tasks have large columns, a weak ridge, and one row twice with different labels.
-    assert [k for k, own in enumerate(found) if own.derivative != "right"] == [1, 2]
+    assert [own.derivative for own in found] == ["right", "refused", "refused", "right"]

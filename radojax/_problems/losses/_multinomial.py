@@ -171,13 +171,15 @@ class MultinomialFit(ClassFit):
         p, top, log_sum = self._last_softmax(u)
         terms = (top - ops.pick(u, self.own)) + log_sum
 
-        def with_all_digits(terms: Array) -> Array:
+        def lost_digits(known: tuple[Array, Array]) -> Array:
             """log Σ rounds away the other classes' terms once they are far below the row's own."""
-            others = xp.minimum(ops.put(1 * p, self.own, 0).sum(1), 0.5)
-            return xp.where(others < 0.5, -xp.log1p(-others), terms)
+            others = xp.minimum(ops.put(1 * known[0], self.own, 0).sum(1), 0.5)
+            return xp.where(others < 0.5, -xp.log1p(-others) - known[1], 0)
 
         is_tiny = dot(self.weights, terms) < self.weights.sum() / 16
-        terms = ops.only_if(is_tiny, with_all_digits, terms, terms)
+        terms += ops.only_if(
+            is_tiny, lost_digits, ops.stop_gradient((p, terms)), xp.zeros_like(terms)
+        )
         if self.others is not None:
             terms -= self._label_scores(self._over_own(z))
         total = dot(self.weights, terms)

@@ -99,29 +99,24 @@ class Multipliers(Method[Problem, _State]):
         return _State(
             iterate,
             gradient,
-            objective,
-            objective,
-            slack,
-            FALSE,
-            TRUE,
-            theta,
-            objective,
-            zero,
+            gain=objective,
+            complementarity=objective,
+            slack=slack,
+            updates=FALSE,
+            has_updated=TRUE,
+            theta=theta,
+            objective=objective,
+            lower_bound=zero,
         )
 
     def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
-        scale, (theta, violations, _, multipliers, _) = (
-            problem.scale(state.objective),
-            state.iterate,
-        )
+        theta, violations, _, multipliers, _ = state.iterate
+        scale, weights = problem.scale(state.objective), hinge_fit(problem.fit).weights
 
         def raised(known: Array) -> Array:
-            weights = hinge_fit(problem.fit).weights
-            lagrangian = dot(weights, ops.row_dots(multipliers, violations)) + problem.penalty(
-                theta
-            )
+            loss = dot(weights, ops.row_dots(multipliers, violations))
             shortfall = dual_shortfall(problem, theta, multipliers, state.gradient, violations)
-            return xp.fmax(known, lagrangian - shortfall)
+            return xp.fmax(known, loss + problem.penalty(theta) - shortfall)
 
         is_near = state.complementarity <= xp.maximum(tol, 0.01) * scale
         lower_bound = ops.only_if(is_near, raised, state.lower_bound, state.lower_bound)
@@ -131,7 +126,7 @@ class Multipliers(Method[Problem, _State]):
         is_due, improvable = state.complementarity > tol / 2 * scale, FALSE
         estimate = ratio(state.complementarity + state.gain, scale) + 0 * state.objective
         if self.seeks_support:
-            is_active = (multipliers > 0) & (hinge_fit(problem.fit).weights > 0)[:, None]
+            is_active = (multipliers > 0) & (weights > 0)[:, None]
             slacks = xp.where(is_active, violations.max(1, keepdims=True) - violations, 0)
             unsettled = slacks.max() / state.slack
             is_open = unsettled > eps(tol) ** 0.5 / 30
