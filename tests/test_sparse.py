@@ -52,10 +52,11 @@ def test_a_matrix_far_too_large_to_be_dense():
         lambda: rj.rado_moments(X, y),
         lambda: rj.sample_rados(KEY, X, y, 1024),
         lambda: rj.fit_examples(X, y, rj.LOG_EXP, solver="newton"),
-        lambda: rj.fit_holders([rj.Holder(X, y)], rj.LOG_EXP),
     ):
         with pytest.raises(ValueError, match=r"GiB, past the limit of 4 GiB.*Use"):
             request()
+    with pytest.raises(ValueError, match=r"more memory than it allows.*Use"):  # It names no size.
+        rj.fit_holders([rj.Holder(X, y)], rj.LOG_EXP)
 
 
 def test_derivatives_and_grouped_rados_of_a_sparse_matrix():

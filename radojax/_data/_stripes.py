@@ -14,6 +14,7 @@ from radojax._data._dense import Dense
 T = TypeVar("T")
 Reader = Callable[[int, int], tuple[Array, Any]]
 
+_GPU_BLOCK = 2**23  # The entries of X that a GPU sums in one launch.
 _STRIPES_A_TURN = 2  # A turn of the loop reads and writes each total once, for this many stripes.
 
 
@@ -24,7 +25,7 @@ def striped_sums(term: Callable[..., T], width: int, X: Dense, per_row: Any, sha
     stripe is padded with zeros. `term` must not close over traced values.
     """
     return by_platform(
-        lambda cpu: (_in_cache if cpu else _at_once)(term, width, X, per_row, shared)
+        lambda cpu: (_in_cache if cpu else _in_blocks)(term, width, X, per_row, shared)
     )
 
 
@@ -35,6 +36,19 @@ def _padded(values: Array, width: int) -> Array:
 
 def _reader(stripe: tuple[Array, Any]) -> Reader:
     return lambda start, size: jax.tree.map(lambda values: values[start : start + size], stripe)
+
+
+def _in_blocks(term: Callable[..., T], width: int, X: Dense, per_row: Any, shared: Any) -> T:
+    """Many stripes at once, but not so many that a GPU holds copies of a large X."""
+    size = width * max(_GPU_BLOCK // (width * X.shape[1]), 1)
+    if X.shape[0] <= size:
+        return _at_once(term, width, X, per_row, shared)
+
+    def of_block(read: Reader, size: int, shared: Any) -> T:
+        rows, own = read(0, size)
+        return _at_once(term, width, Dense(rows), own, shared)
+
+    return _in_cache(of_block, size, X, per_row, shared)
 
 
 def _at_once(term: Callable[..., T], width: int, X: Dense, per_row: Any, shared: Any) -> T:

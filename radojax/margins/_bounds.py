@@ -175,7 +175,13 @@ def non_realizable_rate(w: Data, X: Data, y: Data, p: float, gamma: Scalar) -> A
     gamma = checks.positive("gamma", gamma)
     margins = example_margins(w, X, y, p)
     fat = fat_shattering_bound(gamma / 16, p, len(w)).astype(margins.dtype)
-    return (fat + jnp.maximum(0, 1 - margins / gamma).sum()) / len(margins)
+    return (fat + _shortfalls(margins, gamma).sum()) / len(margins)
+
+
+def _shortfalls(margins: Array, gamma: Scalar, most: float = math.inf) -> Array:
+    """1 − margin/γ, from 0 to `most`. Inside a sum, XLA's maximum may drop a NaN."""
+    values = 1 - margins / gamma
+    return jnp.where(values < 0, 0, jnp.where(values > most, most, values))
 
 
 def error_bound(
@@ -196,4 +202,4 @@ def error_bound(
     margins = example_margins(w, X, y, p)
     complexity = rademacher_bound(unit_rows(checks.matrix("X", X), float(p)), p)
     confidence = 3 * jnp.sqrt(jnp.log(2 / delta) / (2 * len(margins))).astype(margins.dtype)
-    return jnp.clip(1 - margins / gamma, 0, 1).mean() + 2 * complexity / gamma + confidence
+    return _shortfalls(margins, gamma, 1).mean() + 2 * complexity / gamma + confidence
