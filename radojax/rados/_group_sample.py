@@ -9,7 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, dot, fori_loop, nan_unless, power, ratio, replace, scan
+from radojax._backend import (
+    by_platform,
+    compiled,
+    dot,
+    fori_loop,
+    nan_unless,
+    power,
+    ratio,
+    replace,
+    scan,
+)
 from radojax._data import (
     Examples,
     check_class_labels,
@@ -27,7 +37,7 @@ from radojax.rados._types import build
 T = TypeVar("T")
 
 # A block of rows meets a tile of rados in one product. A GPU wants few, large launches.
-_ROWS, _RADOS, _MOST_BLOCKS = 256, 32, 128
+_ROWS, _RADOS, _MOST_CPU_BLOCKS, _MOST_GPU_BLOCKS = 256, 32, 1024, 256
 
 
 def sample_group_rados(
@@ -134,22 +144,27 @@ class _Draw(NamedTuple):
 @jax.custom_jvp
 def _sums(draw: _Draw, X: Array, weights: Array) -> tuple[Array, ...]:
     """Each group's weight, means and spreads, and the offsets. X is read a block at a time."""
-    return _sums_in_blocks(draw, X, weights, is_differentiated=False)
+
+    def compute(on_cpu: bool) -> tuple[Array, ...]:
+        most_blocks = _MOST_CPU_BLOCKS if on_cpu else _MOST_GPU_BLOCKS
+        return _sums_in_blocks(draw, most_blocks, X, weights, is_differentiated=False)
+
+    return compute(True) if len(X) <= _ROWS * _MOST_GPU_BLOCKS else by_platform(compute)
 
 
 @_sums.defjvp
 def _sums_jvp(primals: tuple, tangents: tuple) -> tuple:
     # Reverse mode needs loops of known length, and the rows gathered once, outside them.
-    sums = functools.partial(_sums_in_blocks, primals[0], is_differentiated=True)
+    sums = functools.partial(_sums_in_blocks, primals[0], _MOST_GPU_BLOCKS, is_differentiated=True)
     return jax.jvp(sums, primals[1:], tangents[1:])
 
 
 def _sums_in_blocks(
-    draw: _Draw, X: Array, weights: Array, *, is_differentiated: bool
+    draw: _Draw, most_blocks: int, X: Array, weights: Array, *, is_differentiated: bool
 ) -> tuple[Array, ...]:
     parts, owners, seeds = draw
     (m, d), n, count = X.shape, len(owners), len(parts.sizes)
-    size = min(max(_ROWS, -(-m // _MOST_BLOCKS) // 8), m)
+    size = min(max(_ROWS, -(-m // most_blocks)), m)
     places = jnp.arange(m + -m % size, dtype=np.int32).reshape(-1, size)
     rows, groups = parts.order[jnp.minimum(places, m - 1)], parts.groups_at(places)
     weights = jnp.where(groups < count, weights[rows], 0)

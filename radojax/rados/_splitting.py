@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import dot, fori_loop, norm, ratio, scan
+from radojax._backend import by_platform, dot, fori_loop, norm, ratio, scan
 from radojax.rados._disclosure import LEAST_EXAMPLES
 
 _SAMPLED_ROWS = 256  # Of a group, for finding its widest direction.
 _POWER_STEPS = 4
-_BLOCK = 2**18  # The numbers that are read from X at a time.
+_CPU_BLOCK, _GPU_BLOCK = 2**18, 2**24  # The numbers that are read from X at a time.
 _LEAST_RADOS = 8  # Splitting stops before a group would get fewer.
 
 
@@ -59,7 +59,11 @@ def split_classes(X: Array, classes: Array, count: int, most: int, n: int) -> Pa
         def along(item: tuple[Array, Array]) -> Array:
             return (X[item[0]] * directions.at[item[1]].get(mode="clip")).sum()
 
-        scores = jax.lax.map(along, (parts.order, groups), batch_size=max(_BLOCK // d, 1))
+        def in_blocks(on_cpu: bool) -> Array:
+            size = max((_CPU_BLOCK if on_cpu else _GPU_BLOCK) // d, 1)
+            return jax.lax.map(along, (parts.order, groups), batch_size=size)
+
+        scores = by_platform(in_blocks)
         order = jax.lax.sort((groups, scores, parts.order), num_keys=2)[2]
         moved = jnp.where(splits, parts.sizes // 2, 0)
         return Partition(order, parts.sizes - moved + jnp.roll(moved, stride)), None
