@@ -149,9 +149,6 @@ class Jax(Backend[Array]):
     def sigmoid(self, x: Array) -> Array:
         return jax.nn.sigmoid(x)
 
-    def normal_cdf(self, x: Array) -> Array:
-        return jax.scipy.special.ndtr(x)
-
     def softplus(self, x: Array) -> Array:
         return _softplus(x)
 

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import blas, lapack
-from scipy.special import ndtr
 
 from radojax._backend._operations import Backend, T
 from radojax._backend._types import Flag, Index
@@ -147,9 +146,6 @@ class NumPy(Backend[np.ndarray]):
         np.log1p(np.exp(terms, out=terms), out=terms)
         terms += np.maximum(x, 0)
         return terms
-
-    def normal_cdf(self, x: np.ndarray) -> np.ndarray:
-        return ndtr(x)
 
     def round_mantissa(self, x: np.ndarray, bits: int) -> np.ndarray:
         mantissa, exponent = np.frexp(x)

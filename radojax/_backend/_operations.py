@@ -191,9 +191,6 @@ class Backend(abc.ABC, Generic[ArrayT]):
     def sigmoid(self, x: ArrayT) -> ArrayT: ...
 
     @abc.abstractmethod
-    def normal_cdf(self, x: ArrayT) -> ArrayT: ...
-
-    @abc.abstractmethod
     def softplus(self, x: ArrayT) -> ArrayT: ...
 
     @abc.abstractmethod
