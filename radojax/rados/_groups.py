@@ -12,7 +12,7 @@ from radojax._backend import STATIC, AnyArray, assign, pytree, replace
 from radojax._utils import Data, Names, checks
 from radojax.rados._names import align_columns, read_names, reordered
 from radojax.rados._notes import read_field
-from radojax.rados._types import described
+from radojax.rados._types import described, require_one_set
 
 
 @pytree
@@ -122,10 +122,7 @@ def check_groups(rados: object, *, name: str = "rados") -> GroupRados:
             f"{name} must be GroupRados, as the other set is, got {type(rados).__name__}. Use "
             "sample_group_rados for both."
         )
-    if np.ndim(rados.offsets) != 2:
-        raise ValueError(
-            f"{name} is a batch, with offsets of shape {rados.offsets.shape}; use jax.vmap."
-        )
+    require_one_set(name, rados.offsets)
     return rados
 
 

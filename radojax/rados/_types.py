@@ -222,11 +222,14 @@ def check_rados(rados: object, *, name: str = "rados") -> Rados:
             f"{name} must be Rados, got {type(rados).__name__}. Use sample_rados, or build "
             "Rados(center, offsets, num_examples)."
         )
-    if np.ndim(rados.offsets) != 2:
-        raise ValueError(
-            f"{name} is a batch, with offsets of shape {rados.offsets.shape}; use jax.vmap."
-        )
+    require_one_set(name, rados.offsets)
     return rados
+
+
+def require_one_set(name: str, offsets: Array) -> None:
+    """Refuses the offsets of a batch of sets."""
+    if np.ndim(offsets) != 2:
+        raise ValueError(f"{name} is a batch, with offsets of shape {offsets.shape}; use jax.vmap.")
 
 
 def center_and_offsets(rados: "Rados | Data") -> tuple[Array, Array]:
