@@ -98,9 +98,13 @@ def splits_by_class(problem: Problem) -> bool:
 
 
 def _factor(matrix: Array, ridge: Array, least: Array | None) -> Factor:
-    diagonal = ops.diagonal(matrix)
+    return Factor.of(matrix, _added(ops.diagonal(matrix), ridge, least))
+
+
+def _added(diagonal: Array, ridge: Array, least: Array | None) -> Array:
+    """The ridge, raised where the diagonal with it would be under `least`, or 0."""
     added = ridge if least is None else xp.maximum(ridge, least - diagonal)
-    return Factor.of(matrix, xp.where(diagonal + added == 0, 1, added))
+    return xp.where(diagonal + added == 0, 1, added)
 
 
 class _Whole(FactoredHessian):
@@ -195,8 +199,7 @@ class _Iterative(FactoredHessian):
         fit, ridge = problem.fit, problem.penalty.quadratic
         assert isinstance(fit, ExampleFit | MultinomialFit)
         own = fit.violation_diagonal(shares, weights)
-        added = ridge if least is None else xp.maximum(ridge, least - own)
-        added = xp.where(own + added == 0, 1, added)
+        added = _added(own, ridge, least)
         pivots = xp.zeros_like(own)  # Nothing here shows that a weight with no ridge is held.
         return cls(own + added, added - ridge, pivots, problem, shares, weights, added)
 
