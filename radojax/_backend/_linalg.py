@@ -113,35 +113,33 @@ def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
 
 
 class Factor(NamedTuple):
-    """The Cholesky factor of a matrix plus a diagonal, after scaling to a unit diagonal.
+    """The Cholesky factor of a matrix plus a diagonal.
 
-    `root` holds the square roots of the diagonal that was scaled away. `damping` is the diagonal
-    that was added, including any that the factorisation needed to succeed.
+    `diagonal` is that of the sum. `damping` is what was added, including any that the factorisation
+    needed to succeed. The method's rounding does not depend on the scales of the columns.
     """
 
     lower: Array
-    root: Array
+    diagonal: Array
     damping: Array
 
     @classmethod
-    def of(cls, matrix: Array, diagonal: Array) -> "Factor":
-        root = xp.sqrt(xp.abs(ops.diagonal(matrix)) + diagonal)
-        scaled = ops.plus_diagonal(matrix, diagonal)
-        scaled *= (1 / root)[:, None]  # In place on the host.
-        scaled *= (1 / root)[None]
-        lower, damping = cholesky(scaled, xp.full_like(root, HESSIAN_ROUNDING * eps(root)))
-        return cls(lower, root, diagonal + damping * root * root)
+    def of(cls, matrix: Array, added: Array) -> "Factor":
+        diagonal = xp.abs(ops.diagonal(matrix)) + added
+        rounding = HESSIAN_ROUNDING * eps(diagonal) * diagonal
+        lower, damping = cholesky(ops.plus_diagonal(matrix, added), rounding)
+        return cls(lower, diagonal, added + damping)
 
     def solve(self, b: Array) -> Array:
-        return ops.cho_solve(self.lower, b / self.root) / self.root
+        return ops.cho_solve(self.lower, b)
 
     def whitening(self) -> Array:
         """The inverse factor W, for which WᵀW is the inverse of the factored matrix."""
-        return ops.invert_triangular(self.lower) / self.root[None]
+        return ops.invert_triangular(self.lower)
 
     def pivots(self) -> Array:
-        """The squared pivots, in (0, 1]; near 0 for a column that depends on earlier ones."""
-        return xp.square(ops.diagonal(self.lower))
+        """The squared pivots over the diagonal; near 0 for a column that depends on earlier ones."""
+        return xp.square(ops.diagonal(self.lower)) / self.diagonal
 
 
 class Search(NamedTuple):

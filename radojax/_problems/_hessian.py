@@ -115,17 +115,14 @@ class _Whole(FactoredHessian):
     @classmethod
     def of(cls, matrix: Array, ridge: Array, least: Array | None, copies: int = 1) -> "_Whole":
         factor = _factor(matrix, ridge, least)
-        parts = factor.root**2, xp.maximum(factor.damping - ridge, 0), factor.pivots()
+        parts = factor.diagonal, xp.maximum(factor.damping - ridge, 0), factor.pivots()
         diagonal, excess, pivots = (xp.repeat(part, copies) for part in parts)
         return cls(diagonal, excess, pivots, factor)
 
     @compiled()
     def solve(self, b: Array) -> Array:
-        lower, root, _ = self.factor
-        if len(b) == len(root):
-            return self.factor.solve(b)
-        columns = b.reshape(len(root), -1) / root[:, None]
-        return (ops.cho_solve(lower, columns) / root[:, None]).ravel()
+        size = len(self.factor.lower)
+        return self.factor.solve(b if len(b) == size else b.reshape(size, -1)).ravel()
 
 
 class _ByClass(FactoredHessian):
@@ -159,7 +156,7 @@ class _ByClass(FactoredHessian):
             weighted = rows.T * own[0][None]
             factor = _factor(dot(weighted, rows), *own[1:])
             whitening, excess = factor.whitening(), xp.maximum(factor.damping - own[1], 0)
-            return factor.root**2, excess, factor.pivots(), whitening, dot(whitening, weighted)
+            return factor.diagonal, excess, factor.pivots(), whitening, dot(whitening, weighted)
 
         floors = None if least is None else least.reshape(-1, count).T
         *parts, whitenings, couplings = ops.vectorized_map(of_class, (stiffness.T, ridges, floors))

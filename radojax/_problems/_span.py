@@ -148,8 +148,7 @@ class Span(Node):
             errors = dot(inverse.T, weights - dot(table.T, alpha)), -dot(last.T, alpha)
             gram = dot(columns.T, shares * columns)
             factor = Factor.of(gram, (ops.diagonal(gram) == 0).astype(gram.dtype))
-            solved = ops.vectorized_map(factor.solve, xp.concatenate(errors).T)
-            return shares * dot(columns, solved.T)
+            return shares * dot(columns, factor.solve(xp.concatenate(errors)))
 
         num_dependent = ((ops.diagonal(inverse) == 0) & (self.row_weights > 0)).sum()
         return ops.only_if(num_dependent > last.shape[1], correction, alpha, xp.zeros_like(alpha))
