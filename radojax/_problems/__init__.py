@@ -9,12 +9,11 @@ reduction of a wide problem to the span of its rows (`_span.py`).
 from radojax._problems._active_set import exact_support
 from radojax._problems._aggregates import AggregateLoss, as_table, stand_in_rows
 from radojax._problems._hessian import (
-    LARGEST_MATRIX,
     FactoredHessian,
-    can_factor_covariances,
+    LinearSolve,
     factored_covariances,
     factored_hessian,
-    splits_by_class,
+    factored_matrix,
 )
 from radojax._problems._penalty import Penalty
 from radojax._problems._preconditioner import (
@@ -34,8 +33,8 @@ from radojax._problems._support import (
     Ties,
     Units,
     clear_of_margin,
-    dual_shortfall,
     hinge_fit,
+    hinge_slopes,
     lagrangian_gradient,
     margin_size,
     own_effect,

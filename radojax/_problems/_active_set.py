@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import eps, ops, ratio, xp
+from radojax._problems._hessian import LinearSolve
 from radojax._problems._problem import Problem
 from radojax._problems._support import (
     MarginSystem,
@@ -32,7 +33,12 @@ class _Guess(NamedTuple):
 
 
 def exact_support(
-    problem: Problem, theta: Array, multipliers: Array, is_active: Array, units: Units
+    problem: Problem,
+    theta: Array,
+    multipliers: Array,
+    is_active: Array,
+    units: Units,
+    how: LinearSolve,
 ) -> tuple[Support, Array]:
     """The support, from a guess that is right but for near ties; and whether it was found.
 
@@ -40,7 +46,7 @@ def exact_support(
     for the optimum on the guessed support. A class then leaves if its multiplier is negative, and
     enters if it violates the margin more than the active ones.
     """
-    fit, stiffness = hinge_fit(problem.fit), units.largest_stiffness()
+    fit, barrier = hinge_fit(problem.fit), units.largest_barrier()
     violations, is_used = fit.violations(fit.margins(theta)), fit.weights[:, None] > 0
 
     def on(is_active: Array, multipliers: Array) -> Array:
@@ -55,7 +61,7 @@ def exact_support(
 
     def step(last: _Guess) -> _Guess:
         is_active = last.is_active ^ (last.clearances < -_TIE * eps(theta))
-        system = MarginSystem.of(problem, xp.where(is_active, stiffness, 0))
+        system = MarginSystem.of(problem, xp.where(is_active, barrier, 0), how)
 
         def refine(_: Array, at: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             move, change = system.solve(-lagrangian_gradient(problem, *at[:2]), at[2])
@@ -85,4 +91,4 @@ def exact_support(
     end = ops.select(end.is_exact, end, guess)
     num_ties = (end.clearances <= _TIE * eps(theta)).sum(dtype=np.int32)
     multipliers = on(end.is_active, end.multipliers)
-    return Support(multipliers, xp.where(end.is_active, stiffness, 0), num_ties), end.is_exact
+    return Support(multipliers, xp.where(end.is_active, barrier, 0), num_ties, how), end.is_exact

@@ -1,21 +1,28 @@
-"""The Hessian of a loss plus its ridge, factored in the cheapest form that it allows."""
+"""The linear solve: the Hessian of a loss plus its ridge, in each form that a route can ask for."""
 
 import abc
+import enum
 
 import numpy as np
 from jax import Array
 
 from radojax._backend import Factor, Node, compiled, conjugate_gradients, dot, eps, ops, ratio, xp
-from radojax._data import DenseDesign
+from radojax._data import Design, design_of
+from radojax._problems._penalty import Penalty
 from radojax._problems._preconditioner import jacobi
 from radojax._problems._problem import Problem
 from radojax._problems.losses import ExampleFit, MultinomialFit, Point, QuadraticClassFit
-from radojax.regularizers import column_ridge, unpenalized_columns
+from radojax.regularizers import unpenalized_columns
 
-LARGEST_MATRIX = 2048
-"""The widest Hessian that is formed unless the user asks for it."""
 
-_MOST_WORK_BY_CLASS = 2**31  # Of K factorisations of d×d, and the products that join them.
+class LinearSolve(enum.Enum):
+    """How a system in the Hessian is solved."""
+
+    WHOLE = "one Cholesky factor"
+    SHARED = "one factor for all the classes and steps of a square loss with a ridge"
+    BY_CLASS = "a factor for each class, and one that joins them through a few rows"
+    BY_ROWS = "one factor with a row for each example, in two classes"
+    ITERATIVE = "conjugate gradients"
 
 
 class FactoredHessian(Node, abc.ABC):
@@ -38,18 +45,28 @@ class FactoredHessian(Node, abc.ABC):
         """`solve`, or anything cheaper that is good enough for a Newton step."""
         return self.solve(b)
 
+    def balance(self, problem: Problem, b: Array, slopes: Array) -> tuple[Array, Array]:
+        """The solution for b − Xᵀ·slopes, and its change in the margins."""
+        b = problem.without_shifts(b - problem.margin_fit.transpose_times(slopes))
+        x = problem.without_shifts(self.solve(b))
+        return x, problem.margin_fit.margins(x)
 
-def factored_hessian(problem: Problem, point: Point, least: Array | None = None) -> FactoredHessian:
+
+def factored_hessian(
+    problem: Problem, point: Point, how: LinearSolve, least: Array | None = None
+) -> FactoredHessian:
     """Factors a smooth problem's Hessian. `least` is a floor for its diagonal."""
-    fit = problem.margin_fit
-    if isinstance(fit, QuadraticClassFit):
-        return _Whole.of(
-            fit.shared_block(), problem.penalty.quadratic[:: fit.num_scores], None, fit.num_scores
-        )
+    fit, ridge = problem.margin_fit, problem.penalty.quadratic
     if isinstance(fit, MultinomialFit):
         shares = fit.probabilities(point.margins)
-        return factored_covariances(problem, shares, fit.weights, least, None, False)
-    return _Whole.of(fit.hessian(point.margins, None)[0], problem.penalty.quadratic, least)
+        return factored_covariances(problem, shares, fit.weights, least, None, how)
+    if isinstance(fit, QuadraticClassFit) and how is LinearSolve.SHARED:
+        return _Whole.of(fit.shared_block(), ridge[:: fit.num_scores], None, fit.num_scores)
+    if isinstance(fit, ExampleFit) and how is LinearSolve.BY_ROWS:
+        return _ByRows.of(fit.design, fit.curvatures(point.margins), ridge)
+    return factored_matrix(
+        problem.pinned(fit.hessian(point.margins, None)[0]), problem.penalty, least
+    )
 
 
 @compiled(5)
@@ -59,42 +76,32 @@ def factored_covariances(
     weights: Array,
     least: Array | None,
     rows: Array | None,
-    iterates: bool,
+    how: LinearSolve,
 ) -> FactoredHessian:
     """Factors the ridge plus Σ_i weights_i·(diag(p_i) − p_i·p_iᵀ) ⊗ x_i·x_iᵀ, for p = `shares`.
 
     The softmax's Hessian has this form, and so have the matrices of the hinge's methods. `rows` is
-    the back end's `subset` that the shares and weights are for. `iterates` asks for conjugate
-    gradients in place of a factor, and needs a diagonal ridge.
+    the back end's `subset` that the shares and weights are for.
     """
     fit, penalty = problem.fit, problem.penalty
     assert isinstance(fit, ExampleFit | MultinomialFit)
     fit = fit.only_rows(rows)
-    if iterates:
+    if how is LinearSolve.ITERATIVE:
         return _Iterative.of(problem._replace(fit=fit), shares, weights, least)
-    if splits_by_class(problem):
+    if how is LinearSolve.BY_ROWS:
+        return _ByRows.of(fit.design, weights * shares[:, 0] * shares[:, 1], penalty.quadratic)
+    if how is LinearSolve.BY_CLASS:
         is_free = unpenalized_columns(penalty.whole, len(penalty.units), fit.num_scores)
-        table, stiffness = fit.design.dense(), weights[:, None] * shares
-        return _ByClass.of(table, stiffness, penalty.quadratic, least, np.flatnonzero(is_free))
-    hessian = problem.pinned(fit.violation_hessian(shares, weights))
+        table, curvatures = fit.design.dense(), weights[:, None] * shares
+        return _ByClass.of(table, curvatures, penalty.quadratic, least, np.flatnonzero(is_free))
+    return factored_matrix(problem.pinned(fit.violation_hessian(shares, weights)), penalty, least)
+
+
+def factored_matrix(hessian: Array, penalty: Penalty, least: Array | None) -> FactoredHessian:
+    """Factors a loss's Hessian plus the ridge."""
     if penalty.quadratic.ndim == 2:
         return _Whole.of(penalty.added_to(hessian), xp.zeros_like(penalty.units), least)
     return _Whole.of(hessian, penalty.quadratic, least)
-
-
-def can_factor_covariances(problem: Problem) -> bool:
-    """Whether `factored_covariances` is affordable without `iterates`."""
-    return problem.scaling.width <= LARGEST_MATRIX or splits_by_class(problem)
-
-
-def splits_by_class(problem: Problem) -> bool:
-    """Whether `factored_covariances` does without a matrix that spans all the classes."""
-    fit, regularizer = problem.margin_fit, problem.penalty.whole
-    count, width = fit.num_scores, problem.scaling.width
-    has_few_rows = count > 2 and 2 * fit.design.shape[0] <= width and not fit.layout.axes
-    is_ridge = column_ridge(regularizer, count) is not None
-    is_affordable = count * max(fit.design.shape) ** 3 <= _MOST_WORK_BY_CLASS
-    return has_few_rows and is_affordable and is_ridge and isinstance(fit.design, DenseDesign)
 
 
 def _factor(matrix: Array, ridge: Array, least: Array | None) -> Factor:
@@ -143,13 +150,15 @@ class _ByClass(FactoredHessian):
 
     @classmethod
     def of(
-        cls, rows: Array, stiffness: Array, ridge: Array, least: Array | None, free: np.ndarray
+        cls, rows: Array, curvatures: Array, ridge: Array, least: Array | None, free: np.ndarray
     ) -> "_ByClass":
         # A D_ik that dwarfs the rest of its row only pins t_i, and would cause cancellation in the
         # Schur complement. So it is capped.
-        rest = ops.put(1 * stiffness, stiffness.argmax(1).astype(xp.int32), 0).sum(1, keepdims=True)
-        stiffness = xp.minimum(stiffness, rest / eps(rest) ** 0.5)
-        count = stiffness.shape[1]
+        rest = ops.put(1 * curvatures, curvatures.argmax(1).astype(xp.int32), 0).sum(
+            1, keepdims=True
+        )
+        curvatures = xp.minimum(curvatures, rest / eps(rest) ** 0.5)
+        count = curvatures.shape[1]
         ridges = ridge.reshape(-1, count).T
 
         def of_class(own: tuple[Array, Array, Array | None]) -> tuple[Array, ...]:
@@ -159,8 +168,8 @@ class _ByClass(FactoredHessian):
             return factor.diagonal, excess, factor.pivots(), whitening, dot(whitening, weighted)
 
         floors = None if least is None else least.reshape(-1, count).T
-        *parts, whitenings, couplings = ops.vectorized_map(of_class, (stiffness.T, ridges, floors))
-        couplings, totals = couplings.reshape(-1, len(rows)), stiffness.sum(1)
+        *parts, whitenings, couplings = ops.vectorized_map(of_class, (curvatures.T, ridges, floors))
+        couplings, totals = couplings.reshape(-1, len(rows)), curvatures.sum(1)
         schur = -dot(couplings.T, couplings)
         if len(free):
             # Adding one number to a free column's K weights moves only the levels, so the Schur
@@ -181,24 +190,56 @@ class _ByClass(FactoredHessian):
         return dot(whitened, self.whitenings)[:, 0].T.ravel()
 
 
+class _ByRows(FactoredHessian):
+    """An m×m factor of I + √C·X·Q⁻¹·Xᵀ·√C, for the Hessian Q + Xᵀ·C·X (Woodbury's identity).
+
+    `diagonal` holds Q, which must be positive, and `roots` holds √C.
+    """
+
+    design: Design
+    roots: Array
+    factor: Factor
+
+    @classmethod
+    def of(cls, design: Design, curvatures: Array, ridge: Array) -> "_ByRows":
+        roots, gram = xp.sqrt(curvatures), design_of(design.dense().T).gram(1 / ridge)
+        factor = Factor.of(roots[:, None] * gram * roots[None], xp.ones_like(roots))
+        return cls(ridge, 0 * ridge, 0 * ridge, design, roots, factor)
+
+    def solve(self, b: Array) -> Array:
+        return self._with_slopes(b, xp.zeros_like(self.roots))[0]
+
+    def balance(self, problem: Problem, b: Array, slopes: Array) -> tuple[Array, Array]:
+        x, moved = self._with_slopes(b, slopes)
+        return x, ratio(moved - slopes, self.roots**2)
+
+    def _with_slopes(self, b: Array, slopes: Array) -> tuple[Array, Array]:
+        """The x and y with Q·x + Xᵀ·y = b and y = slopes + C·X·x.
+
+        Dividing by a small Q magnifies the rounding in x, so y is found first, and not from x.
+        """
+        X, roots = self.design, self.roots
+        y = roots * self.factor.solve(roots * X.times(b / self.diagonal) + ratio(slopes, roots))
+        return (b - X.transpose_times(y)) / self.diagonal, y
+
+
 class _Iterative(FactoredHessian):
     """No factor at all: conjugate gradients, with products that go through the rows."""
 
     problem: Problem
     shares: Array
     weights: Array
-    ridge: Array
 
     @classmethod
     def of(
         cls, problem: Problem, shares: Array, weights: Array, least: Array | None
     ) -> "_Iterative":
-        fit, ridge = problem.fit, problem.penalty.quadratic
+        fit, ridge = problem.fit, problem.penalty.diagonal()
         assert isinstance(fit, ExampleFit | MultinomialFit)
         own = fit.violation_diagonal(shares, weights)
         added = _added(own, ridge, least)
         pivots = xp.zeros_like(own)  # Nothing here shows that a weight with no ridge is held.
-        return cls(own + added, added - ridge, pivots, problem, shares, weights, added)
+        return cls(own + added, added - ridge, pivots, problem, shares, weights)
 
     def solve(self, b: Array) -> Array:
         return self._solved(b, eps(b) ** 0.5, 2000)
@@ -212,9 +253,9 @@ class _Iterative(FactoredHessian):
         assert isinstance(fit, ExampleFit | MultinomialFit)
         curved = fit.violation_product(self.shares, self.weights)
         means = self.diagonal.reshape(-1, fit.num_scores).mean(1)
-        scaling = jacobi(xp.repeat(means, fit.num_scores), problem.penalty.quadratic)
+        scaling = jacobi(xp.repeat(means, fit.num_scores), problem.penalty.diagonal())
         end = conjugate_gradients(
-            lambda v: curved(v) + self.ridge * v,
+            lambda v: curved(v) + problem.penalty.apply(v) + self.excess * v,
             b,
             scaling.solve,
             lambda at: at.energy <= share * at.first_energy,

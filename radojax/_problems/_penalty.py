@@ -1,11 +1,12 @@
 """A regularizer as the solvers use it."""
 
+import math
 from typing import NamedTuple
 
 from jax import Array
 
 from radojax._backend import compiled, dot, ops, xp
-from radojax.regularizers import Regularizer
+from radojax.regularizers import Lasso, LInf, Regularizer, is_built_in
 
 
 class Penalty(NamedTuple):
@@ -46,6 +47,19 @@ class Penalty(NamedTuple):
 
     def diagonal(self) -> Array:
         return self.quadratic if self.quadratic.ndim == 1 else xp.diagonal(self.quadratic)
+
+    def costs(self) -> Array:
+        """The c for which the rest is at least c_k·|θ_k| for every k; 0 where none is known."""
+        zeros = xp.zeros_like(self.units)
+        if self.rest is None or not is_built_in(self.rest):
+            return zeros
+        return self.rest.omega * self.rest.coordinate_costs(zeros, 1 / self.units)
+
+    def dual_exponent(self) -> float | None:
+        """∞ if the rest is the ℓ1 norm of `costs`·θ, and 1 if it is their ℓ∞ norm."""
+        if self.rest is None or not is_built_in(self.rest):
+            return None
+        return {Lasso: math.inf, LInf: 1.0}.get(type(self.rest._innermost()))
 
     def metric(self, curvature: Array) -> Array:
         """The diagonal metric nearest to `curvature` in which `prox` works."""

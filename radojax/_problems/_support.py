@@ -5,33 +5,34 @@ violates the margin of example i. Its dual has a row P_i of probabilities for ea
 optimum Qθ + Σ w_i·P_ik·∇v_ik = 0, and P_i is 0 but on the classes that attain the max.
 """
 
+import dataclasses
 from typing import NamedTuple
 
-import numpy as np
 from jax import Array
 
-from radojax._backend import Factor, compiled, dot, eps, ops, ratio, xp
-from radojax._problems._hessian import FactoredHessian, can_factor_covariances, factored_covariances
+from radojax._backend import STATIC, Node, compiled, eps, ops, ratio, xp
+from radojax._problems._hessian import FactoredHessian, LinearSolve, factored_covariances
 from radojax._problems._problem import Problem
-from radojax._problems.losses import DataFit, ExampleFit, MultinomialFit, Point
-from radojax.regularizers import unpenalized_columns
+from radojax._problems.losses import DataFit, ExampleFit, MultinomialFit, Point, RowFit
 
 HingeFit = ExampleFit | MultinomialFit
 
 
-class Support(NamedTuple):
+class Support(Node):
     """A machine's dual solution.
 
     Attributes:
         multipliers: (m, K), the probabilities P.
-        stiffness: (m, K), large for the classes that attain a row's max, and 0 for the others. A
+        barrier: (m, K), large for the classes that attain a row's max, and 0 for the others. A
             row with two such classes is on the margin.
         num_ties: how many classes attain a max with a probability of 0. Each is a kink.
+        linear_solve: the one that suits its `MarginSystem`.
     """
 
     multipliers: Array
-    stiffness: Array
+    barrier: Array
     num_ties: Array
+    linear_solve: LinearSolve = dataclasses.field(metadata=STATIC)
 
 
 class Units(NamedTuple):
@@ -43,32 +44,37 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, objective: Array, slack: Array) -> "Units":
         # By duality, the objective is within a factor of two of the margin times Σ w·P.
-        fit = hinge_fit(problem.fit)
+        fit = problem.fit
+        assert isinstance(fit, RowFit)
         share = objective / (margin_size(problem) * fit.layout.total(fit.weights.sum()))
         return cls(xp.where(share > 0, xp.minimum(share, 1), 1), slack)
 
-    def largest_stiffness(self) -> Array:
+    def largest_barrier(self) -> Array:
         """The cap on P/s. A higher one finds the support sooner, but worsens the conditioning."""
         return self.multiplier / self.slack * eps(self.slack) ** -0.6
 
 
 def margin_size(problem: Problem) -> Array:
-    fit = hinge_fit(problem.fit)
-    assert fit.margin is not None
-    return xp.where(fit.margin == 0, 1, xp.abs(fit.margin / fit.mu))
+    fit = problem.fit
+    margin = getattr(fit, "margin", None)
+    return (
+        xp.ones_like(fit.mu)
+        if margin is None
+        else xp.where(margin == 0, 1, xp.abs(margin / fit.mu))
+    )
 
 
 def own_effect(problem: Problem) -> Array:
     """How far a typical row's whole weight moves its own score, against the ridge alone."""
-    fit = hinge_fit(problem.fit)
+    fit = problem.fit
+    assert isinstance(fit, RowFit)
     squares, count = fit.design.squares(fit.weights), (fit.weights > 0).sum(dtype=fit.weights.dtype)
     squares, count = fit.layout.total((squares, count))
     return ratio(squares / count, problem.penalty.diagonal()[:: fit.num_scores]).sum()
 
 
-def typical_slack(problem: Problem) -> Array:
-    """The margin, or less under a strong ridge."""
-    effect, margin = own_effect(problem), margin_size(problem)
+def typical_slack(margin: Array, effect: Array) -> Array:
+    """The margin, or under a strong ridge a row's `own_effect`."""
     return xp.where(effect > 0, xp.minimum(effect, margin), margin)
 
 
@@ -77,42 +83,16 @@ def hinge_fit(fit: DataFit) -> HingeFit:
     return fit
 
 
+def hinge_slopes(fit: DataFit, multipliers: Array) -> Array:
+    """The derivative of Σ w_i·P_ik·v_ik in the margins."""
+    fit = hinge_fit(fit)
+    return fit.violation_slopes(fit.weights[:, None] * multipliers)
+
+
 def lagrangian_gradient(problem: Problem, theta: Array, multipliers: Array) -> Array:
     """Qθ + Σ w_i·P_ik·∇v_ik."""
-    fit = hinge_fit(problem.fit)
-    slopes = fit.violation_slopes(fit.weights[:, None] * multipliers)
-    return problem.penalty.apply(theta) + fit.transpose_times(slopes)
-
-
-def dual_shortfall(
-    problem: Problem, theta: Array, multipliers: Array, gradient: Array, violations: Array
-) -> Array:
-    """How far the Lagrangian at θ is above its minimum, given its gradient there.
-
-    That is gᵀQ⁻¹g/2. An entry of g at the level of its own rounding error is charged |g·θ| instead,
-    since a weak ridge would magnify it. An intercept has no ridge, but its optimum is no further
-    away than the scores are apart.
-    """
-    fit, ridge = hinge_fit(problem.fit), problem.penalty.quadratic
-    pulls = xp.abs(fit.violation_slopes(fit.weights[:, None] * multipliers))
-    # By Cauchy and Schwarz, this bounds the sizes of the terms that each entry sums.
-    terms = xp.sqrt(fit.design.squares(pulls) * pulls.sum(0, keepdims=True)).ravel()
-    is_rounding = xp.abs(gradient) <= 4 * eps(gradient) * terms
-    at_theta = xp.where(is_rounding, xp.abs(gradient * theta), xp.inf)
-    free = unpenalized_columns(problem.penalty.whole, len(theta), fit.num_scores)
-    if free.sum() == 1:
-        column = xp.abs(fit.design.take_column(xp.int32(free.argmax())))
-        size = xp.where(fit.weights > 0, column, xp.inf).min()
-        distance = 2 * (xp.abs(violations).max() + margin_size(problem)) / size
-        charges = xp.where(np.repeat(free, fit.num_scores), xp.abs(gradient) * distance, xp.inf)
-        at_theta = xp.fmin(at_theta, charges)
-    if ridge.ndim == 1:
-        exact = xp.where(ridge > 0, ratio(gradient * gradient, 2 * ridge), xp.inf)
-        return xp.minimum(exact, at_theta).sum()
-    is_free = ops.diagonal(ridge) == 0
-    penalised = xp.where(is_free, 0, gradient)
-    exact = dot(penalised, Factor.of(ridge, is_free.astype(ridge.dtype)).solve(penalised)) / 2
-    return xp.minimum(exact + xp.where(is_free, at_theta, 0).sum(), at_theta.sum())
+    slopes = hinge_slopes(problem.fit, multipliers)
+    return problem.penalty.apply(theta) + problem.margin_fit.transpose_times(slopes)
 
 
 def clear_of_margin(problem: Problem, point: Point) -> tuple[Array, Array]:
@@ -128,7 +108,8 @@ def clear_of_margin(problem: Problem, point: Point) -> tuple[Array, Array]:
         factors,
     )
     # After the smaller factor, one row may still be inside by less than the scores can show.
-    unseen = eps(point.theta) * margin_size(problem) * hinge_fit(problem.fit).weights.max()
+    fit = hinge_fit(problem.fit)
+    unseen = eps(point.theta) * margin_size(problem) * fit.layout.largest(fit.weights.max())
     is_larger_better = objectives[1] < objectives[0] + unseen
     return ops.select(is_larger_better, (factors[1], objectives[1]), (factors[0], objectives[0]))
 
@@ -137,28 +118,28 @@ class Ties(NamedTuple):
     """The interior-point scaling of terms max_k v_ik: how multipliers respond to changes in v.
 
     Attributes:
-        stiffness: (m, K), D ≈ multiplier/slack. A large D_ik holds v_ik at its row's max.
+        barrier: (m, K), D ≈ multiplier/slack. A large D_ik holds v_ik at its row's max.
         shares: each row of D over its sum.
-        stiffest: (m,), the k with the largest D. Measuring from it avoids cancellation.
+        leading: (m,), the k with the largest D. Measuring from it avoids cancellation.
     """
 
-    stiffness: Array
+    barrier: Array
     shares: Array
-    stiffest: Array
+    leading: Array
 
     @classmethod
-    def of(cls, stiffness: Array) -> "Ties":
-        shares = ratio(stiffness, stiffness.sum(1, keepdims=True))
-        return cls(stiffness, shares, stiffness.argmax(1).astype(xp.int32))
+    def of(cls, barrier: Array) -> "Ties":
+        shares = ratio(barrier, barrier.sum(1, keepdims=True))
+        return cls(barrier, shares, barrier.argmax(1).astype(xp.int32))
 
     def centred(self, values: Array) -> Array:
         """(m, K) values less each row's mean under its shares."""
-        values = values - ops.pick(values, self.stiffest)[:, None]
+        values = values - ops.pick(values, self.leading)[:, None]
         return values - ops.row_dots(self.shares, values)[:, None]
 
     def pulls(self, values: Array) -> Array:
         """D_ik·(values_ik − t_i), for the levels t that make each row sum to 0."""
-        return self.stiffness * self.centred(values)
+        return self.barrier * self.centred(values)
 
 
 class MarginSystem(NamedTuple):
@@ -172,10 +153,9 @@ class MarginSystem(NamedTuple):
     factor: FactoredHessian
 
     @classmethod
-    def of(cls, problem: Problem, stiffness: Array) -> "MarginSystem":
-        ties, weights = Ties.of(stiffness), hinge_fit(problem.fit).weights * stiffness.sum(1)
-        iterates = not can_factor_covariances(problem)
-        factor = factored_covariances(problem, ties.shares, weights, None, None, iterates)
+    def of(cls, problem: Problem, barrier: Array, how: LinearSolve) -> "MarginSystem":
+        ties, weights = Ties.of(barrier), hinge_fit(problem.fit).weights * barrier.sum(1)
+        factor = factored_covariances(problem, ties.shares, weights, None, None, how)
         return cls(problem, ties, factor)
 
     @property
@@ -186,6 +166,5 @@ class MarginSystem(NamedTuple):
     def solve(self, b: Array, offsets: Array) -> tuple[Array, Array]:
         """x and λ, for the offsets g."""
         fit, pulls = self.fit, self.ties.pulls(offsets)
-        b = b - fit.transpose_times(fit.violation_slopes(fit.weights[:, None] * pulls))
-        x = self.problem.without_shifts(self.factor.solve(self.problem.without_shifts(b)))
-        return x, pulls + self.ties.pulls(fit.violation_changes(fit.margins(x)))
+        x, change = self.factor.balance(self.problem, b, hinge_slopes(fit, pulls))
+        return x, pulls + self.ties.pulls(fit.violation_changes(change))

@@ -8,12 +8,11 @@ from jax import Array
 from radojax._backend import compiled, pytree, xp
 from radojax._data import Examples, dense_design, read_examples
 from radojax._utils import Data, Scalar, as_jax_arrays, checks, choose_backend
+from radojax.margins._method import MarginProgram
 from radojax.margins._norms import unit_rows
 from radojax.solvers import (
-    InteriorPoint,
     Log,
     LogSize,
-    Program,
     Solution,
     drive,
     trimmed,
@@ -135,12 +134,12 @@ def _run(
         tol = 1e-3 if dtype == np.float32 else 1e-7
     max_steps = checks.count("max_steps", max_steps, most=checks.MAX_STEPS)
     values = (
-        None if cost is None else checks.cast(cost, dtype),
+        checks.cast(1 if cost is None else cost, dtype),
         checks.cast(checks.non_negative("tol", tol), dtype),
     )
     room = LogSize.for_steps(max_steps, keep_path, examples.X, not checks.is_tracing())
-    method = InteriorPoint(checks.exponent("p", p))
-    solution = _solve(examples, *values, np.int32(max_steps), method, bool(free_intercept), room)
+    method = MarginProgram(checks.exponent("p", p), cost is None, bool(free_intercept))
+    solution = _solve(examples, *values, np.int32(max_steps), method, room)
     examples.explain(solution.objective, data[0])
     return trimmed(solution, max_steps)
 
@@ -155,22 +154,20 @@ class _UnitEdges:
         return unit_rows(xp.where(signs[:, None] == 0, 0, rows), self.p) * signs[:, None]
 
 
-@compiled(4, 5, 6)
+@compiled(4, 5)
 def _solve(
     examples: Examples,
-    cost: Array | None,
+    cost: Array,
     tol: Array,
     max_steps: Array,
-    method: InteriorPoint,
-    free_intercept: bool,
+    method: MarginProgram,
     room: LogSize,
 ) -> MarginSolution:
     weights = examples.weights()
     edges = dense_design(examples.X).with_rows_mapped(
         _UnitEdges(method.p), examples.signs() * xp.sign(weights)
     )
-    program = Program.of(edges, free_intercept, None if cost is None else cost * weights)
-    program = without_derivatives("A margin program", program)
+    program = method.problem(*without_derivatives("A margin program", (edges, cost * weights)))
     zero = xp.zeros(edges.shape[1], edges.dtype)
     log = Log.empty(zero, max_steps, room)
     outcome = drive(method, program, method.init(program, zero), tol, log)

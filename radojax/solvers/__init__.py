@@ -35,10 +35,12 @@ from radojax.solvers._solution import Solution, Status
 from radojax.solvers._tasks import LossPlan, Multinomial, SampledRounds, TwoClasses
 from radojax.solvers.core import Log, LogSize, Method, drive, trimmed, without_derivatives
 from radojax.solvers.methods import (
-    InteriorPoint,
+    Iterate,
     Newton,
     NewtonState,
-    Program,
+    Norm,
+    advanced,
+    first_iterate,
     require_room_for_hessian,
 )
 from radojax.solvers.stopping import Optimality, dense_model, residual_of

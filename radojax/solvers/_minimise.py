@@ -27,8 +27,8 @@ from radojax.solvers.core import (
 )
 from radojax.solvers.methods import (
     AtZero,
+    InteriorPoint,
     Multipliers,
-    RidgeMachine,
     RidgeNewton,
     choose_method,
     uses_span,
@@ -65,7 +65,7 @@ def minimise(
     start = method.init(ops.stop_gradient(problem), problem.without_shifts(scaling.inward(init)))
 
     def solve(problem: Problem, whole: Problem | None, state: State) -> tuple[State, Solution]:
-        if not (fit.pair.smooth or isinstance(method, RidgeMachine | Multipliers | AtZero)):
+        if not (fit.pair.smooth or isinstance(method, AtZero) or _has_support(problem, method)):
             problem = without_derivatives(f"This fit of pair {fit.pair.name!r}", problem)
         log = Log.empty(init, options.max_steps, plan.log_size)
         outcome = method.run(ops.stop_gradient(problem), state, tol, log)
@@ -102,13 +102,24 @@ def _without_absent_classes(
     return fit, xp.where((np.arange(len(is_free)) == column)[:, None], intercepts[None], 0).ravel()
 
 
+def _has_support(problem: Problem, method: Method) -> bool:
+    return isinstance(method, InteriorPoint | Multipliers) and problem.penalty.rest is None
+
+
 def _with_derivatives(problem: Problem, method: Method, outcome: Outcome) -> Optimum:
     known, valid = (outcome.state.theta, outcome.state.objective), _is_optimum(outcome)
-    if isinstance(method, RidgeMachine | Multipliers) and ops.differentiates:
+    if _has_support(problem, method) and ops.differentiates:
         support, is_settled = method.support(ops.stop_gradient(problem), outcome.state)
         return Optimum(*machine_optimum(problem, *known, is_settled & valid, support), support)
     if problem.fit.pair.smooth:
-        return Optimum(*optimum(problem, *known, valid, isinstance(method, RidgeNewton)))
+        return Optimum(
+            *optimum(
+                problem,
+                *known,
+                valid,
+                method.linear_solve if isinstance(method, RidgeNewton) else None,
+            )
+        )
     return Optimum(*known)
 
 

@@ -12,7 +12,7 @@ from radojax._problems import (
     Span,
     Support,
     clear_of_margin,
-    hinge_fit,
+    hinge_slopes,
 )
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers.core import (
@@ -46,8 +46,7 @@ def out_of_span(
     if fit.pair.smooth:
         alpha = -ratio(fit.slopes(point.margins), 2 * fit.mu * regularizer.omega)
     elif found.support is not None:
-        slopes = hinge_fit(fit).violation_slopes(fit.weights[:, None] * found.support.multipliers)
-        alpha = -ratio(slopes, 2 * fit.mu * regularizer.omega)
+        alpha = -ratio(hinge_slopes(fit, found.support.multipliers), 2 * fit.mu * regularizer.omega)
     theta = span.outward(small.scaling.outward(found.theta), alpha)
 
     frozen, end, span = ops.stop_gradient((whole, theta, span))

@@ -29,6 +29,7 @@ from radojax._backend import (
     varying,
 )
 from radojax._problems import (
+    LinearSolve,
     Point,
     Problem,
     factored_hessian,
@@ -46,7 +47,7 @@ _MOST_PRODUCTS = 5000
 
 
 def optimum(
-    problem: Problem, theta: Array, objective: Array, valid: Array, is_small: bool
+    problem: Problem, theta: Array, objective: Array, valid: Array, is_small: LinearSolve | None
 ) -> tuple[Array, Array]:
     """A smooth problem's known minimiser and minimum, as functions of it.
 
@@ -61,18 +62,20 @@ def optimum(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _optimum(
-    is_small: bool, problem: Problem, theta: Array, objective: Array, valid: Array
+    is_small: LinearSolve | None, problem: Problem, theta: Array, objective: Array, valid: Array
 ) -> tuple[Array, Array]:
     return theta, objective
 
 
 @functools.partial(_optimum.defjvp, symbolic_zeros=True)
-def _optimum_jvp(is_small: bool, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+def _optimum_jvp(
+    is_small: LinearSolve | None, primals: tuple, tangents: tuple
+) -> tuple[tuple, tuple]:
     problem, theta, objective, valid = primals
     theta, objective = known = optimum(problem, theta, objective, valid, is_small)
 
     def changes_along(tangent: Problem) -> tuple[Array, Array]:
-        rule = _ridge_change if is_small else _smooth_change
+        rule = functools.partial(_ridge_change, is_small) if is_small else _smooth_change
         change = rule(problem, tangent, theta, objective)
         return change, derivative_along(
             lambda moved: moved.objective(moved.fit.at(theta)), problem, tangent
@@ -81,10 +84,12 @@ def _optimum_jvp(is_small: bool, primals: tuple, tangents: tuple) -> tuple[tuple
     return known, if_valid(valid, changes_along, tangents[0])
 
 
-def _ridge_change(problem: Problem, tangent: Problem, theta: Array, objective: Array) -> Array:
+def _ridge_change(
+    how: LinearSolve, problem: Problem, tangent: Problem, theta: Array, objective: Array
+) -> Array:
     """dθ, for a smooth loss with a ridge."""
     fit, point = problem.margin_fit, problem.fit.at(theta)
-    hessian = factored_hessian(*jax.lax.stop_gradient((problem, point)))
+    hessian = factored_hessian(*jax.lax.stop_gradient((problem, point)), how)
     curved = fit.hessian_product(point)
     b = -derivative_along(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
 

@@ -31,6 +31,7 @@ from radojax._problems import (
     Problem,
     Support,
     hinge_fit,
+    hinge_slopes,
     lagrangian_gradient,
 )
 from radojax.regularizers import unpenalized_columns
@@ -73,8 +74,8 @@ def _optimum(problem: Problem, known: _Optimum, valid: Array, support: Support) 
 @functools.partial(_optimum.defjvp, symbolic_zeros=True)
 def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
     (problem, _, valid, support), known = primals, _attached(*primals)
-    frozen, is_active = jax.lax.stop_gradient(problem), support.stiffness > 0
-    system = MarginSystem.of(frozen, jax.lax.stop_gradient(support.stiffness))
+    frozen, is_active = jax.lax.stop_gradient(problem), support.barrier > 0
+    system = MarginSystem.of(frozen, jax.lax.stop_gradient(support.barrier), support.linear_solve)
     weights = jnp.where(is_active, system.fit.weights[:, None], 0)
 
     def conditions(moved: Problem) -> tuple[Array, Array]:
@@ -158,9 +159,9 @@ def _refined(
         # The step's size in the norm in which the method of multipliers contracts.
         error = (
             jnp.abs(dot(x, remainder))
-            + (weights * ratio(multipliers**2, system.ties.stiffness)).sum()
+            + (weights * ratio(multipliers**2, system.ties.barrier)).sum()
         )
-        error += (weights * system.ties.stiffness * system.ties.centred(offsets) ** 2).sum()
+        error += (weights * system.ties.barrier * system.ties.centred(offsets) ** 2).sum()
         first = jnp.maximum(last.first_error, error)
         improved = (error < last.error) | (last.steps < 2)
         moved = last.x + x, last.multipliers + multipliers
@@ -182,7 +183,7 @@ def _keeps_its_digits(problem: Problem, theta: Array, multipliers: Array) -> Arr
     Under a weak ridge, copies of a row with different labels have huge pulls that cancel.
     """
     fit, ridge = hinge_fit(problem.fit), problem.penalty.diagonal()
-    pulls = fit.violation_slopes(fit.weights[:, None] * multipliers)
+    pulls = hinge_slopes(fit, multipliers)
     rounding = eps(theta) ** 2 * ratio(fit.design.squares(pulls * pulls).ravel(), ridge).sum()
     return rounding <= 1e-6 * dot(theta, problem.penalty.apply(theta))
 

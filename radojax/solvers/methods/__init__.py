@@ -4,12 +4,13 @@ Start with `_routes.py`, which says which method suits which problem. Each is a 
 driver in `core/`: it supplies a first state, an optimality check and a step.
 """
 
+from radojax.solvers.methods._barrier import advanced, first_iterate
 from radojax.solvers.methods._interior_point import InteriorPoint
+from radojax.solvers.methods._mehrotra import Iterate
 from radojax.solvers.methods._multipliers import Multipliers
 from radojax.solvers.methods._newton import Newton, NewtonState
-from radojax.solvers.methods._primal_dual import Program
+from radojax.solvers.methods._norm_block import Norm
 from radojax.solvers.methods._ridge_newton import RidgeNewton
-from radojax.solvers.methods._ridge_svm import RidgeMachine
 from radojax.solvers.methods._routes import (
     choose_method,
     require_room_for_hessian,

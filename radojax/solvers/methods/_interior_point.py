@@ -1,113 +1,155 @@
-"""The interior-point steps as a method, with the best bounds that they have given.
+"""The interior point, for small support vector machines, and wide fits with the lasso or ℓ∞.
 
-Any iterate yields a feasible w and a feasible α, so rounding in the steps can never spoil the
-certificate.
+The last are nearly linear programs. Their loss is flat in most directions, where Newton's method and
+gradient methods both converge slowly.
 """
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 from jax import Array
 
-from radojax._backend import TRUE, conjugate, dot, eps, norm, ops, ratio, xp
-from radojax.solvers._solution import Status
-from radojax.solvers.core import Method
-from radojax.solvers.methods._primal_dual import (
-    PrimalDual,
-    Program,
-    advance,
-    dual_rounding,
-    starting_point,
+from radojax._backend import FALSE, dot, eps, ops, ratio, xp
+from radojax._problems import (
+    LinearSolve,
+    Point,
+    Problem,
+    RowFit,
+    Support,
+    Units,
+    clear_of_margin,
+    exact_support,
+    hinge_fit,
+    margin_size,
+    own_effect,
+    typical_slack,
 )
-from radojax.solvers.stopping import Optimality
-
-# A hard margin counts as 0 below this many rounding units, or below the second number, which is
-# what the steps can resolve.
-_LEAST_MARGIN, _RESOLVED = 200, 1e-9
-
-# One more digit costs about one step, so the run goes this factor past the tolerance if rounding
-# allows.
-_EXTRA = 10
+from radojax.solvers.core import Method
+from radojax.solvers.methods._barrier import advanced, block_weights, dual_slopes, first_iterate
+from radojax.solvers.methods._mehrotra import Iterate, complementarity
+from radojax.solvers.methods._norm_block import Norm
+from radojax.solvers.stopping import Optimality, dual_bound, duality_gap
 
 
-class InteriorState(NamedTuple):
-    point: PrimalDual
-    objective: Array  # The lowest so far,
-    theta: Array  # and its w.
-    lower_bound: Array  # The highest so far,
-    dual: Array  # and its α.
-    improved: Array
+class _State(NamedTuple):
+    """The iterate with its margins, and the best primal and dual values so far.
+
+    Attributes:
+        slack: the typical size of a row's slack.
+        unsettled: how far the iterate is from telling its active terms from the others.
+    """
+
+    iterate: Iterate
+    scores: Array
+    slack: Array
+    unsettled: Array
+    theta: Array
+    objective: Array
+    lower_bound: Array
 
 
 @dataclasses.dataclass(frozen=True)
-class InteriorPoint(Method[Program, InteriorState]):
-    """Its residual is the relative duality gap."""
+class InteriorPoint(Method[Problem, _State]):
+    """Its residual is the relative duality gap.
 
-    p: float
+    Attributes:
+        recentrings: as in `predicted_and_corrected`. They pay if a factor costs far more than a solve.
+    """
 
-    patience = 6
-    no_solution_status = Status.INFEASIBLE
+    linear_solve: LinearSolve
+    recentrings: int = 0
 
-    def init(self, problem: Program, theta: Array) -> InteriorState:
-        point = starting_point(problem, self.p)
-        alpha = xp.ones_like(point.prices[0]) if problem.costs is None else problem.costs
-        objective, dual = self._primal(problem, point)[0], self._dual(problem, alpha)
-        return InteriorState(point, objective, theta, *dual, TRUE)
+    name, patience = "interior point", 5
 
-    def check(
-        self, problem: Program, state: InteriorState, tol: Array
-    ) -> tuple[Optimality, InteriorState]:
-        upper, lower = state.objective, state.lower_bound
-        gap = xp.where(upper == xp.inf, xp.inf, xp.abs(ratio(upper - lower, upper)))
-        # By weak duality no margin exceeds 1/lower. At `ruled_out` ≥ 1, that is below the least
-        # margin that counts.
-        ruled_out = xp.where(upper == xp.inf, max(_LEAST_MARGIN * eps(tol), _RESOLVED) * lower, 0)
-        optimum = 1 / lower if problem.costs is None else upper
-        check = Optimality(
-            residual=gap,
-            converged=gap <= tol,
-            no_solution=ruled_out >= 1,
-            estimate=0 * (lower + tol),
-            noise=xp.zeros_like(tol),
-            progressing=state.improved | (state.point.products()[0].sum() > tol * optimum),
-            improvable=(gap > tol / _EXTRA) & (ruled_out < _EXTRA),
+    def init(self, problem: Problem, theta: Array) -> _State:
+        point, zero = problem.fit.at(theta), xp.zeros((), theta.dtype)
+        iterate = first_iterate(problem, _norm(problem), point, self.linear_solve)
+        slack = typical_slack(margin_size(problem), own_effect(problem))
+        return _State(
+            iterate, point.margins, slack, zero + xp.inf, theta, problem.objective(point), zero
         )
-        return check, state
 
-    def step(self, problem: Program, state: InteriorState) -> InteriorState:
-        point = advance(problem, self.p, state.point)
-        primal, dual = self._primal(problem, point), self._dual(problem, point.prices[0])
-        lowered, raised = primal[0] < state.objective, dual[0] > state.lower_bound
-        best_primal = ops.select(lowered, primal, (state.objective, state.theta))
-        best_dual = ops.select(raised, dual, (state.lower_bound, state.dual))
-        return InteriorState(point, *best_primal, *best_dual, lowered | raised)
+    def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
+        gap, scale = (
+            duality_gap(problem, state.objective, state.lower_bound),
+            problem.scale(state.objective),
+        )
+        estimate = xp.fmin(state.unsettled, 1 / eps(tol) ** 2) + 0 * state.objective
+        # Steps are cheap, so they go on past the tolerance for what needs more: the support behind a
+        # derivative, the lasso's zeros, a smooth loss, whose gap should be tol², and
+        # room for rounding on the way back to the user's coordinates.
+        improvable = (state.unsettled > eps(tol) ** 0.5 / 10) & ops.differentiates
+        if problem.penalty.rest is not None:
+            improvable = state.unsettled > xp.maximum(tol**2, eps(tol))
+        check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.5 * scale)
+        return check._replace(improvable=improvable | (gap > tol / 2)), state
 
-    def _primal(self, program: Program, point: PrimalDual) -> tuple[Array, Array]:
-        """The objective of a feasible w made from an iterate, and that w."""
-        intercept = point.free[: program.bias.shape[1]]
-        margins = program.times(point.w) + dot(program.bias, intercept)
-        theta, size = xp.concatenate([point.w, intercept]), norm(point.w, conjugate(self.p))
-        if program.costs is not None:
-            losses = xp.square(1 - margins) if program.is_square else xp.maximum(0, 1 - margins)
-            return size + dot(program.costs, losses), theta
-        least = margins.min()
-        return xp.where(least > 0, size / least, xp.inf), theta / least
+    def step(self, problem: Problem, state: _State) -> _State:
+        fit, norm = problem.margin_fit, _norm(problem)
+        units = Units.of(problem, state.objective, state.slack)
+        iterate = advanced(
+            problem, norm, state.iterate, state.scores, units, self.linear_solve, self.recentrings
+        )
+        point = fit.at(iterate.theta)
+        theta, objective = _candidate(problem, norm, iterate, point)
+        is_best = objective <= state.objective + 16 * eps(theta) * problem.scale(objective)
+        theta, objective = ops.select(is_best, (theta, objective), (state.theta, state.objective))
+        lower_bound = xp.fmax(state.lower_bound, _lower_bound(problem, iterate, point, objective))
+        if norm is None:
+            unsettled = _unsettled(
+                problem, iterate, point, Units.of(problem, objective, state.slack)
+            )
+        else:
+            products = complementarity(iterate, block_weights(problem, norm))
+            unsettled = ratio(products, problem.scale(objective))
+        return _State(iterate, point.margins, state.slack, unsettled, theta, objective, lower_bound)
 
-    def _dual(self, program: Program, alpha: Array) -> tuple[Array, Array]:
-        """The objective of a feasible α made from an iterate's, and that α."""
-        if program.is_square:
-            alpha = xp.where(program.costs != 0, alpha, 0)
-            alpha -= dot(program.bias, ratio(dot(alpha, program.bias), (program.bias**2).sum(0)))
-        elif program.costs is not None:
-            alpha = xp.minimum(alpha, program.costs)
-        if program.bias.shape[1] and not program.is_square:
-            bias = program.bias[:, 0]
-            # A free intercept needs Σ α_i·bias_i = 0, so the heavier side is scaled down.
-            up, down = ((alpha * xp.maximum(side * bias, 0)).sum() for side in (1, -1))
-            side = xp.where(bias > 0, up, down)
-            alpha = alpha * xp.where(bias == 0, 1, ratio(xp.minimum(up, down), side))
-        size = norm(program.transpose_times(alpha), self.p) + dual_rounding(alpha)
-        alpha = ratio(alpha, size if program.costs is None else xp.maximum(size, 1))
-        if program.is_square and program.costs is not None:
-            return (alpha - ratio(alpha * alpha, 4 * program.costs)).sum(), alpha
-        return alpha.sum(), alpha
+    def support(self, problem: Problem, state: _State) -> tuple[Support, Array]:
+        """The dual solution, and whether the run has told its active classes from the others."""
+        theta, _, ((multipliers, slacks),) = state.iterate
+        units = Units.of(problem, state.objective, state.slack)
+        is_active = multipliers * units.slack > slacks * units.multiplier
+        return exact_support(problem, theta, multipliers, is_active, units, self.linear_solve)
+
+
+def _norm(problem: Problem) -> Norm | None:
+    fit, p = problem.fit, problem.penalty.dual_exponent()
+    assert isinstance(fit, RowFit)
+    return None if p is None else Norm.beside(fit.weights, problem.penalty.costs(), p)
+
+
+def _candidate(
+    problem: Problem, norm: Norm | None, iterate: Iterate, point: Point
+) -> tuple[Array, Array]:
+    """The θ that an iterate stands for, and its objective."""
+    if norm is not None and norm.p == math.inf:
+        point = problem.fit.at(norm.without_specks(point.theta, iterate.duals[-1]))
+    if problem.fit.pair.smooth:
+        return point.theta, problem.objective(point)
+    factor, objective = clear_of_margin(problem, point)
+    return factor * point.theta, objective
+
+
+def _lower_bound(problem: Problem, iterate: Iterate, point: Point, objective: Array) -> Array:
+    fit, slopes, (theta, scores) = problem.fit, dual_slopes(problem, iterate), point
+    assert isinstance(fit, RowFit)
+    if fit.pair.smooth:  # The tangent with these slopes, for a loss whose curvature is at least 2.
+        errors = (fit.slopes(scores) - slopes).reshape(len(fit.weights), -1)
+        loss = fit.loss(point) - ratio(ops.row_dots(errors, errors), 4 * fit.weights).sum()
+    else:
+        scores = hinge_fit(fit).violations(scores)
+        loss = dot(fit.weights, ops.row_dots(iterate.duals[0].multipliers, scores))
+    gradient = problem.penalty.apply(theta) + fit.transpose_times(slopes)
+    spread = xp.abs(scores).max() + margin_size(problem)
+    return dual_bound(problem, theta, loss, slopes, gradient, spread, objective)
+
+
+def _unsettled(problem: Problem, iterate: Iterate, point: Point, units: Units) -> Array:
+    """The largest min(P, s), each in its typical units."""
+    fit, (multipliers, slacks) = hinge_fit(problem.fit), iterate.duals[0]
+    violations = fit.violations(point.margins)
+    errors = xp.abs(violations.max(1, keepdims=True) - violations - slacks)
+    errors += eps(errors) * margin_size(problem)
+    unsettled = xp.minimum(multipliers / units.multiplier, (slacks + errors) / units.slack)
+    return xp.where(fit.weights[:, None] > 0, unsettled, 0).max()

@@ -30,13 +30,16 @@ class Duals(NamedTuple):
         slacks = values.max(1, keepdims=True) - values + room
         return cls(xp.full_like(slacks, 1 / slacks.shape[1]), slacks)
 
-    def stiffness(self, cap: Array) -> Array:
+    def barrier(self, cap: Array) -> Array:
         """About P/s, and under the cap."""
         return self.multipliers / (self.slacks + self.multipliers / cap)
 
 
 class Iterate(NamedTuple):
+    """θ, a smooth loss's slopes as a dual variable or None, and each block's P and s."""
+
     theta: Array
+    slopes: Array | None
     duals: list[Duals]
 
 
@@ -49,17 +52,23 @@ class _Trial(NamedTuple):
     centring: Array
 
 
+def complementarity(iterate: Iterate, weights: list[Array]) -> Array:
+    """Σ w·P·s over all the blocks."""
+    totals = (dot(w, ops.row_dots(*duals)) for w, duals in zip(weights, iterate.duals, strict=True))
+    return functools.reduce(xp.add, totals)
+
+
 def predicted_and_corrected(
     iterate: Iterate,
     weights: list[Array],
-    solve: Callable[[list[Array]], tuple[Array, list[Array]]],
+    solve: Callable[[list[Array]], tuple[Array, Array | None, list[Array]]],
     recentrings: int = 0,
 ) -> Iterate:
     """The next iterate.
 
     Args:
         weights: each block's w.
-        solve: gives the Newton step in θ and in each block's P, when offsets are added to each v.
+        solve: gives the Newton step in θ, the slopes and each block's P, with offsets on each v.
         recentrings: at most so many more solves are spent on a longer step (Gondzio, 1996).
     """
 
@@ -68,31 +77,27 @@ def predicted_and_corrected(
         offsets = [
             own / duals.multipliers for own, duals in zip(products, iterate.duals, strict=True)
         ]
-        move, changes = solve(offsets)
+        *moves, changes = solve(offsets)
         steps, falls = [], []
         for (P, s), dP, offset, w in zip(iterate.duals, changes, offsets, weights, strict=True):
             dP, ds = (xp.where(w[:, None] > 0, v, 0) for v in (dP, offset - s * (1 + dP / P)))
             steps.append(Duals(dP, ds))
             falls.append(xp.maximum(-dP / P, -ds / s).max())
         fall = functools.reduce(xp.maximum, falls)
-        return Iterate(move, steps), 1 / xp.maximum(fall / _TO_BOUNDARY, 1)
+        return Iterate(*moves, steps), 1 / xp.maximum(fall / _TO_BOUNDARY, 1)
 
     def moved(step: Iterate, length: Array) -> Iterate:
         result: Iterate = jax.tree.map(lambda now, by: now + length * by, iterate, step)
         return result
 
-    def complementarity(at: Iterate) -> Array:
-        totals = (dot(w, ops.row_dots(*duals)) for w, duals in zip(weights, at.duals, strict=True))
-        return functools.reduce(xp.add, totals)
-
     count = sum(
         w.sum() * duals.slacks.shape[1] for w, duals in zip(weights, iterate.duals, strict=True)
     )
-    now = complementarity(iterate)
+    now = complementarity(iterate, weights)
 
     def correct(turn: Array, last: _Trial) -> _Trial:
         """The predictor in the first turn, and the corrector in the second."""
-        reduction = complementarity(moved(last.step, last.length)) / now
+        reduction = complementarity(moved(last.step, last.length), weights) / now
         centring = xp.where(turn == 0, 0, now / count * reduction**3)
         products = [centring - last.length * dP * ds for dP, ds in last.step.duals]
         return _Trial(*toward(products), products, centring)
@@ -115,5 +120,4 @@ def predicted_and_corrected(
         trial, _ = ops.while_loop(
             lambda at: (at[1] > 0) & (at[0].length < 1), recentre, (trial, xp.int32(recentrings))
         )
-    theta, blocks = moved(trial.step, trial.length)
-    return Iterate(theta, [Duals(P / P.sum(1, keepdims=True), s) for P, s in blocks])
+    return moved(trial.step, trial.length)

@@ -13,21 +13,22 @@ from jax import Array
 
 from radojax._backend import FALSE, TRUE, dot, eps, largest, ops, ratio, xp
 from radojax._problems import (
+    LinearSolve,
     Problem,
     Support,
     Units,
     clear_of_margin,
-    dual_shortfall,
     exact_support,
     factored_covariances,
     hinge_fit,
+    hinge_slopes,
     lagrangian_gradient,
     margin_size,
     own_effect,
     typical_slack,
 )
 from radojax.solvers.core import Method
-from radojax.solvers.stopping import Optimality
+from radojax.solvers.stopping import Optimality, dual_bound, duality_gap
 
 # The first σ lets a row's whole multiplier move its own entry of σ·v by this much.
 _FIRST_EFFECT = 10
@@ -77,12 +78,13 @@ class Multipliers(Method[Problem, _State]):
     """Its residual is the relative duality gap.
 
     Attributes:
-        iterates: whether a step comes from conjugate gradients, in place of a factor.
-        seeks_support: whether to go on past the tolerance, to the support that a derivative needs.
+        linear_solve: that of a step.
+        support_solve: that of the derivative, for whose support the steps go on past the tolerance;
+            or None.
     """
 
-    iterates: bool
-    seeks_support: bool
+    linear_solve: LinearSolve
+    support_solve: LinearSolve | None
 
     name, patience, most_steps = "multipliers", 30, 10_000
 
@@ -90,12 +92,13 @@ class Multipliers(Method[Problem, _State]):
         fit = hinge_fit(problem.fit)
         point, margin = fit.at(theta), margin_size(problem)
         violations = fit.violations(point.margins)
-        sigma = 1 / xp.maximum(margin, own_effect(problem) / _FIRST_EFFECT)
+        effect = own_effect(problem)
+        sigma = 1 / xp.maximum(margin, effect / _FIRST_EFFECT)
         # With no loss yet, all of a row's probability is on its own class, whose violation is 0.
         iterate = _with_multipliers(theta, violations, fit.no_multipliers(), sigma)
         zero, objective = xp.zeros_like(sigma), problem.objective(point)
         gradient = lagrangian_gradient(problem, theta, iterate.multipliers)
-        slack = typical_slack(problem)
+        slack = typical_slack(margin, effect)
         return _State(
             iterate,
             gradient,
@@ -115,17 +118,23 @@ class Multipliers(Method[Problem, _State]):
 
         def raised(known: Array) -> Array:
             loss = dot(weights, ops.row_dots(multipliers, violations))
-            shortfall = dual_shortfall(problem, theta, multipliers, state.gradient, violations)
-            return xp.fmax(known, loss + problem.penalty(theta) - shortfall)
+            slopes, spread = (
+                hinge_slopes(problem.fit, multipliers),
+                xp.abs(violations).max() + margin_size(problem),
+            )
+            return xp.fmax(
+                known,
+                dual_bound(problem, theta, loss, slopes, state.gradient, spread, state.objective),
+            )
 
         is_near = state.complementarity <= xp.maximum(tol, 0.01) * scale
         lower_bound = ops.only_if(is_near, raised, state.lower_bound, state.lower_bound)
-        gap = ratio(xp.maximum(state.objective - lower_bound, 0), scale)
+        gap = duality_gap(problem, state.objective, lower_bound)
         # Short of the tolerance, a small complementarity leaves P as it is, so that the steps bring
         # the gradient down.
         is_due, improvable = state.complementarity > tol / 2 * scale, FALSE
         estimate = ratio(state.complementarity + state.gain, scale) + 0 * state.objective
-        if self.seeks_support:
+        if self.support_solve:
             is_active = (multipliers > 0) & (weights > 0)[:, None]
             slacks = xp.where(is_active, violations.max(1, keepdims=True) - violations, 0)
             unsettled = slacks.max() / state.slack
@@ -134,7 +143,9 @@ class Multipliers(Method[Problem, _State]):
             improvable = is_open | (state.gain > eps(tol) * scale)
         curvature = xp.maximum(problem.penalty.quadratic, _least_curvature(problem, state.iterate))
         unsolved = ratio(state.gradient**2, 2 * curvature).sum()
-        if not self.iterates:  # An exact step's gain is the tighter bound under a weak ridge.
+        if (
+            self.linear_solve is not LinearSolve.ITERATIVE
+        ):  # An exact step's gain is the tighter bound under a weak ridge.
             unsolved = xp.minimum(unsolved, state.gain)
         updates = is_due & (unsolved <= state.complementarity / 2)
         check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.75 * scale)
@@ -146,7 +157,7 @@ class Multipliers(Method[Problem, _State]):
         fit = hinge_fit(problem.fit)
 
         def updated(old: _Iterate) -> tuple[_Iterate, Array]:
-            most = Units.of(problem, state.objective, state.slack).largest_stiffness()
+            most = Units.of(problem, state.objective, state.slack).largest_barrier()
             growth = xp.where(state.has_updated, _FAST_GROWTH, _SLOW_GROWTH)
             sigma = xp.minimum(growth * old.sigma, xp.maximum(most, old.sigma))
             violations = fit.violations(fit.margins(old.theta))
@@ -155,7 +166,7 @@ class Multipliers(Method[Problem, _State]):
 
         known = state.iterate, state.gradient
         iterate, gradient = ops.only_if(state.updates, updated, state.iterate, known)
-        step = _newton_step(problem, iterate, gradient, self.iterates)
+        step = _newton_step(problem, iterate, gradient, self.linear_solve)
         gain = -dot(gradient, step)
         iterate = _searched(problem, iterate, step, gain)
 
@@ -186,7 +197,14 @@ class Multipliers(Method[Problem, _State]):
         """The dual solution, and whether its active classes are told from the others."""
         theta, _, _, multipliers, _ = state.iterate
         units = Units.of(problem, state.objective, state.slack)
-        return exact_support(problem, theta, multipliers, multipliers > 0, units)
+        return exact_support(
+            problem,
+            theta,
+            multipliers,
+            multipliers > 0,
+            units,
+            self.support_solve or LinearSolve.ITERATIVE,
+        )
 
 
 def _with_multipliers(theta: Array, violations: Array, last: Array, sigma: Array) -> _Iterate:
@@ -223,14 +241,14 @@ def _least_curvature(problem: Problem, iterate: _Iterate) -> Array:
     return xp.where(problem.penalty.quadratic == 0, one_row, 0)
 
 
-def _newton_step(problem: Problem, iterate: _Iterate, gradient: Array, iterates: bool) -> Array:
+def _newton_step(problem: Problem, iterate: _Iterate, gradient: Array, how: LinearSolve) -> Array:
     is_active, weights = iterate.multipliers > 0, hinge_fit(problem.fit).weights
     counts = is_active.sum(1, dtype=weights.dtype)
     rows = ops.subset((counts > 1) & (weights > 0))
     is_active, counts, weights = (ops.take_rows(own, rows) for own in (is_active, counts, weights))
     shares, least = is_active / counts[:, None], _least_curvature(problem, iterate)
     hessian = factored_covariances(
-        problem, shares, iterate.sigma * counts * weights, least, rows, iterates
+        problem, shares, iterate.sigma * counts * weights, least, rows, how
     )
     return -problem.without_shifts(hessian.solve_roughly(problem.without_shifts(gradient)))
 

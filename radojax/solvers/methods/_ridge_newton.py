@@ -6,7 +6,7 @@ from typing import NamedTuple
 from jax import Array
 
 from radojax._backend import FALSE, dot, xp
-from radojax._problems import FactoredHessian, Point, Problem, factored_hessian
+from radojax._problems import FactoredHessian, LinearSolve, Point, Problem, factored_hessian
 from radojax.solvers.core import Method
 from radojax.solvers.methods._line_search import FAR, line_search
 from radojax.solvers.stopping import Optimality, boldest_curvature, check_gap
@@ -38,6 +38,7 @@ class RidgeNewton(Method[Problem, _State]):
     """
 
     seeks_rays: bool
+    linear_solve: LinearSolve
 
     name = "newton"
 
@@ -45,7 +46,11 @@ class RidgeNewton(Method[Problem, _State]):
 
     def init(self, problem: Problem, theta: Array) -> _State:
         point, zero = problem.fit.at(theta), xp.zeros((), theta.dtype)
-        hessian = factored_hessian(problem, point) if problem.fit.pair.facts.quadratic else None
+        hessian = (
+            factored_hessian(problem, point, self.linear_solve)
+            if problem.fit.pair.facts.quadratic
+            else None
+        )
         return _State(point, problem.objective(point), hessian, point, zero, zero, zero, FALSE)
 
     def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
@@ -53,7 +58,7 @@ class RidgeNewton(Method[Problem, _State]):
         gradient = problem.without_shifts(fit.gradient(point) + problem.penalty.apply(point.theta))
         if hessian is None:
             least = boldest_curvature(gradient, problem.scale(objective))
-            hessian = factored_hessian(problem, point, least)
+            hessian = factored_hessian(problem, point, self.linear_solve, least)
         step = problem.without_shifts(-hessian.solve(gradient))
         target, slope = fit.at(point.theta + step), dot(gradient, step)
         check, rests_on_gap = check_gap(

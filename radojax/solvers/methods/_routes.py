@@ -7,30 +7,25 @@ from numpy.typing import DTypeLike
 from radojax._backend import ops, xp
 from radojax._data import DenseDesign, Repeated
 from radojax._problems import (
-    LARGEST_MATRIX,
     DataFit,
     ExampleFit,
     HingeFit,
+    LinearSolve,
     MarginFit,
     Problem,
     RowFit,
-    can_factor_covariances,
-    splits_by_class,
 )
 from radojax._utils import checks
 from radojax.pairs import LOG_EXP, SQUARE_MEAN_VARIANCE, LossPair
 from radojax.regularizers import Regularizer, column_ridge, unpenalized_columns
 from radojax.solvers.core import Method
-from radojax.solvers.methods._class_program import ClassProgram, suits_class_program
 from radojax.solvers.methods._fista import Fista
 from radojax.solvers.methods._interior_point import InteriorPoint
 from radojax.solvers.methods._lbfgs import Lbfgs
 from radojax.solvers.methods._multipliers import Multipliers
 from radojax.solvers.methods._newton import Newton
-from radojax.solvers.methods._norm_program import NormProgram, example_norm
 from radojax.solvers.methods._optimizer import Optimizer
 from radojax.solvers.methods._ridge_newton import RidgeNewton
-from radojax.solvers.methods._ridge_svm import RidgeMachine
 from radojax.solvers.methods._stages import WarmStarted, WithFallback
 from radojax.solvers.methods._svm import AtZero, Smoothing
 from radojax.solvers.methods._working_set import WorkingSet
@@ -45,6 +40,7 @@ if TYPE_CHECKING:
 _MOST_SPANNING_ROWS, _MOST_ROWS_SOLVED_DIRECTLY = 512, 2048
 # The span's basis is a dense copy of X, which may have so many entries if X is dense, or sparse.
 _LARGEST_DENSE_COPY, _LARGEST_SPARSE_COPY = 2**27, 2**20
+LARGEST_MATRIX = 2048
 _TALL = 1000  # Past this many rows, the method of multipliers is faster than the interior point.
 
 
@@ -111,15 +107,9 @@ def choose_method(
             return AtZero()
         if not is_cautious and (method := _for_ridge_svm(problem, solver == "newton")):
             return method
-        program: Method | None = None
-        if solver == "auto" and (p := example_norm(problem)):
-            program = NormProgram(InteriorPoint(p))
-            if d > LARGEST_MATRIX:
-                return program
-        elif solver == "auto" and d <= LARGEST_MATRIX and suits_class_program(problem):
-            program = ClassProgram()
-        smoothing = Smoothing(newton(solver == "newton" or needs_prox or d <= LARGEST_MATRIX))
-        return WithFallback(program, smoothing, 100) if program else smoothing
+        if solver == "auto" and (program := _program(problem)):
+            return program
+        return Smoothing(newton(solver == "newton" or needs_prox or d <= LARGEST_MATRIX))
     if not isinstance(solver, str):
         return Optimizer(optimizer=solver, seeks_rays=seeks_rays)
     if solver == "lbfgs" and needs_prox:
@@ -132,15 +122,11 @@ def choose_method(
         return methods[solver](seeks_rays=seeks_rays) if solver in methods else newton()
     assert isinstance(fit, MarginFit)
     if not is_cautious and _suits_ridge_newton(problem):
-        return RidgeNewton(seeks_rays)
+        return RidgeNewton(seeks_rays, _direct(problem))
     is_square = fit.pair is SQUARE_MEAN_VARIANCE and getattr(fit, "margin", None) is None
-    # ℓ∞ forces one step size on all columns, so uneven scales can stall it.
-    if is_square and example_norm(problem) == 1:
+    if is_square and (program := _program(problem)):
         first = newton() if suits_newton(fit.pair, fit.design.shape[0], d) else matrix_free()
-        return WithFallback(first, NormProgram(InteriorPoint(1.0)), 1000)
-    if is_square and d <= LARGEST_MATRIX and suits_class_program(problem):
-        first = newton() if suits_newton(fit.pair, fit.design.shape[0], d) else matrix_free()
-        return WithFallback(first, ClassProgram(), 1000)
+        return WithFallback(first, program, 1000)
     if not suits_newton(fit.pair, fit.design.shape[0] * fit.layout.size, d):
         return matrix_free()
     if d > SMALL_MATRIX and (standardized or (fit.num_scores > 1 and not needs_prox)):
@@ -179,7 +165,12 @@ def _for_ridge_svm(problem: Problem, asks_for_newton: bool) -> Method | None:
         return None
     if whole is None or rest is not None:
         return None
-    m, count, can_factor = fit.design.shape[0], fit.num_scores, can_factor_covariances(problem)
+    m, count, can_factor = (
+        fit.design.shape[0],
+        fit.num_scores,
+        width <= LARGEST_MATRIX or splits_by_class(problem),
+    )
+    how = _direct(problem) if can_factor else LinearSolve.ITERATIVE
     # The multipliers' bound on the gap needs a diagonal ridge on all columns but an intercept.
     num_free = unpenalized_columns(whole, width, count).sum()
     has_bound = problem.penalty.quadratic.ndim == 1 and num_free <= 1
@@ -187,12 +178,47 @@ def _for_ridge_svm(problem: Problem, asks_for_newton: bool) -> Method | None:
     is_dense = isinstance(fit.design, DenseDesign)
     is_large = m > max(_TALL, width // count) or (width > SMALL_MATRIX and not is_dense)
     if can_factor and not (has_bound and (asks_for_newton or is_large)):
-        return None if asks_for_newton else RidgeMachine()
+        return (
+            None
+            if asks_for_newton
+            else InteriorPoint(how, 4 * (width > SMALL_MATRIX and how is LinearSolve.WHOLE))
+        )
     if not has_bound:
         return None
     factors = can_factor and (width <= SMALL_MATRIX or (is_dense and count == 1) or asks_for_newton)
     seeks_support = ops.differentiates and (can_factor or m <= _MOST_ROWS_SOLVED_DIRECTLY)
-    return Multipliers(not factors, seeks_support)
+    return Multipliers(how if factors else LinearSolve.ITERATIVE, how if seeks_support else None)
+
+
+def splits_by_class(problem: Problem) -> bool:
+    fit, regularizer = problem.margin_fit, problem.penalty.whole
+    count, width = fit.num_scores, problem.scaling.width
+    has_few_rows = count > 2 and 2 * fit.design.shape[0] <= width and not fit.layout.axes
+    is_ridge = column_ridge(regularizer, count) is not None
+    is_affordable = count * max(fit.design.shape) ** 3 <= 2**31
+    return has_few_rows and is_affordable and is_ridge and isinstance(fit.design, DenseDesign)
+
+
+def _direct(problem: Problem) -> LinearSolve:
+    if problem.fit.pair.facts.quadratic:
+        return LinearSolve.SHARED
+    return LinearSolve.BY_CLASS if splits_by_class(problem) else LinearSolve.WHOLE
+
+
+def _program(problem: Problem) -> Method | None:
+    """The interior point, if the problem is wide and nearly a linear program."""
+    fit, width = problem.fit, problem.scaling.width
+    if not isinstance(fit, RowFit) or fit.layout.axes or not problem.penalty.dual_exponent():
+        return None
+    if fit.num_scores == 1 and width > fit.design.shape[0]:
+        return InteriorPoint(LinearSolve.BY_ROWS)
+    is_small = fit.design.shape[0] <= _TALL and not fit.pair.smooth
+    is_wide = 2 * width >= fit.design.shape[0]
+    return (
+        InteriorPoint(LinearSolve.WHOLE)
+        if (is_small or is_wide) and width <= LARGEST_MATRIX
+        else None
+    )
 
 
 def _working_size(problem: Problem) -> int:

@@ -7,6 +7,7 @@ cheaply when there is a ridge.
 
 from radojax.solvers.stopping._certificate import NewtonStep, check_optimality
 from radojax.solvers.stopping._dense import dense_model
+from radojax.solvers.stopping._duality import dual_bound, duality_gap
 from radojax.solvers.stopping._matrix_free import (
     assumes_curvature,
     matrix_free_model,
