@@ -45,6 +45,12 @@ class Penalty(NamedTuple):
         full = self.quadratic.ndim == 2
         return hessian + self.quadratic if full else ops.plus_diagonal(hessian, self.quadratic)
 
+    def plus_ridge(self, diagonal: Array) -> "Penalty":
+        """The penalty with more on the diagonal of Q."""
+        if self.quadratic.ndim == 2:
+            return self._replace(quadratic=ops.plus_diagonal(self.quadratic, diagonal))
+        return self._replace(quadratic=self.quadratic + diagonal)
+
     def diagonal(self) -> Array:
         return self.quadratic if self.quadratic.ndim == 1 else xp.diagonal(self.quadratic)
 

@@ -121,6 +121,4 @@ def _penalty(fit: DataFit, regularizer: Regularizer | None, scaling: Scaling) ->
     is_free = unpenalized_columns(regularizer, scaling.width, fit.num_scores)
     is_idle = (is_free[:, None] & (fit.offsets < 0)[None]).ravel()
     ridge = xp.where(is_idle, ops.stop_gradient(fit.layout.total(fit.weights.mean())), 0)
-    quadratic = penalty.quadratic
-    added = quadratic + ridge if quadratic.ndim == 1 else ops.plus_diagonal(quadratic, ridge)
-    return penalty._replace(quadratic=added)
+    return penalty.plus_ridge(ridge)

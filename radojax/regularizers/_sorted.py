@@ -125,8 +125,8 @@ class Slope(Regularizer):
         areas = xp.pad(xp.cumsum(rates[:, :-1] * xp.diff(knots)[None], axis=1), ((0, 0), (1, 0)))
         up = xp.tile((new > old).astype(xp.int32), (2, 1))
         ends = xp.stack([old, new])
-        method = "compare_all" if len(theta) <= 128 else "scan"
-        j = xp.searchsorted(knots[1:], ends, side="right", method=method)
+        quickest = {"method": "compare_all"} if ops.compiles and len(theta) <= 128 else {}
+        j = xp.searchsorted(knots[1:], ends, side="right", **quickest)
         area, partial = areas[up, j], rates[up, j] * (ends - knots[j])
         return (area[1] - area[0]) + (partial[1] - partial[0])
 

@@ -103,7 +103,10 @@ def _without_absent_classes(
 
 
 def _has_support(problem: Problem, method: Method) -> bool:
-    return isinstance(method, InteriorPoint | Multipliers) and problem.penalty.rest is None
+    is_local = (
+        isinstance(method, InteriorPoint | Multipliers) and not problem.margin_fit.layout.axes
+    )
+    return is_local and problem.penalty.rest is None and problem.penalty.whole is not None
 
 
 def _with_derivatives(problem: Problem, method: Method, outcome: Outcome) -> Optimum:

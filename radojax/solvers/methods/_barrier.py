@@ -72,7 +72,7 @@ def advanced(
         if how is LinearSolve.BY_ROWS:
             diagonal += _proximal_term(problem, norm, duals[-1])
         gradient += norm.gradient(duals[-1].multipliers)
-        problem = problem._replace(penalty=penalty._replace(quadratic=penalty.quadratic + diagonal))
+        problem = problem._replace(penalty=penalty.plus_ridge(diagonal))
 
     if slopes is None:
         system = MarginSystem.of(problem, duals[0].barrier(units.largest_barrier()), how)

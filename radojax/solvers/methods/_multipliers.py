@@ -1,4 +1,4 @@
-"""The ridge support vector machine, by the method of multipliers (as in Yan and Li, 2020).
+"""The support vector machine with any regularizer, by the method of multipliers (as in Yan and Li, 2020).
 
 Each row keeps multipliers P on the simplex, and its term max_k v_k is replaced by the maximum over
 p of ⟨p, v⟩ − ‖p − P‖²/(2σ). That is reached at Q, the projection of P + σ·v on the simplex. It is
@@ -28,7 +28,7 @@ from radojax._problems import (
     typical_slack,
 )
 from radojax.solvers.core import Method
-from radojax.solvers.stopping import Optimality, dual_bound, duality_gap
+from radojax.solvers.stopping import Optimality, dense_model, dual_bound, duality_gap
 
 # The first σ lets a row's whole multiplier move its own entry of σ·v by this much.
 _FIRST_EFFECT = 10
@@ -37,6 +37,8 @@ _FIRST_EFFECT = 10
 _FAST_GROWTH, _SLOW_GROWTH = 2.0, 1.2
 _FLAT = 0.1  # A line search ends where the slope is this share of the first one.
 _MOST_TRIALS = 20
+_UNSEEN_GAIN = 20  # With no ridge to bound it, what is left counts as so many times a step's gain.
+_LEAST_DAMPING, _MOST_DAMPING = 1e-10, 1.0
 
 
 class _Iterate(NamedTuple):
@@ -55,6 +57,7 @@ class _State(NamedTuple):
     Attributes:
         gradient: the Lagrangian's, at θ and Q.
         gain: twice the decrease that the last Newton step promised.
+        damping: Levenberg and Marquardt's, in units of the curvature of one row on the margin.
         complementarity: Σ w·(max v − ⟨Q, v⟩), the part of the duality gap that updating P removes.
         slack: the typical size of a slack.
         updates: whether the next step starts with an update of P.
@@ -64,6 +67,7 @@ class _State(NamedTuple):
     iterate: _Iterate
     gradient: Array
     gain: Array
+    damping: Array
     complementarity: Array
     slack: Array
     updates: Array
@@ -103,6 +107,7 @@ class Multipliers(Method[Problem, _State]):
             iterate,
             gradient,
             gain=objective,
+            damping=zero + _MOST_DAMPING,
             complementarity=objective,
             slack=slack,
             updates=FALSE,
@@ -114,13 +119,13 @@ class Multipliers(Method[Problem, _State]):
 
     def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
         theta, violations, _, multipliers, _ = state.iterate
-        scale, weights = problem.scale(state.objective), hinge_fit(problem.fit).weights
+        scale, fit = problem.scale(state.objective), hinge_fit(problem.fit)
 
         def raised(known: Array) -> Array:
-            loss = dot(weights, ops.row_dots(multipliers, violations))
+            loss = fit.layout.total(dot(fit.weights, ops.row_dots(multipliers, violations)))
             slopes, spread = (
                 hinge_slopes(problem.fit, multipliers),
-                xp.abs(violations).max() + margin_size(problem),
+                fit.layout.largest(xp.abs(violations).max()) + margin_size(problem),
             )
             return xp.fmax(
                 known,
@@ -135,18 +140,20 @@ class Multipliers(Method[Problem, _State]):
         is_due, improvable = state.complementarity > tol / 2 * scale, FALSE
         estimate = ratio(state.complementarity + state.gain, scale) + 0 * state.objective
         if self.support_solve:
-            is_active = (multipliers > 0) & (weights > 0)[:, None]
+            is_active = (multipliers > 0) & (fit.weights > 0)[:, None]
             slacks = xp.where(is_active, violations.max(1, keepdims=True) - violations, 0)
             unsettled = slacks.max() / state.slack
             is_open = unsettled > eps(tol) ** 0.5 / 30
             is_due, estimate = is_due | is_open & (gap <= tol), estimate + unsettled
             improvable = is_open | (state.gain > eps(tol) * scale)
-        curvature = xp.maximum(problem.penalty.quadratic, _least_curvature(problem, state.iterate))
+        curvature = problem.penalty.diagonal() + _damping(problem, state.iterate, xp.ones_like(tol))
         unsolved = ratio(state.gradient**2, 2 * curvature).sum()
         if (
             self.linear_solve is not LinearSolve.ITERATIVE
         ):  # An exact step's gain is the tighter bound under a weak ridge.
             unsolved = xp.minimum(unsolved, state.gain)
+        if problem.penalty.rest is not None:
+            unsolved = _UNSEEN_GAIN * state.gain
         updates = is_due & (unsolved <= state.complementarity / 2)
         check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.75 * scale)
         return check._replace(improvable=improvable), state._replace(
@@ -160,26 +167,34 @@ class Multipliers(Method[Problem, _State]):
             most = Units.of(problem, state.objective, state.slack).largest_barrier()
             growth = xp.where(state.has_updated, _FAST_GROWTH, _SLOW_GROWTH)
             sigma = xp.minimum(growth * old.sigma, xp.maximum(most, old.sigma))
+            if problem.penalty.rest is not None:  # A prox rounds its step, and σ magnifies that.
+                sigma = xp.minimum(growth * old.sigma, most * eps(most) ** 0.35)
             violations = fit.violations(fit.margins(old.theta))
             new = _with_multipliers(old.theta, violations, old.multipliers, sigma)
             return new, lagrangian_gradient(problem, new.theta, new.multipliers)
 
         known = state.iterate, state.gradient
         iterate, gradient = ops.only_if(state.updates, updated, state.iterate, known)
-        step = _newton_step(problem, iterate, gradient, self.linear_solve)
-        gain = -dot(gradient, step)
-        iterate = _searched(problem, iterate, step, gain)
+        step, gain = _newton_step(
+            problem, state._replace(iterate=iterate, gradient=gradient), self.linear_solve
+        )
+        iterate, length = _searched(problem, iterate, step, gain)
+        change = xp.where(length == 1, 0.1, xp.where(length < 0.25, 10.0, 1.0))
+        damping = xp.clip(change * state.damping, _LEAST_DAMPING, _MOST_DAMPING)
 
         theta, violations, _, multipliers, _ = iterate
         hinges = largest(violations, 1)
-        complementarity = dot(fit.weights, hinges - ops.row_dots(multipliers, violations))
-        found = theta, dot(fit.weights, hinges) + problem.penalty(theta)
+        slacks = hinges - ops.row_dots(multipliers, violations)
+        complementarity, loss, total = fit.layout.total(
+            (dot(fit.weights, slacks), dot(fit.weights, hinges), fit.weights.sum())
+        )
+        found = theta, loss + problem.penalty(theta)
 
         def cleared(theta: Array) -> tuple[Array, Array]:
             factor, objective = clear_of_margin(problem, fit.at(theta))
             return factor * theta, objective
 
-        is_rounding = complementarity <= 16 * eps(theta) * margin_size(problem) * fit.weights.sum()
+        is_rounding = complementarity <= 16 * eps(theta) * margin_size(problem) * total
         found = ops.only_if(is_rounding, cleared, theta, found)
         is_best = found[1] <= state.objective + 16 * eps(theta) * problem.scale(found[1])
         theta, objective = ops.select(is_best, found, (state.theta, state.objective))
@@ -187,6 +202,7 @@ class Multipliers(Method[Problem, _State]):
             iterate=iterate,
             gradient=lagrangian_gradient(problem, iterate.theta, multipliers),
             gain=gain,
+            damping=damping,
             has_updated=state.updates,
             complementarity=complementarity,
             theta=theta,
@@ -235,22 +251,36 @@ def _on_simplex(values: Array) -> Array:
     return ops.put_rows(near, rows, xp.maximum(values - level[:, None], 0))
 
 
-def _least_curvature(problem: Problem, iterate: _Iterate) -> Array:
-    """For a weight with no ridge, about the curvature that one row on the margin gives it."""
-    one_row = iterate.sigma * hinge_fit(problem.fit).weights.mean() / 4
-    return xp.where(problem.penalty.quadratic == 0, one_row, 0)
+def _damping(problem: Problem, iterate: _Iterate, rows: Array) -> Array:
+    """For each weight with no ridge, about the curvature that so many rows on the margin give."""
+    fit = hinge_fit(problem.fit)
+    one_row = iterate.sigma * fit.layout.total(fit.weights.mean()) / (4 * fit.layout.size)
+    return xp.where(problem.penalty.diagonal() == 0, rows * one_row, 0)
 
 
-def _newton_step(problem: Problem, iterate: _Iterate, gradient: Array, how: LinearSolve) -> Array:
-    is_active, weights = iterate.multipliers > 0, hinge_fit(problem.fit).weights
-    counts = is_active.sum(1, dtype=weights.dtype)
-    rows = ops.subset((counts > 1) & (weights > 0))
-    is_active, counts, weights = (ops.take_rows(own, rows) for own in (is_active, counts, weights))
-    shares, least = is_active / counts[:, None], _least_curvature(problem, iterate)
-    hessian = factored_covariances(
-        problem, shares, iterate.sigma * counts * weights, least, rows, how
+def _newton_step(problem: Problem, state: _State, how: LinearSolve) -> tuple[Array, Array]:
+    """The step, and the first-order decrease along it."""
+    fit, penalty, iterate = hinge_fit(problem.fit), problem.penalty, state.iterate
+    is_active = iterate.multipliers > 0
+    counts = is_active.sum(1, dtype=fit.weights.dtype)
+    rows = ops.subset((counts > 1) & (fit.weights > 0))
+    is_active, counts, weights = (
+        ops.take_rows(own, rows) for own in (is_active, counts, fit.weights)
     )
-    return -problem.without_shifts(hessian.solve_roughly(problem.without_shifts(gradient)))
+    shares, weights = is_active / counts[:, None], iterate.sigma * counts * weights
+    damping = _damping(problem, iterate, state.damping)
+    if penalty.rest is None:
+        damped = problem._replace(penalty=penalty.plus_ridge(damping))
+        hessian = factored_covariances(damped, shares, weights, None, rows, how)
+        step = -problem.without_shifts(
+            hessian.solve_roughly(problem.without_shifts(state.gradient))
+        )
+        return step, -dot(state.gradient, step)
+    matrix = problem.pinned(fit.only_rows(rows).violation_hessian(shares, weights))
+    theta, scale = iterate.theta, problem.scale(state.objective)
+    gradient, tol = state.gradient - penalty.apply(theta), xp.full_like(scale, eps(theta) ** 0.75)
+    model, _ = dense_model(theta, gradient, ops.plus_diagonal(matrix, damping), penalty, scale, tol)
+    return model.target - theta, -model.slope
 
 
 class _Bracket(NamedTuple):
@@ -266,10 +296,13 @@ class _Bracket(NamedTuple):
     trials: Array
 
 
-def _searched(problem: Problem, start: _Iterate, step: Array, gain: Array) -> _Iterate:
-    """The iterate near the least value along a step, where the slope, which is monotone, is 0.
+def _searched(
+    problem: Problem, start: _Iterate, step: Array, gain: Array
+) -> tuple[_Iterate, Array]:
+    """The iterate near the least value along a step, where the monotone slope is 0; and its length.
 
-    A row whose Q is the same at both ends has that Q all the way, so the search leaves it out.
+    A row whose Q is the same at both ends has that Q all the way, so the search leaves it out. A
+    non-smooth penalty counts by its chord, which lies above it.
     """
     fit = hinge_fit(problem.fit)
     change = fit.violation_changes(fit.margins(step))
@@ -283,7 +316,8 @@ def _searched(problem: Problem, start: _Iterate, step: Array, gain: Array) -> _I
     bend = dot(step, problem.penalty.apply(step))
 
     def slope_at(length: Array, multipliers: Array) -> Array:
-        return length * bend - gain + dot(weights, ops.row_dots(multipliers - before, changes))
+        turn = fit.layout.total(dot(weights, ops.row_dots(multipliers - before, changes)))
+        return length * bend - gain + turn
 
     def narrowed(at: _Bracket) -> _Bracket:
         """One turn of the false position, which halves the slope at an end that stays."""
@@ -306,10 +340,11 @@ def _searched(problem: Problem, start: _Iterate, step: Array, gain: Array) -> _I
     slope = slope_at(one, after)
     whole = _Bracket(0 * one, one, -gain, slope, one, slope, after, xp.int32(0))
     end = ops.while_loop(goes_on, narrowed, whole)
-    return _Iterate(
+    moved = _Iterate(
         start.theta + end.length * step,
         start.violations + end.length * change,
         start.unprojected + end.length * pull,
         ops.put_rows(at_end, rows, end.multipliers),
         start.sigma,
     )
+    return moved, end.length

@@ -109,6 +109,11 @@ def choose_method(
             return method
         if solver == "auto" and (program := _program(problem)):
             return program
+        if isinstance(fit, HingeFit) and not fit.hessian_is_sampled:
+            return Multipliers(
+                LinearSolve.WHOLE if needs_prox or d <= LARGEST_MATRIX else LinearSolve.ITERATIVE,
+                None,
+            )
         return Smoothing(newton(solver == "newton" or needs_prox or d <= LARGEST_MATRIX))
     if not isinstance(solver, str):
         return Optimizer(optimizer=solver, seeks_rays=seeks_rays)
