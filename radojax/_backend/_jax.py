@@ -24,7 +24,7 @@ V = TypeVar("V")
 class Jax(Backend[Array]):
     name = "jax"
     xp: ClassVar[ModuleType] = jnp
-    compiles = differentiates = True
+    compiles = True
 
     def while_loop(self, condition: Callable[[T], Flag], body: Callable[[T], T], state: T) -> T:
         if not is_tracing():
@@ -91,6 +91,10 @@ class Jax(Backend[Array]):
 
     def with_derivative_rule(self, attach: Callable[[T], T], value: T) -> T:
         return attach(value) if is_tracing() else value
+
+    def placeholder(self, compute: Callable[..., T], *arguments: Tree) -> T:
+        types = jax.eval_shape(compute, *arguments)
+        return jax.tree.map(lambda own: jnp.zeros(own.shape, own.dtype), types)
 
     def place(self, array: np.ndarray) -> Array:
         with jax.ensure_compile_time_eval():  # It stays concrete, so its values can be checked.

@@ -33,7 +33,7 @@ def _flat_indices(columns: np.ndarray) -> np.ndarray:
 
 
 class NumPy(Backend[np.ndarray]):
-    name, compiles, differentiates = "numpy", False, False
+    name, compiles = "numpy", False
     xp = types.SimpleNamespace(**{**vars(np), "where": _where, "clip": _clip})
 
     def fori_loop(self, start: int, stop: int, body: Callable[[np.ndarray, T], T], state: T) -> T:

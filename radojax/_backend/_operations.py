@@ -34,9 +34,6 @@ class Backend(abc.ABC, Generic[ArrayT]):
     compiles: ClassVar[bool]
     """Whether each new shape costs a compilation."""
 
-    differentiates: ClassVar[bool]
-    """Whether a result may be asked for its derivative."""
-
     def padded_size(self, size: int, *, unit: int, steps: int) -> int:
         """The size to pad an axis to, so that nearby sizes share a compilation.
 
@@ -112,6 +109,10 @@ class Backend(abc.ABC, Generic[ArrayT]):
     def with_derivative_rule(self, attach: Callable[[T], T], value: T) -> T:
         """`attach(value)`, which adds a custom derivative; just `value` if none can be taken."""
         return value
+
+    def placeholder(self, compute: Callable[..., T], *arguments: Tree) -> T | None:
+        """What a loop carries until it has run `compute`: zeros of that type, where types are fixed."""
+        return None
 
     def subset(self, is_needed: ArrayT) -> ArrayT | None:
         """The rows to work on, where the others would change nothing; None for all of them.

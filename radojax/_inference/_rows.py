@@ -171,7 +171,7 @@ class LocalRows:
                 standardized=True,
                 **given,
             )
-            plan = plan._replace(has_minimiser=has_minimiser)
+            plan = plan.with_minimiser(has_minimiser)
             if self._sampler is None:
                 examples = self._examples(self._design, positive, fold)
                 solution = solve_examples(task, examples, options, plan, None)
@@ -179,7 +179,7 @@ class LocalRows:
                 assert positive is not None
                 rados, one = self._rados(self._sampler, positive, fold), host_array(1, self.dtype)
                 solution = solve_aggregates(rados, self._pair, one, options, None, plan)
-            return jax.tree.map(np.asarray, trimmed(solution, int(options.max_steps)))
+            return jax.tree.map(np.asarray, trimmed(solution, options.max_steps))
 
     def _rados(self, sampler: Sampler, positive: int, fold: Fold | None) -> Rados:
         weights = self._fold_weights(fold)

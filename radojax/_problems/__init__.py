@@ -6,20 +6,19 @@ preconditioners, the support vector machine's system (`_support.py`, `_active_se
 reduction of a wide problem to the span of its rows (`_span.py`).
 """
 
-from radojax._problems._active_set import exact_support
+from radojax._problems._active_set import SupportGuess, exact_support
 from radojax._problems._aggregates import AggregateLoss, as_table, stand_in_rows
 from radojax._problems._hessian import (
     FactoredHessian,
     LinearSolve,
     factored_covariances,
     factored_hessian,
-    factored_matrix,
 )
 from radojax._problems._penalty import Penalty
 from radojax._problems._preconditioner import (
     Diagonal,
     Preconditioner,
-    affords_kronecker,
+    kronecker_rows,
     preconditioner,
 )
 from radojax._problems._problem import Problem

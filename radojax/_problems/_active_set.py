@@ -22,6 +22,15 @@ _CLEAR = 100  # A class is clearly active if its multiplier is this many times i
 _TIE = 16  # Within this many rounding units of changing sides, a class is tied.
 
 
+class SupportGuess(NamedTuple):
+    """Where a method ended, and the classes that it takes to be active."""
+
+    theta: Array
+    multipliers: Array
+    is_active: Array
+    units: Units
+
+
 class _Guess(NamedTuple):
     theta: Array
     multipliers: Array
@@ -32,20 +41,14 @@ class _Guess(NamedTuple):
     steps: Array
 
 
-def exact_support(
-    problem: Problem,
-    theta: Array,
-    multipliers: Array,
-    is_active: Array,
-    units: Units,
-    how: LinearSolve,
-) -> tuple[Support, Array]:
+def exact_support(problem: Problem, given: SupportGuess, how: LinearSolve) -> tuple[Support, Array]:
     """The support, from a guess that is right but for near ties; and whether it was found.
 
     These are the steps of a primal-dual active-set method (Hintermüller et al., 2002). Each solves
     for the optimum on the guessed support. A class then leaves if its multiplier is negative, and
     enters if it violates the margin more than the active ones.
     """
+    theta, multipliers, is_active, units = given
     fit, barrier = hinge_fit(problem.fit), units.largest_barrier()
     violations, is_used = fit.violations(fit.margins(theta)), fit.weights[:, None] > 0
 

@@ -45,10 +45,13 @@ class FactoredHessian(Node, abc.ABC):
         """`solve`, or anything cheaper that is good enough for a Newton step."""
         return self.solve(b)
 
+    def solve_for(self, problem: Problem, b: Array) -> Array:
+        """`solve`, among the weights that are `without_shifts`."""
+        return problem.without_shifts(self.solve(problem.without_shifts(b)))
+
     def balance(self, problem: Problem, b: Array, slopes: Array) -> tuple[Array, Array]:
         """The solution for b − Xᵀ·slopes, and its change in the margins."""
-        b = problem.without_shifts(b - problem.margin_fit.transpose_times(slopes))
-        x = problem.without_shifts(self.solve(b))
+        x = self.solve_for(problem, b - problem.margin_fit.transpose_times(slopes))
         return x, problem.margin_fit.margins(x)
 
 
@@ -64,7 +67,7 @@ def factored_hessian(
         return _Whole.of(fit.shared_block(), ridge[:: fit.num_scores], None, fit.num_scores)
     if isinstance(fit, ExampleFit) and how is LinearSolve.BY_ROWS:
         return _ByRows.of(fit.design, fit.curvatures(point.margins), ridge)
-    return factored_matrix(
+    return _factored_matrix(
         problem.pinned(fit.hessian(point.margins, None)[0]), problem.penalty, least
     )
 
@@ -94,10 +97,10 @@ def factored_covariances(
         is_free = unpenalized_columns(penalty.whole, len(penalty.units), fit.num_scores)
         table, curvatures = fit.design.dense(), weights[:, None] * shares
         return _ByClass.of(table, curvatures, penalty.quadratic, least, np.flatnonzero(is_free))
-    return factored_matrix(problem.pinned(fit.violation_hessian(shares, weights)), penalty, least)
+    return _factored_matrix(problem.pinned(fit.violation_hessian(shares, weights)), penalty, least)
 
 
-def factored_matrix(hessian: Array, penalty: Penalty, least: Array | None) -> FactoredHessian:
+def _factored_matrix(hessian: Array, penalty: Penalty, least: Array | None) -> FactoredHessian:
     """Factors a loss's Hessian plus the ridge."""
     if penalty.quadratic.ndim == 2:
         return _Whole.of(penalty.added_to(hessian), xp.zeros_like(penalty.units), least)

@@ -14,9 +14,6 @@ from radojax.regularizers import unpenalized_columns
 # A diagonal entry may be moved by this factor, to keep it in proportion to the ridge.
 _LEEWAY = 8
 
-# The Kronecker factors are used if making them costs no more than this many gradient steps.
-_AFFORDABLE_STEPS = 12
-
 # The features' Kronecker factor is estimated from this many rows for each feature, and never from
 # fewer rows than the second number.
 _ROWS_PER_FEATURE, _LEAST_SAMPLE = 40, 2**13
@@ -98,8 +95,10 @@ class ShiftsApart(NamedTuple):
 Preconditioner = Diagonal | Centred | ShiftsApart
 
 
-def preconditioner(problem: Problem, point: Point, curvature: Array) -> Preconditioner:
-    """The best preconditioner that is worth its cost, given the Hessian's diagonal at the point."""
+def preconditioner(
+    problem: Problem, point: Point, curvature: Array, with_kronecker: bool = False
+) -> Preconditioner:
+    """A preconditioner, given the Hessian's diagonal at the point."""
     fit = problem.margin_fit
     ridge, count = problem.penalty.diagonal(), fit.num_scores
     free = np.flatnonzero(unpenalized_columns(problem.penalty.whole, len(ridge), count))
@@ -113,7 +112,7 @@ def preconditioner(problem: Problem, point: Point, curvature: Array) -> Precondi
     if len(free):
         means = fit.own_products(point, intercept) * (1 - intercept[:, None]) / own
     inner: Diagonal | Kronecker
-    if affords_kronecker(problem):
+    if with_kronecker:
         assert isinstance(fit, ClassFit)
         inner = _kronecker(fit, point, (curvature - ridge).sum(1), xp.sqrt(floor[:, 0]), intercept)
     else:
@@ -141,28 +140,17 @@ def jacobi(curvature: Array, ridge: Array) -> Diagonal:
     return Diagonal(curvature * xp.where(has_ridge, moves, 1))
 
 
-def affords_kronecker(problem: Problem) -> bool:
-    """Whether `preconditioner` uses a `Kronecker`. It depends on shapes alone."""
-    fit = problem.fit
-    if not isinstance(fit, ClassFit) or problem.penalty.rest is not None:
-        return False
-    (m, d), count = fit.design.shape, fit.num_scores
-    # In multiplications: a step has two products with X, and passes over the scores.
-    step = m * count * (2 * d + 100)
-    making = _sample_share(fit) * m * d * d / 2 + 8 * d**3 + 8 * count**3
-    return isinstance(fit.design, DenseDesign) and making <= _AFFORDABLE_STEPS * step
-
-
-def _sample_share(fit: ClassFit) -> float:
-    m, d = fit.design.shape
-    return min(max(_LEAST_SAMPLE, _ROWS_PER_FEATURE * d) / (m * fit.layout.size), 1.0)
+def kronecker_rows(m: int, d: int) -> int:
+    """How many of m rows the features' Kronecker factor is estimated from."""
+    return min(max(_LEAST_SAMPLE, _ROWS_PER_FEATURE * d), m)
 
 
 def _kronecker(
     fit: ClassFit, point: Point, curvature: Array, units: Array, intercept: Array
 ) -> Kronecker:
     """Builds it from each column's total curvature and the square root of its ridge (`units`)."""
-    share = xp.full((), _sample_share(fit), curvature.dtype)
+    m, d = fit.design.shape[0] * fit.layout.size, len(units)
+    share = xp.full((), kronecker_rows(m, d) / m, curvature.dtype)
     features, classes = fit.kronecker_factors(point.margins, share)
     # A sample can miss a rare column, whose exact curvature then fills in.
     features = ops.plus_diagonal(features, xp.maximum(curvature - 2 * ops.diagonal(features), 0))

@@ -18,6 +18,7 @@ from radojax.solvers import (
     LogSize,
     Newton,
     NewtonState,
+    RaySearch,
     default_tol,
     drive,
     require_room_for_hessian,
@@ -126,7 +127,7 @@ def _boost(center: Array, offsets: Array, shrinkage: Array, num_rounds: int) -> 
     scaled = {"center": ratio(center, largest), "offsets": ratio(offsets, largest[None])}
     fit = RadoFit.of(build(Rados, **scaled, num_examples=one), LOG_EXP, one)
     problem: Problem = Problem.of(fit, None, Scaling(jnp.ones_like(center)))
-    method, tol = Newton(True, seeks_rays=False), default_tol(one.dtype) * one
+    method, tol = Newton(RaySearch.NOWHERE), default_tol(one.dtype) * one
 
     def refit(state: _Round) -> _Round:
         bounded = problem._replace(penalty=Penalty.of(state.allowed, problem.scaling.units))

@@ -92,10 +92,10 @@ class MarginProgram(Method[Problem, _State]):
         block = self._norm(problem, 1 - room)
         iterate = advanced(problem, block, state.iterate, state.margins, units, how)
         point = fit.at(iterate.theta)
-        soft, *primal = self._primal(problem, point)
+        soft, objective, theta = self._primal(problem, point)
         dual = self._dual(problem, _alpha(problem, iterate))
-        lowered, raised = primal[0] < state.objective, dual[0] > state.lower_bound
-        best_primal = ops.select(lowered, primal, [state.objective, state.theta])
+        lowered, raised = objective < state.objective, dual[0] > state.lower_bound
+        best_primal = ops.select(lowered, (objective, theta), (state.objective, state.theta))
         best_dual = ops.select(raised, dual, (state.lower_bound, state.dual))
         soft = xp.fmin(soft, state.soft_objective)
         return _State(iterate, point.margins, soft, *best_primal, *best_dual, lowered | raised)

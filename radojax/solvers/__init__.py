@@ -43,7 +43,7 @@ from radojax.solvers.methods import (
     first_iterate,
     require_room_for_hessian,
 )
-from radojax.solvers.stopping import Optimality, dense_model, residual_of
+from radojax.solvers.stopping import Optimality, RaySearch, dense_model, residual_of
 
 __all__ = [
     "Solution",

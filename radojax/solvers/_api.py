@@ -8,7 +8,7 @@ from radojax.pairs import LOG_EXP, LossPair, margin_of, read_margin, with_closur
 from radojax.rados import TiltedPlan
 from radojax.regularizers import Regularizer, grows_everywhere
 from radojax.solvers._examples import solve_examples
-from radojax.solvers._options import FitOptions, Options, Plan, Solver, backend_for, read_options
+from radojax.solvers._options import FitOptions, Solver, backend_for, read_options
 from radojax.solvers._solution import Solution
 from radojax.solvers._tasks import SampledRounds, TwoClasses
 
@@ -146,18 +146,12 @@ def _fit(
             **given,
         )
         if options.regularizer is not None and omegas is not None:
-            _require_room_for_path(len(omegas), options, plan)
             weakest = options.regularizer.with_omega(omegas.min())
-            plan = plan._replace(has_minimiser=grows_everywhere(weakest), is_cautious=False)
+            hints = plan.hints._replace(
+                has_minimiser=grows_everywhere(weakest), is_unpenalized=False
+            )
+            plan = plan._replace(hints=hints)
         return as_jax_arrays(solve_examples(task, examples, options, plan, data[0]), backend)
-
-
-def _require_room_for_path(count: int, options: Options, plan: Plan) -> None:
-    """Each ω has its own weights and its own record of the steps."""
-    d, (steps, keep_path) = len(options.init), plan.log_size
-    shape = (count, steps * d if keep_path else max(steps, d))
-    what = f"A path of {count:,} fits with {d:,} features and room for {steps:,} steps"
-    checks.require_room(what, shape, options.init.dtype, "Use fewer omegas, or lower max_steps.")
 
 
 def fit_tilted(

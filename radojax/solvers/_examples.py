@@ -12,10 +12,10 @@ from radojax._backend import Layout, Node, compiled, host_array, ops, over_rows,
 from radojax._data import DenseDesign, Design, Examples, check_labels, design_of
 from radojax._problems import DataFit, Scaling
 from radojax._utils import Data, checks
-from radojax.regularizers import Regularizer, Ridge, unpenalized_columns, widened
+from radojax.regularizers import Regularizer, unpenalized_columns, widened
 from radojax.solvers._minimise import minimise
-from radojax.solvers._options import Options, Plan, default_tol
-from radojax.solvers._solution import Solution, Status
+from radojax.solvers._options import Options, Plan
+from radojax.solvers._solution import Solution
 from radojax.solvers.core import trimmed
 
 # Up to this many entries a whole fit takes far less time than a compilation, so columns are padded.
@@ -57,29 +57,13 @@ def solve_examples(
         extra, options = _spare_columns(task, examples.design, options)
         padded = examples.padded(extra)
     centring, free = None, _unpenalized(task, padded.design, options.regularizer)
-    if free and not plan.standardized:
+    if free and not plan.hints.standardized:
         centring = _find_centring(padded, free, layout)
         if not checks.is_traced(centring.center) and not checks.on_host(centring.center).any():
             centring = None  # This spares each product some work.
     solution = _solve(task, padded, options, centring, plan, layout)
     examples.explain(solution.objective, source, task.check_labels)
-    if _has_stalled_on_a_shortcut(solution, options, plan):
-        solution = _solve(task, padded, options, centring, plan._replace(is_cautious=True), layout)
-    return trimmed(solution, int(options.max_steps), extra * task.num_scores())
-
-
-def _has_stalled_on_a_shortcut(solution: Solution, options: Options, plan: Plan) -> bool:
-    """Whether a concrete ridge fit stalled far from the optimum, so the general method is due."""
-    regularizer = options.regularizer
-    is_ridge = regularizer is not None and isinstance(regularizer._innermost(), Ridge)
-    if not is_ridge or plan.is_cautious or plan.solver != "auto" or checks.is_tracing():
-        return False
-    status, steps, residual = map(
-        np.asarray, (solution.status, solution.num_steps, solution.residual)
-    )
-    has_no_verdict = (status == Status.MAX_STEPS) | (status == Status.NON_FINITE)
-    is_near = residual <= default_tol(residual.dtype)
-    return bool((has_no_verdict & (steps < options.max_steps) & ~is_near).any())
+    return trimmed(solution, options.max_steps, extra * task.num_scores())
 
 
 def _spare_columns(task: Task, design: Design, options: Options) -> tuple[int, Options]:

@@ -1,9 +1,11 @@
 """From a data fit and a plan to a `Solution` in the user's units."""
 
+import functools
+
 import numpy as np
 from jax import Array
 
-from radojax._backend import FALSE, ops, replace, xp
+from radojax._backend import ops, replace, xp
 from radojax._problems import (
     DataFit,
     MultinomialFit,
@@ -12,27 +14,13 @@ from radojax._problems import (
     Scaling,
     Span,
 )
+from radojax._utils import checks
 from radojax.regularizers import Regularizer, unpenalized_columns
 from radojax.solvers._options import Options, Plan, default_tol
-from radojax.solvers._outward import Optimum, out_of_span, solution_of
+from radojax.solvers._outward import out_of_span, solution_of
 from radojax.solvers._solution import Solution, Status
-from radojax.solvers.core import (
-    Log,
-    Method,
-    Outcome,
-    State,
-    machine_optimum,
-    optimum,
-    without_derivatives,
-)
-from radojax.solvers.methods import (
-    AtZero,
-    InteriorPoint,
-    Multipliers,
-    RidgeNewton,
-    choose_method,
-    uses_span,
-)
+from radojax.solvers.core import Log, LogSize, Optimum, Outcome, State
+from radojax.solvers.methods import Route, choose_route
 
 
 def minimise(
@@ -50,7 +38,9 @@ def minimise(
     centring = centring or Scaling(None)
     fit, lowered = _without_absent_classes(fit, regularizer, len(init))
     span, whole = None, None
-    if uses_span(fit, regularizer, plan.solver, plan.is_cautious):
+    route = choose_route(fit, regularizer, len(init), plan.hints)
+    _require_room_for_log(route, plan, init, omegas)
+    if route.in_span:
         assert isinstance(fit, RowFit) and regularizer is not None
         span = Span.of(fit, regularizer)
         whole = Problem.of(fit, regularizer, replace(centring, factors=xp.ones_like(init)))
@@ -59,23 +49,21 @@ def minimise(
         centring, options = Scaling(None), options._replace(entry_rounding=None)
     scaling = centring.equilibrated(fit.sizes(), fit.mu, regularizer, fit.num_scores)
     problem = Problem.of(fit, regularizer, scaling)._replace(entry_rounding=options.entry_rounding)
-    method = choose_method(
-        problem, plan.solver, plan.has_minimiser, plan.standardized, plan.is_cautious
-    )
+    method, size = route.method, LogSize(plan.log_capacity or route.max_steps, plan.keep_path)
+    max_steps = xp.int32(route.max_steps) if options.max_steps is None else options.max_steps
+    run = functools.partial(route.fallback.behind, method) if route.fallback else method.run
     start = method.init(ops.stop_gradient(problem), problem.without_shifts(scaling.inward(init)))
 
     def solve(problem: Problem, whole: Problem | None, state: State) -> tuple[State, Solution]:
-        if not (fit.pair.smooth or isinstance(method, AtZero) or _has_support(problem, method)):
-            problem = without_derivatives(f"This fit of pair {fit.pair.name!r}", problem)
-        log = Log.empty(init, options.max_steps, plan.log_size)
-        outcome = method.run(ops.stop_gradient(problem), state, tol, log)
-        end, found = outcome.state, _with_derivatives(problem, method, outcome)
+        outcome = run(ops.stop_gradient(problem), state, tol, Log.empty(init, max_steps, size))
+        end, found = outcome.state, Optimum(outcome.state.theta, outcome.state.objective)
+        if plan.hints.is_traced:
+            found = method.optimum(problem, end, _is_optimum(outcome))
         if span is not None and whole is not None:
             outcome, found = out_of_span(span, problem, whole, outcome, found, tol)
-        solution = solution_of(whole or problem, method, outcome, *found[:2], tol)
+        solution = solution_of(whole or problem, outcome, *found[:2], tol)
         theta = solution.theta if lowered is None else solution.theta + lowered
-        name = method.name if span is None else f"{method.name} in the span"
-        return end, replace(solution, theta=theta, method=name)
+        return end, replace(solution, theta=theta, method=route.name, note=method.note)
 
     if omegas is None:
         return solve(problem, whole, start)[1]
@@ -102,28 +90,16 @@ def _without_absent_classes(
     return fit, xp.where((np.arange(len(is_free)) == column)[:, None], intercepts[None], 0).ravel()
 
 
-def _has_support(problem: Problem, method: Method) -> bool:
-    is_local = (
-        isinstance(method, InteriorPoint | Multipliers) and not problem.margin_fit.layout.axes
+def _require_room_for_log(route: Route, plan: Plan, init: Array, omegas: Array | None) -> None:
+    """Each ω has its own weights and its own record of the steps."""
+    count, d, steps = (
+        1 if omegas is None else len(omegas),
+        len(init),
+        plan.log_capacity or route.max_steps,
     )
-    return is_local and problem.penalty.rest is None and problem.penalty.whole is not None
-
-
-def _with_derivatives(problem: Problem, method: Method, outcome: Outcome) -> Optimum:
-    known, valid = (outcome.state.theta, outcome.state.objective), _is_optimum(outcome)
-    if _has_support(problem, method) and ops.differentiates:
-        support, is_settled = method.support(ops.stop_gradient(problem), outcome.state)
-        return Optimum(*machine_optimum(problem, *known, is_settled & valid, support), support)
-    if problem.fit.pair.smooth:
-        return Optimum(
-            *optimum(
-                problem,
-                *known,
-                valid,
-                method.linear_solve if isinstance(method, RidgeNewton) else None,
-            )
-        )
-    return Optimum(*known)
+    what = f"A path of {count:,} fits with {d:,} features and room for {steps:,} steps"
+    shape = (count, steps * d if plan.keep_path else max(steps, d))
+    checks.require_room(what, shape, init.dtype, "Lower max_steps, or use fewer omegas.")
 
 
 def _is_optimum(outcome: Outcome) -> Array:
@@ -131,7 +107,4 @@ def _is_optimum(outcome: Outcome) -> Array:
     # A run that stalls above a tight `tol`, but within the default one, also counts as optimal.
     stalled = outcome.status == int(Status.MAX_STEPS)
     close = stalled & (outcome.residual <= default_tol(outcome.residual.dtype))
-    # A duality gap bounds only the objective. θ may still be far off in a flat direction, or lack
-    # its exact ties.
-    is_resolved = ~getattr(outcome.state, "rests_on_gap", FALSE)
-    return ((outcome.status == int(Status.CONVERGED)) | close) & is_resolved
+    return ((outcome.status == int(Status.CONVERGED)) | close) & ~outcome.rests_on_gap

@@ -81,7 +81,6 @@ def fit_multinomial(
             has_margin=kappa is not None,
             regularizer=for_classes(regularizer, count, d, names),
             solver=solver,
-            has_classes=True,
             **given,
         )
         solution = solve_examples(Multinomial(count, pair, kappa), examples, options, plan, X)

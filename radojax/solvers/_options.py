@@ -1,12 +1,12 @@
 """Reading the options that every fit takes."""
 
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypedDict, cast
+from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
 from jax import Array
 from numpy.typing import DTypeLike
 
-from radojax._backend import AnyArray, Backend, Shaped
+from radojax._backend import AnyArray, Backend, Shaped, ops
 from radojax._utils import Data, Scalar, checks, choose_backend, frames
 from radojax.pairs import PAIRS, LossPair, check_pair
 from radojax.regularizers import (
@@ -18,13 +18,7 @@ from radojax.regularizers import (
     with_closure_as_leaves,
 )
 from radojax.solvers.core import LogSize
-from radojax.solvers.methods import suits_newton
-
-if TYPE_CHECKING:
-    import optax
-
-Solver: TypeAlias = "str | optax.GradientTransformation"
-"""A name, or an optax optimizer."""
+from radojax.solvers.methods import Hints, Solver
 
 
 class FitOptions(TypedDict, total=False):
@@ -50,25 +44,19 @@ class Options(NamedTuple):
     regularizer: Regularizer | None
     init: Array
     tol: Array
-    max_steps: Array
+    max_steps: Array | None
     entry_rounding: Array | None = None
 
 
 class Plan(NamedTuple):
-    """The choices that shape a compiled fit.
+    """What shapes a compiled fit. With no `log_capacity`, the route sets the number of steps."""
 
-    Attributes:
-        has_minimiser: whether the penalty grows in every direction, so that a non-negative loss has
-            a minimiser and no unbounded direction need be sought.
-        standardized: whether the columns are known to be centred and of one size.
-        is_cautious: whether to use the general methods, even where a ridge allows cheaper ones.
-    """
+    hints: Hints
+    log_capacity: int | None
+    keep_path: bool
 
-    solver: Solver
-    log_size: LogSize
-    has_minimiser: bool
-    standardized: bool = False
-    is_cautious: bool = False
+    def with_minimiser(self, has_minimiser: bool) -> "Plan":
+        return self._replace(hints=self.hints._replace(has_minimiser=has_minimiser))
 
 
 def backend_for(
@@ -113,28 +101,24 @@ def read_options(
     names: frames.Names = None,
     entry_rounding: np.ndarray | None = None,
     standardized: bool = False,
-    has_classes: bool = False,
 ) -> tuple[Options, Plan]:
     """Checks the options that every fit takes.
 
     Args:
-        data: has the shape (rows, d) and the dtype of the problem.
+        data: has θ's width along its last axis, and its dtype.
         names: those of the columns, for arguments that are given by name.
         entry_rounding: as in `Problem`.
-        standardized: as in `Plan`.
-        has_classes: whether each column has a weight for each of K classes.
+        standardized: as in `Hints`.
     """
-    (rows, d), dtype = data.shape, data.dtype
+    d, dtype = data.shape[-1], data.dtype
     is_svm = has_margin and check_pair(pair).facts.smoothed is not None
     _check_solver(solver, check_pair(pair), is_svm)
     if tol is None:
         tol = 1e-4 if is_svm else default_tol(dtype)
-    if max_steps is None:
-        is_newton = solver == "newton" or (solver == "auto" and suits_newton(pair, rows, d))
-        max_steps = 500 if is_svm else 200 if is_newton else 10_000
-        if standardized or has_classes:  # A gradient method may take d/2 steps before Newton's.
-            max_steps = max(max_steps, min(d, 10_000))
-    max_steps = checks.count("max_steps", max_steps, most=checks.MAX_STEPS)
+    capacity = None
+    if max_steps is not None:
+        max_steps = checks.count("max_steps", max_steps, most=checks.MAX_STEPS)
+        capacity = LogSize.for_steps(max_steps, keep_path, data, not checks.is_tracing()).capacity
     init = frames.by_name("init", init, names)
     start: AnyArray = np.zeros(d) if init is None else checks.floats_in_place("init", init)
     checks.check_vector("init", start, size=d)
@@ -142,17 +126,21 @@ def read_options(
         with_closure_as_leaves(bind(regularizer, d, dtype, names), d, dtype),
         checks.cast(start, dtype),
         checks.cast(checks.non_negative("tol", tol), dtype),
-        cast(Array, np.int32(max_steps)),
+        None if max_steps is None else cast(Array, np.int32(max_steps)),
         None if entry_rounding is None else checks.cast(entry_rounding, dtype),
     )
-    log_size = LogSize.for_steps(max_steps, keep_path, data, not checks.is_tracing())
     bound = options.regularizer
-    is_cautious = (
-        bound is not None
-        and not checks.is_traced(bound.omega)
-        and bool(np.asarray(bound.omega) == 0)
+    is_zero = (
+        bound is not None and not checks.is_traced(bound.omega) and np.asarray(bound.omega) == 0
     )
-    return options, Plan(solver, log_size, grows_everywhere(bound), standardized, is_cautious)
+    hints = Hints(
+        solver,
+        grows_everywhere(bound),
+        standardized,
+        bool(is_zero),
+        ops.compiles and checks.is_tracing(),
+    )
+    return options, Plan(hints, capacity, bool(keep_path))
 
 
 def _check_solver(solver: Solver, pair: LossPair, is_svm: bool) -> None:

@@ -1,7 +1,5 @@
 """From the end of a run back to the user's coordinates, with the verdict that holds there."""
 
-from typing import NamedTuple
-
 import numpy as np
 from jax import Array
 
@@ -10,29 +8,11 @@ from radojax._problems import (
     Problem,
     RowFit,
     Span,
-    Support,
     clear_of_margin,
     hinge_slopes,
 )
 from radojax.solvers._solution import Solution, Status
-from radojax.solvers.core import (
-    Method,
-    Outcome,
-)
-from radojax.solvers.methods import AtZero
-
-_NO_MARGIN = (
-    "With no margin the hinge has its kink at 0, so θ = 0 minimises it. For a support vector "
-    "machine, leave margin and over at their defaults."
-)
-
-
-class Optimum(NamedTuple):
-    """θ and the objective, with their derivatives; and for a machine, its dual solution."""
-
-    theta: Array
-    objective: Array
-    support: Support | None = None
+from radojax.solvers.core import Optimum, Outcome
 
 
 def out_of_span(
@@ -72,7 +52,7 @@ def out_of_span(
 
 
 def solution_of(
-    problem: Problem, method: Method, outcome: Outcome, inner: Array, objective: Array, tol: Array
+    problem: Problem, outcome: Outcome, inner: Array, objective: Array, tol: Array
 ) -> Solution:
     """The outcome in the user's units, given its θ and its objective with their derivatives."""
     scaling = problem.scaling
@@ -85,8 +65,7 @@ def solution_of(
     if log.iterates is not None:
         iterates = scaling.outward(log.iterates.T).T
         outcome = outcome._replace(log=log._replace(iterates=iterates))
-    note = _NO_MARGIN if isinstance(method, AtZero) else ""
-    return outcome.solution(theta, objective, Solution, ray=scaling.outward(outcome.ray), note=note)
+    return outcome.solution(theta, objective, Solution, ray=scaling.outward(outcome.ray))
 
 
 def _rounded(

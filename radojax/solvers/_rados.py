@@ -101,7 +101,7 @@ def fit_rados(
         require_sound(named, solution.objective)
     is_exact = is_direct or (isinstance(rados, Moments) and pair.facts.quadratic)
     solution = replace(solution, is_estimate=not is_exact)
-    return as_jax_arrays(trimmed(solution, int(options.max_steps)), backend)
+    return as_jax_arrays(trimmed(solution, options.max_steps), backend)
 
 
 def _fit_rows(

@@ -11,6 +11,23 @@ import numpy as np
 SHAPES = {"tall": (80, 6), "wide": (20, 48), "long": (1100, 5), "broad": (40, 300)}
 PAIRS = ("log-exp", "square", "hinge")
 PENALTIES = ("ridge", "lasso", "elastic net")
+_PLAIN = {
+    "shape": "tall",
+    "num_classes": 2,
+    "is_sparse": False,
+    "is_compiled": False,
+    "num_tasks": 4,
+}
+# The routes that only other entry points and options reach, and the norms that tie weights together.
+OTHERS = (
+    _PLAIN | {"pair": "hinge", "penalty": "ridge", "dtype": "float64", "entry": "holders"},
+    _PLAIN | {"pair": "hinge", "entry": "no margin"},
+    _PLAIN | {"pair": "log-exp", "penalty": "ridge", "dtype": "float32", "entry": "optax"},
+    _PLAIN | {"pair": "log-exp", "penalty": "ridge", "shape": "broad", "is_sparse": True},
+    {"pair": "hinge", "penalty": "max norm", "num_tasks": 4},
+    {"pair": "hinge", "penalty": "slope", "shape": "long", "num_classes": 2, "num_tasks": 4},
+    {"penalty": "ridge", "is_sparse": True, "is_compiled": True, "num_tasks": 1},
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +42,7 @@ class Form:
     is_compiled: bool
     num_tasks: int
     seed: int
+    entry: str = "rows"
 
     @property
     def has_derivative(self):
@@ -44,23 +62,26 @@ class Task:
 
 
 def forms():
-    """Without end. Every 36 in a row hold each pair with each penalty on each shape."""
+    """Without end. Every 40 in a row hold each pair with each penalty on each shape."""
     kinds = list(itertools.product(PAIRS, PENALTIES, SHAPES))
     for seed in itertools.count():
         rng, (pair, penalty, shape) = np.random.default_rng(seed), kinds[seed * 5 % len(kinds)]
         is_compiled = rng.random() < (0.5 if penalty == "ridge" else 0.2)
         is_sparse = not is_compiled and rng.random() < 0.3
         count = int(rng.choice([2, 3] if shape in ("long", "broad") else [2, 2, 3, 5]))
-        if shape == "broad" and penalty != "ridge":  # In K classes, each such fit takes seconds.
+        if shape == "broad" and penalty != "ridge" and is_compiled:  # Such a batch takes minutes.
             count = 2
         dtype = str(rng.choice(["float32", "float64"]))
         size = 4 if shape in ("long", "broad") else 10
         if is_compiled and (penalty, shape) == ("ridge", "wide"):
             size = int(rng.choice([32, 256], p=[0.7, 0.3]))
         has_intercept = bool(rng.integers(2))
-        yield Form(
+        form = Form(
             pair, penalty, shape, count, has_intercept, is_sparse, dtype, is_compiled, size, seed
         )
+        yield form
+        if seed % 9 == 0:
+            yield dataclasses.replace(form, **OTHERS[seed // 9 % len(OTHERS)])
 
 
 def task(form, number):
@@ -83,6 +104,7 @@ def task(form, number):
         change[-3] = change[0 if form.pair == "hinge" else -3]
     if form.has_intercept:
         X[:, -1], change[:, -1] = 1, 0
+    change *= not form.is_sparse  # A sparse X is a constant to JAX.
     weights = rng.uniform(0.2, 3, m) if rng.random() < 0.3 else np.ones(m)
     omega = 10 ** rng.uniform(-3, 2)
     X, weights, omega, change = (np.float32(v).astype(float) for v in (X, weights, omega, change))

@@ -8,12 +8,21 @@ from scipy.special import expit, logsumexp, softmax
 
 # The shares of ω on Σ|θ| and on Σθ².
 SHARES = {"ridge": (0, 1), "lasso": (1, 0), "elastic net": (0.5, 0.5)}
+SLOPE = (1.0, 0.6, 0.3, 0.2, 0.1)  # The weights of the sorted magnitudes.
 
 
 def _costs(form, task):
     """(d, 1) each: the factors of |θ| and of θ²."""
     is_penalised = np.arange(task.X.shape[1]) < task.X.shape[1] - form.has_intercept
-    return (share * task.omega * is_penalised[:, None] for share in SHARES[form.penalty])
+    return (
+        share * task.omega * is_penalised[:, None] for share in SHARES.get(form.penalty, (0, 0))
+    )
+
+
+def _ranks(form, task, size):
+    """For a sorted norm: the weight of the largest magnitude, of the next, and so on."""
+    weights = {"max norm": (1.0,), "slope": SLOPE}.get(form.penalty, ())[:size]
+    return task.omega * np.array(weights)
 
 
 def _terms(form, labels, z):
@@ -22,7 +31,7 @@ def _terms(form, labels, z):
     if form.num_classes == 2:
         y = 2.0 * labels[:, None] - 1
         if form.pair == "hinge":
-            return np.maximum(1 - y * z, 0)[:, 0], None, None
+            return np.maximum((form.entry != "no margin") - y * z, 0)[:, 0], None, None
         if form.pair == "square":
             return ((y - z) ** 2)[:, 0], 2 * (z - y), np.full((len(z), 1, 1), 2.0)
         bends = expit(z) * expit(-z)
@@ -44,11 +53,19 @@ def _terms(form, labels, z):
 def objective(form, task, theta):
     absolute, square = _costs(form, task)
     losses = _terms(form, task.labels, task.X @ theta)[0]
-    return task.weights @ losses + (absolute * np.abs(theta) + square * theta**2).sum()
+    sizes = np.sort(np.abs(theta[: len(theta) - form.has_intercept]).ravel())[::-1]
+    ranks = _ranks(form, task, len(sizes))
+    return (
+        ranks @ sizes[: len(ranks)]
+        + task.weights @ losses
+        + (absolute * np.abs(theta) + square * theta**2).sum()
+    )
 
 
 def minimiser(form, task, start):
     """A smooth problem is convex, so its `start` only saves steps."""
+    if form.entry == "no margin":
+        return 0 * start
     return _by_cvxpy(form, task) if form.pair == "hinge" else _by_newton(form, task, start)
 
 
@@ -105,6 +122,9 @@ def _by_cvxpy(form, task):
         total += cp.sum(cp.abs(cp.multiply(np.tile(absolute, (1, count)), theta)))
     if square.any():
         total += cp.sum_squares(cp.multiply(np.tile(np.sqrt(square), (1, count)), theta))
+    sizes = cp.abs(cp.vec(theta[: len(units) - form.has_intercept], order="C"))
+    for k, drop in enumerate(-np.diff(_ranks(form, task, sizes.size), append=0), 1):
+        total += drop * cp.sum_largest(sizes, k)
     tight, found = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-14), []
     with warnings.catch_warnings(action="ignore"):
         size = 1.0

@@ -7,20 +7,34 @@ import collections
 import dataclasses
 import itertools
 import multiprocessing
+import pathlib
+import re
 import sys
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import scipy.sparse
 
 import radojax as rj
 from tests.sweep import draws, oracle
 
 PAIRS = {"log-exp": rj.LOG_EXP, "square": rj.SQUARE_MEAN_VARIANCE, "hinge": rj.HINGE_MAX}
-PENALTIES = {"ridge": rj.Ridge, "lasso": rj.Lasso, "elastic net": lambda w: rj.ElasticNet(w, 0.5)}
-METHODS = {"newton", "lbfgs", "fista", "interior point", "multipliers", "smoothing"}
+PENALTIES = {
+    "ridge": rj.Ridge,
+    "lasso": rj.Lasso,
+    "elastic net": lambda w: rj.ElasticNet(w, 0.5),
+    "max norm": rj.LInf,
+}
+OPTIONS = {"no margin": {"margin": 0.0}, "optax": {"solver": optax.lbfgs(), "max_steps": 500}}
+
+
+def routes():
+    """The names in the manual's table."""
+    manual = (pathlib.Path(__file__).parents[2] / "docs/reference/numerics.md").read_text("utf-8")
+    return set(re.findall(r"^\| `([a-z ]+)` \|", manual, re.MULTILINE))
 
 
 class Verdict(NamedTuple):
@@ -34,11 +48,21 @@ class Verdict(NamedTuple):
 
 
 def _fit(form, X, labels, weights, omega):
-    penalty = PENALTIES[form.penalty](omega)
+    if form.penalty == "slope":
+        penalty = rj.Slope(omega, weights=oracle.SLOPE[: X.shape[1] - form.has_intercept])
+    else:
+        penalty = PENALTIES[form.penalty](omega)
     regularizer = rj.FreeIntercept(penalty) if form.has_intercept else penalty
     options = {"pair": PAIRS[form.pair], "regularizer": regularizer, "sample_weight": weights}
+    if form.entry == "holders":
+        sites = [
+            rj.Holder(X[k::2], labels[k::2], sample_weight=weights[k::2], policy=None)
+            for k in (0, 1)
+        ]
+        fit = rj.fit_holders(sites, PAIRS[form.pair], regularizer=regularizer)
+        return fit.theta[:, None], fit
     if form.num_classes == 2:
-        fit = rj.fit_examples(X, labels, **options)
+        fit = rj.fit_examples(X, labels, **options, **OPTIONS.get(form.entry, {}))
         return fit.theta[:, None], fit
     fit = rj.fit_multinomial(X, labels, form.num_classes, **options)
     return fit.theta.T, fit
@@ -56,7 +80,8 @@ def _fits(form, tasks):
 
     def one(X, labels, weights, omega, change):
         def moved(t):
-            return _fit(form, X + t * change, labels, weights, omega * jnp.exp(t))
+            rows = scipy.sparse.csr_array(real(tasks[0].X)) if form.is_sparse else X + t * change
+            return _fit(form, rows, labels, weights, omega * jnp.exp(t))
 
         if form.has_derivative:
             return jax.jvp(moved, (real(0),), (real(1),), has_aux=True)
@@ -123,8 +148,8 @@ def verdicts(form):
 
 
 def undrawn(found):
-    """The methods that no fit's route named."""
-    return {name for name in METHODS if not any(name in own.method for own in found)}
+    """The manual's routes that no fit took, and any that it does not list."""
+    return routes() ^ {own.method for own in found}
 
 
 def main(num_problems=2000, num_processes=2):

@@ -105,7 +105,7 @@ class RemoteRows:
                 has_margin=bool(self._margin),
                 **given,
             )
-            plan, centring = plan._replace(has_minimiser=plan.has_minimiser or has_minimiser), None
+            plan, centring = plan.with_minimiser(plan.hints.has_minimiser or has_minimiser), None
             if scaling is None:
                 scaling, centring = self._centred(options.regularizer)
             starts_ahead = self._pair is LOG_EXP and self.pooled.scatter is not None
@@ -118,7 +118,7 @@ class RemoteRows:
                 solution = minimise(
                     self._remote(scaling, positive, fold, mu), options, plan, centring
                 )
-            return jax.tree.map(np.asarray, trimmed(solution, int(options.max_steps)))
+            return jax.tree.map(np.asarray, trimmed(solution, options.max_steps))
 
     def data_fit(
         self, positive: int | None, fold: Fold | None = None, needs_rows: bool = True

@@ -5,6 +5,6 @@ smooth fit by the implicit function theorem, and `_machine.py` a support vector 
 """
 
 from radojax.solvers.core._driver import Log, LogSize, Method, Outcome, State, drive, trimmed
-from radojax.solvers.core._implicit import optimum
-from radojax.solvers.core._machine import machine_optimum
-from radojax.solvers.core._tangents import without_derivatives
+from radojax.solvers.core._implicit import smooth_optimum
+from radojax.solvers.core._machine import svm_optimum
+from radojax.solvers.core._tangents import Optimum, without_derivatives

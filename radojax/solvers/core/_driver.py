@@ -10,6 +10,7 @@ from jax import Array
 from radojax._backend import FALSE, TRUE, Index, Shaped, compiled, ops, replace, xp
 from radojax._utils import checks
 from radojax.solvers._solution import Solution, Status
+from radojax.solvers.core._tangents import Optimum, refused
 from radojax.solvers.stopping import Optimality
 
 S = TypeVar("S", bound=Solution)
@@ -42,8 +43,8 @@ class Method(abc.ABC, Generic[ProblemT, StateT]):
     patience: ClassVar[int] = 8
     """How many checks in a row may show no progress before the method counts as stalled."""
 
-    most_steps: ClassVar[int] = checks.MAX_STEPS
-    """More than the method can use. A shorter log costs less, even where nobody reads it."""
+    note: ClassVar[str] = ""
+    """What `Solution.message` should add."""
 
     no_solution_status: ClassVar[Status] = Status.UNBOUNDED
 
@@ -69,8 +70,11 @@ class Method(abc.ABC, Generic[ProblemT, StateT]):
 
     def run(self, problem: ProblemT, state: StateT, tol: Array, log: "Log") -> "Outcome[StateT]":
         """Steps until there is a verdict."""
-        outcome = drive(self, problem, state, tol, log.head(self.most_steps))
-        return outcome._replace(log=log.with_head(outcome.log))
+        return drive(self, problem, state, tol, log)
+
+    def optimum(self, problem: Any, state: StateT, valid: Array) -> Optimum:
+        """Where a run ended, as a function of the problem. Its derivatives are NaN unless `valid`."""
+        return refused(problem, state.theta, state.objective)
 
 
 class LogSize(NamedTuple):
@@ -117,24 +121,6 @@ class Log(NamedTuple):
         iterates = None if self.iterates is None else ops.overwrite(self.iterates, row, theta)
         return Log(steps, self.max_steps, ops.overwrite(self.history, row, objective), iterates)
 
-    def head(self, size: int) -> "Log":
-        """The log with room for no more than so many steps."""
-        if size >= len(self.history):
-            return self
-        iterates = None if self.iterates is None else self.iterates[:size]
-        return Log(self.steps, xp.minimum(self.max_steps, size), self.history[:size], iterates)
-
-    def with_head(self, head: "Log") -> "Log":
-        """The whole log again, after steps were appended to its `head`."""
-        if (size := len(head.history)) == len(self.history):
-            return head
-        history, iterates = jax.tree.map(
-            lambda start, whole: xp.concatenate([start, whole[size:]]),
-            (head.history, head.iterates),
-            (self.history, self.iterates),
-        )
-        return Log(head.steps, self.max_steps, history, iterates)
-
     def amended(self, theta: Array, objective: Array) -> "Log":
         """The log with these in the place of its last step."""
         earlier = self._replace(steps=xp.maximum(self.steps - 1, 0))
@@ -142,13 +128,18 @@ class Log(NamedTuple):
 
 
 class Outcome(NamedTuple, Generic[StateT]):
-    """Where a run stands. `residual` and `ray` are those of the last check."""
+    """Where a run stands. `residual` and `ray` are those of the last check.
+
+    `rests_on_gap` says that a smooth fit's verdict came from a duality gap. That bounds only the
+    objective: θ may be far off in a flat direction, or lack its exact ties.
+    """
 
     state: StateT
     log: Log
     status: Array
     residual: Array
     ray: Array
+    rests_on_gap: Array = FALSE
 
     def solution(self, theta: Array, objective: Array, cls: type[S], **fields: Any) -> S:
         """The result. A run that met NaN or inf returns NaN, never a plausible θ."""
@@ -234,10 +225,11 @@ def _verdict(check: Optimality, objective: Array, ended: Array, no_solution_stat
     return xp.asarray(xp.where(broken, int(Status.NON_FINITE), status), np.int32)
 
 
-def trimmed(solution: S, max_steps: int, leading_columns: int = 0) -> S:
+def trimmed(solution: S, max_steps: Array | int | None, leading_columns: int = 0) -> S:
     """A solution without the spare room of its log, and without the columns that padded X."""
     stored, columns = vars(solution), np.s_[..., leading_columns:]
     cuts: dict[str, Index] = {"theta": columns, "ray": columns} if leading_columns else {}
+    max_steps = stored["history"].shape[-1] if max_steps is None else int(max_steps)
     if leading_columns or stored["history"].shape[-1] != max_steps:
         cuts |= {
             "history": np.s_[..., :max_steps],

@@ -10,7 +10,6 @@ which they are smooth at θ, and the equation is that the whole gradient vanishe
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -29,113 +28,109 @@ from radojax._backend import (
     varying,
 )
 from radojax._problems import (
+    FactoredHessian,
     LinearSolve,
     Point,
+    Preconditioner,
     Problem,
-    factored_hessian,
     preconditioner,
 )
 from radojax.regularizers import face
-from radojax.solvers.core._tangents import derivative_along, if_valid, nan_derivative_unless
-from radojax.solvers.stopping import SMALL_MATRIX, positive_curvature
-
-T = TypeVar("T")
+from radojax.solvers.core._driver import State
+from radojax.solvers.core._tangents import (
+    Optimum,
+    derivative_along,
+    if_valid,
+    nan_derivative_unless,
+    refused,
+)
+from radojax.solvers.stopping import positive_curvature
 
 Linear = Callable[[Array], Array]
+End = tuple[Array, Array]
+Known = FactoredHessian | Factor | Preconditioner | None
 
 _MOST_PRODUCTS = 5000
 
 
-def optimum(
-    problem: Problem, theta: Array, objective: Array, valid: Array, is_small: LinearSolve | None
-) -> tuple[Array, Array]:
-    """A smooth problem's known minimiser and minimum, as functions of it.
+def smooth_optimum(
+    problem: Problem, state: State, valid: Array, how: LinearSolve, known: Known
+) -> Optimum:
+    """A smooth problem's minimiser and minimum, as functions of it.
 
-    Their derivatives are NaN unless `valid`. `is_small` says that a `FactoredHessian` is cheap.
+    Args:
+        valid: if not, their derivatives are NaN.
+        how: `WHOLE` if a matrix may be formed.
+        known: the method's last factor or preconditioner, if the penalty needs no prox.
     """
+    if not problem.fit.pair.smooth:
+        return refused(problem, state.theta, state.objective)
+    return Optimum(*_attached(how, problem, (state.theta, state.objective), valid, known))
 
-    def attach(known: tuple[Array, Array]) -> tuple[Array, Array]:
-        return in_one_piece(lambda: _optimum(is_small, problem, *known, valid), known, valid)
 
-    return ops.with_derivative_rule(attach, (theta, objective))
+def _attached(how: LinearSolve, problem: Problem, end: End, valid: Array, known: Known) -> End:
+    def attach(end: End) -> End:
+        return in_one_piece(lambda: _optimum(how, problem, end, valid, known), end, valid)
+
+    return ops.with_derivative_rule(attach, end)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _optimum(
-    is_small: LinearSolve | None, problem: Problem, theta: Array, objective: Array, valid: Array
-) -> tuple[Array, Array]:
-    return theta, objective
+def _optimum(how: LinearSolve, problem: Problem, end: End, valid: Array, known: Known) -> End:
+    return end
 
 
 @functools.partial(_optimum.defjvp, symbolic_zeros=True)
-def _optimum_jvp(
-    is_small: LinearSolve | None, primals: tuple, tangents: tuple
-) -> tuple[tuple, tuple]:
-    problem, theta, objective, valid = primals
-    theta, objective = known = optimum(problem, theta, objective, valid, is_small)
+def _optimum_jvp(how: LinearSolve, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    (problem, _, valid, known), end = primals, _attached(how, *primals)
 
     def changes_along(tangent: Problem) -> tuple[Array, Array]:
-        rule = functools.partial(_ridge_change, is_small) if is_small else _smooth_change
-        change = rule(problem, tangent, theta, objective)
-        return change, derivative_along(
-            lambda moved: moved.objective(moved.fit.at(theta)), problem, tangent
+        return _change(problem, tangent, *end, how, known), derivative_along(
+            lambda moved: moved.objective(moved.fit.at(end[0])), problem, tangent
         )
 
-    return known, if_valid(valid, changes_along, tangents[0])
+    return end, if_valid(valid, changes_along, tangents[0])
 
 
-def _ridge_change(
-    how: LinearSolve, problem: Problem, tangent: Problem, theta: Array, objective: Array
+def _change(
+    problem: Problem,
+    tangent: Problem,
+    theta: Array,
+    objective: Array,
+    how: LinearSolve,
+    known: Known,
 ) -> Array:
-    """dθ, for a smooth loss with a ridge."""
-    fit, point = problem.margin_fit, problem.fit.at(theta)
-    hessian = factored_hessian(*jax.lax.stop_gradient((problem, point)), how)
-    curved = fit.hessian_product(point)
-    b = -derivative_along(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
-
-    def precondition(v: Array) -> Array:
-        return problem.without_shifts(hessian.solve(problem.without_shifts(v)))
-
-    return _solve(lambda v: curved(v) + problem.penalty.apply(v), b, precondition)
-
-
-def _smooth_change(problem: Problem, tangent: Problem, theta: Array, objective: Array) -> Array:
-    """dθ, for a smooth loss with any regularizer."""
-    point = problem.fit.at(theta)
+    """dθ."""
+    point, rest = problem.fit.at(theta), problem.penalty.rest
+    loss_curved = problem.margin_fit.hessian_product(point)
     frozen = jax.lax.stop_gradient((problem, point, _smooth_gradient(problem, theta), objective))
-    hessian, curvature = _rough_hessian(*frozen)
-    curved = _hessian_product(problem, point, curvature)
-    if hessian is not None:
-        hessian = problem.pinned(hessian)
-    rest = problem.penalty.rest
-    if rest is None:
-        b = -derivative_along(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
-        if hessian is None:
-            change = _solve(curved, b, preconditioner(*frozen[:2], curvature).solve)
-        else:
-            change = _solve(curved, b, _preconditioner(hessian, curvature, None))
-    elif face(rest, theta) is not None:
-        change = _on_face(problem, tangent, theta, curved, hessian, curvature)
-    else:
-        change = _through_prox(problem, tangent, theta, curved, hessian, curvature)
-    return change
+
+    def curved(v: Array) -> Array:
+        return loss_curved(v) + problem.penalty.apply(v)
+
+    if rest is not None:
+        hessian, curvature = _rough_hessian(*frozen, how)
+        sizes, count = problem.shift_curvatures(curvature), problem.fit.num_scores
+
+        def pinned(v: Array) -> Array:
+            return curved(v) + jnp.repeat(sizes * v.reshape(-1, count).mean(1), count)
+
+        rule = _through_prox if face(rest, theta) is None else _on_face
+        return rule(problem, tangent, theta, curved if count == 1 else pinned, hessian, curvature)
+    if known is None:
+        hessian, curvature = _rough_hessian(*frozen, how)
+        known = (
+            preconditioner(*frozen[:2], curvature)
+            if hessian is None
+            else _factor(hessian, curvature)
+        )
+    b = -derivative_along(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
+    project, solve = problem.without_shifts, jax.lax.stop_gradient(known).solve
+    return _solve(curved, b, lambda v: project(solve(project(v))))
 
 
 def _smooth_gradient(problem: Problem, theta: Array) -> Array:
     return problem.margin_fit.gradient(problem.fit.at(theta)) + problem.penalty.apply(theta)
-
-
-def _hessian_product(problem: Problem, point: Point, curvature: Array) -> Linear:
-    loss, count = problem.margin_fit.hessian_product(point), problem.fit.num_scores
-    if count == 1:
-        return lambda v: loss(v) + problem.penalty.apply(v)
-    sizes = problem.shift_curvatures(curvature)
-
-    def product(v: Array) -> Array:
-        shift = jnp.repeat(sizes * v.reshape(-1, count).mean(1), count)
-        return loss(v) + problem.penalty.apply(v) + shift
-
-    return product
 
 
 def _on_face(
@@ -248,30 +243,34 @@ def _solve(product: Linear, b: Array, precondition: Linear) -> Array:
 
 
 def _rough_hessian(
-    problem: Problem, point: Point, gradient: Array, objective: Array
+    problem: Problem, point: Point, gradient: Array, objective: Array, how: LinearSolve
 ) -> tuple[Array | None, Array]:
-    """An estimate of the smooth part's Hessian if it is small, and its positive diagonal."""
+    """An estimate of the smooth part's Hessian if it may be formed, and its positive diagonal."""
     fit, penalty, hessian = problem.margin_fit, problem.penalty, None
-    if len(gradient) <= SMALL_MATRIX:
+    if how is LinearSolve.WHOLE:
         share = jnp.full_like(objective, max(fit.first_sample_share(), 0.1))
         hessian = penalty.added_to(fit.hessian(point.margins, share)[0])
         diagonal = jnp.diagonal(hessian)
     else:
         diagonal = fit.diagonal(point.margins) + penalty.diagonal()
     curvature = positive_curvature(diagonal, gradient, problem.scale(objective))
-    return None if hessian is None else hessian + jnp.diag(curvature - diagonal), curvature
+    if hessian is None:
+        return None, curvature
+    return problem.pinned(hessian + jnp.diag(curvature - diagonal)), curvature
 
 
-def _preconditioner(hessian: Array | None, metric: Array, follow: Linear | None) -> Linear:
+def _preconditioner(hessian: Array | None, metric: Array, follow: Linear) -> Linear:
     if hessian is None:
         return lambda v: v / metric
-    if follow is not None:
-        identity = _identity(metric)
-        transposed = jax.vmap(follow)(identity)
-        # The system is singular on the null space of J, so M·(I − J) is added there.
-        filling = (identity - transposed) * metric[None]
-        hessian = filling + dot(dot(transposed, hessian), transposed.T)
-    return Factor.of(jax.lax.stop_gradient(hessian), eps(metric) * metric).solve
+    identity = _identity(metric)
+    transposed = jax.vmap(follow)(identity)
+    # The system is singular on the null space of J, so M·(I − J) is added there.
+    filling = (identity - transposed) * metric[None]
+    return _factor(filling + dot(dot(transposed, hessian), transposed.T), metric).solve
+
+
+def _factor(hessian: Array, curvature: Array) -> Factor:
+    return Factor.of(jax.lax.stop_gradient(hessian), eps(curvature) * curvature)
 
 
 def _identity(like: Array) -> Array:

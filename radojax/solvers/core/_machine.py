@@ -27,15 +27,20 @@ from radojax._backend import (
     symmetric_solve,
 )
 from radojax._problems import (
+    LinearSolve,
     MarginSystem,
     Problem,
     Support,
+    SupportGuess,
+    exact_support,
     hinge_fit,
     hinge_slopes,
     lagrangian_gradient,
 )
 from radojax.regularizers import unpenalized_columns
+from radojax.solvers.core._driver import State
 from radojax.solvers.core._tangents import (
+    Optimum,
     derivative_along,
     if_valid,
     nan_derivative_unless,
@@ -51,12 +56,13 @@ class _Optimum(NamedTuple):
     multipliers: Array
 
 
-def machine_optimum(
-    problem: Problem, theta: Array, objective: Array, valid: Array, support: Support
-) -> tuple[Array, Array]:
-    """Attaches derivatives to a machine's minimiser and minimum. They are NaN unless `valid`."""
-    known = _Optimum(theta, objective, support.multipliers)
-    return _attached(problem, known, valid, support)[:2]
+def svm_optimum(
+    problem: Problem, state: State, valid: Array, guess: SupportGuess, how: LinearSolve
+) -> Optimum:
+    """A ridge SVM's minimiser and minimum, as functions of it. Their derivatives need `valid`."""
+    support, is_settled = exact_support(*jax.lax.stop_gradient((problem, guess)), how)
+    known = _Optimum(state.theta, state.objective, support.multipliers)
+    return Optimum(*_attached(problem, known, valid & is_settled, support)[:2], support)
 
 
 def _attached(problem: Problem, known: _Optimum, valid: Array, support: Support) -> _Optimum:

@@ -1,7 +1,7 @@
 """What the derivative rules share: skipping the zero tangents, and refusing a derivative."""
 
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,24 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from radojax._backend import nan_derivative_unless, ops
+from radojax._problems import Problem, Support
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+class Optimum(NamedTuple):
+    """θ and the objective, with their derivatives; and for an SVM, its dual solution."""
+
+    theta: Array
+    objective: Array
+    support: Support | None = None
+
+
+def refused(problem: Problem, theta: Array, objective: Array) -> Optimum:
+    """An optimum whose derivative is an error."""
+    what = f"This fit of pair {problem.fit.pair.name!r}"
+    return Optimum(*without_derivatives(what, (problem, theta, objective))[1:])
 
 
 def if_valid(

@@ -5,16 +5,13 @@ driver in `core/`: it supplies a first state, an optimality check and a step.
 """
 
 from radojax.solvers.methods._barrier import advanced, first_iterate
-from radojax.solvers.methods._interior_point import InteriorPoint
 from radojax.solvers.methods._mehrotra import Iterate
-from radojax.solvers.methods._multipliers import Multipliers
 from radojax.solvers.methods._newton import Newton, NewtonState
 from radojax.solvers.methods._norm_block import Norm
-from radojax.solvers.methods._ridge_newton import RidgeNewton
 from radojax.solvers.methods._routes import (
-    choose_method,
+    Hints,
+    Route,
+    Solver,
+    choose_route,
     require_room_for_hessian,
-    suits_newton,
-    uses_span,
 )
-from radojax.solvers.methods._svm import AtZero, Smoothing

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from radojax._backend import Tree, ops, xp
-from radojax._problems import Point, Preconditioner, Problem
-from radojax.solvers.core import Method
+from radojax._problems import LinearSolve, Point, Preconditioner, Problem
+from radojax.solvers.core import Method, Optimum, smooth_optimum
 from radojax.solvers.stopping import (
-    SMALL_MATRIX,
     NewtonStep,
     Optimality,
+    RaySearch,
     check_optimality,
     dense_model,
     matrix_free_model,
@@ -47,11 +47,12 @@ class Descent(Method[Problem, DescentState]):
     """A gradient method, judged by the same model as Newton's.
 
     Attributes:
-        seeks_rays: False if the problem is known to have a minimiser.
+        linear_solve: that of a check: a factor, or conjugate gradients.
         working_size: how many columns a check may copy out, to work on those in use.
     """
 
-    seeks_rays: bool = True
+    rays: RaySearch = RaySearch.EVERYWHERE
+    linear_solve: LinearSolve = LinearSolve.ITERATIVE
     working_size: int = 0
 
     # The step count grows by at least 1/16 between checks, so 32 idle checks allow seven times the
@@ -72,7 +73,7 @@ class Descent(Method[Problem, DescentState]):
         self, problem: Problem, state: DescentState, tol: Array
     ) -> tuple[Optimality, DescentState]:
         newton_step = self._examine(problem, state, tol)
-        check, _ = check_optimality(problem, newton_step, tol, self.seeks_rays)
+        check, _ = check_optimality(problem, newton_step, tol, self.rays)
         scale = problem.scale(state.objective)
         # The guess must fall by the factor that the gain still has to, and a little more.
         shortfall = xp.minimum(xp.square(tol / check.estimate), 0.5) / 2
@@ -100,10 +101,15 @@ class Descent(Method[Problem, DescentState]):
         wanted = (taken <= before // 16) | (state.guess > state.goal) & (taken < before + 32)
         return wanted & xp.isfinite(state.objective)
 
+    def optimum(self, problem: Problem, state: DescentState, valid: Array) -> Optimum:
+        return smooth_optimum(
+            problem, state, valid, self.linear_solve, self.known_preconditioner(state)
+        )
+
     def _examine(self, problem: Problem, state: DescentState, tol: Array) -> NewtonStep:
         fit, objective = problem.fit, state.objective
         point, scale = self.exact_point(problem, state), problem.scale(objective)
-        if len(point.theta) <= SMALL_MATRIX:
+        if self.linear_solve is LinearSolve.WHOLE:
             _, gradient, hessian, *_ = fit.derivatives(point, xp.ones_like(tol), xp.int32(0))
             model, factor = dense_model(point.theta, gradient, hessian, problem.penalty, scale, tol)
             return NewtonStep(point, objective, model, fit.at(model.target), factor.solve)
@@ -115,11 +121,11 @@ class Descent(Method[Problem, DescentState]):
             tol,
             eager=not fit.non_negative,
             working_size=self.working_size,
-            known=self.known_preconditioner(problem, state),
+            known=self.known_preconditioner(state),
         )
         return NewtonStep(point, objective, model, fit.at(probe), solve, preconditioner=used)
 
-    def known_preconditioner(self, problem: Problem, state: DescentState) -> Preconditioner | None:
+    def known_preconditioner(self, state: DescentState) -> Preconditioner | None:
         """The method's own preconditioner, if building one for each check would cost too much."""
         return None
 

@@ -16,16 +16,15 @@ from radojax._problems import (
     Point,
     Problem,
     RowFit,
-    Support,
+    SupportGuess,
     Units,
     clear_of_margin,
-    exact_support,
     hinge_fit,
     margin_size,
     own_effect,
     typical_slack,
 )
-from radojax.solvers.core import Method
+from radojax.solvers.core import Method, Optimum, svm_optimum
 from radojax.solvers.methods._barrier import advanced, block_weights, dual_slopes, first_iterate
 from radojax.solvers.methods._mehrotra import Iterate, complementarity
 from radojax.solvers.methods._norm_block import Norm
@@ -55,10 +54,12 @@ class InteriorPoint(Method[Problem, _State]):
 
     Attributes:
         recentrings: as in `predicted_and_corrected`. They pay if a factor costs far more than a solve.
+        seeks_support: whether to go on to the support that a derivative needs.
     """
 
     linear_solve: LinearSolve
     recentrings: int = 0
+    seeks_support: bool = False
 
     name, patience = "interior point", 5
 
@@ -79,7 +80,7 @@ class InteriorPoint(Method[Problem, _State]):
         # Steps are cheap, so they go on past the tolerance for what needs more: the support behind a
         # derivative, the lasso's zeros, a smooth loss, whose gap should be tol², and
         # room for rounding on the way back to the user's coordinates.
-        improvable = (state.unsettled > eps(tol) ** 0.5 / 10) & ops.differentiates
+        improvable = (state.unsettled > eps(tol) ** 0.5 / 10) & self.seeks_support
         if problem.penalty.rest is not None:
             improvable = state.unsettled > xp.maximum(tol**2, eps(tol))
         check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.5 * scale)
@@ -105,12 +106,14 @@ class InteriorPoint(Method[Problem, _State]):
             unsettled = ratio(products, problem.scale(objective))
         return _State(iterate, point.margins, state.slack, unsettled, theta, objective, lower_bound)
 
-    def support(self, problem: Problem, state: _State) -> tuple[Support, Array]:
-        """The dual solution, and whether the run has told its active classes from the others."""
+    def optimum(self, problem: Problem, state: _State, valid: Array) -> Optimum:
+        if problem.penalty.rest is not None:
+            return super().optimum(problem, state, valid)
         theta, _, ((multipliers, slacks),) = state.iterate
         units = Units.of(problem, state.objective, state.slack)
         is_active = multipliers * units.slack > slacks * units.multiplier
-        return exact_support(problem, theta, multipliers, is_active, units, self.linear_solve)
+        guess = SupportGuess(theta, multipliers, is_active, units)
+        return svm_optimum(problem, state, valid, guess, self.linear_solve)
 
 
 def _norm(problem: Problem) -> Norm | None:

@@ -7,11 +7,11 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import dot, ops, ratio, xp
-from radojax._problems import Point, Preconditioner, Problem, affords_kronecker, preconditioner
+from radojax._problems import Point, Preconditioner, Problem, preconditioner
 from radojax.solvers.core import Log, Outcome
 from radojax.solvers.methods._descent import Descent, DescentState
 from radojax.solvers.methods._line_search import line_search
-from radojax.solvers.stopping import NewtonStep, positive_curvature
+from radojax.solvers.stopping import NewtonStep, RaySearch, positive_curvature
 
 _PAIRS = 10  # Nocedal and Wright (2006), section 7.2, advise 3 to 20.
 
@@ -83,11 +83,13 @@ class _Memory(NamedTuple):
 class Lbfgs(Descent):
     """It starts from the problem's preconditioner. A step costs two passes over the data."""
 
+    uses_kronecker: bool = False
+
     name = "lbfgs"
 
     def fresh_memory(self, problem: Problem, point: Point) -> _Memory:
         theta = point.theta
-        first = _preconditioner(problem, point, xp.zeros_like(theta), problem.loss_at_zero)
+        first = self._preconditioner(problem, point, xp.zeros_like(theta), problem.loss_at_zero)
         return _Memory(_Pairs.empty(theta), theta, theta, first)
 
     def run(self, problem: Problem, state: DescentState, tol: Array, log: Log) -> Outcome:
@@ -110,16 +112,16 @@ class Lbfgs(Descent):
         self, problem: Problem, state: DescentState, step: NewtonStep, goal: Array
     ) -> DescentState:
         curvature = step.model.curvature
-        first = step.preconditioner or self.known_preconditioner(problem, state)
+        first = step.preconditioner or self.known_preconditioner(state)
         first = first or preconditioner(problem, state.point, curvature)
-        if self.seeks_rays:
+        if self.rays is not RaySearch.NOWHERE:
             goal = xp.maximum(goal, _RAY_GAIN * problem.scale(state.objective))
         goal = xp.where(state.guess < xp.inf, state.goal, goal)
         memory = state.memory._replace(preconditioner=first)
         return state._replace(curvature=curvature, goal=goal, memory=memory)
 
-    def known_preconditioner(self, problem: Problem, state: DescentState) -> Preconditioner | None:
-        return state.memory.preconditioner if affords_kronecker(problem) else None
+    def known_preconditioner(self, state: DescentState) -> Preconditioner | None:
+        return state.memory.preconditioner if self.uses_kronecker else None
 
     def exact_point(self, problem: Problem, state: DescentState) -> Point:
         return problem.fit.at(state.theta)
@@ -131,7 +133,7 @@ class Lbfgs(Descent):
         due = (pairs.seen == _RENEWALS).any()
 
         def renewed(point: Point) -> Preconditioner:
-            return _preconditioner(problem, point, gradient, state.objective)
+            return self._preconditioner(problem, point, gradient, state.objective)
 
         first = ops.only_if(due, renewed, point, first)
         pairs = pairs.updated(point.theta - before, gradient - last_gradient)
@@ -147,10 +149,9 @@ class Lbfgs(Descent):
         memory = _Memory(pairs, point.theta, gradient, first)
         return state._replace(point=moved, objective=objective, guess=-promised, memory=memory)
 
-
-def _preconditioner(
-    problem: Problem, point: Point, gradient: Array, objective: Array
-) -> Preconditioner:
-    diagonal = problem.margin_fit.diagonal(point.margins) + problem.penalty.diagonal()
-    curvature = positive_curvature(diagonal, gradient, problem.scale(objective))
-    return preconditioner(problem, point, curvature)
+    def _preconditioner(
+        self, problem: Problem, point: Point, gradient: Array, objective: Array
+    ) -> Preconditioner:
+        diagonal = problem.margin_fit.diagonal(point.margins) + problem.penalty.diagonal()
+        curvature = positive_curvature(diagonal, gradient, problem.scale(objective))
+        return preconditioner(problem, point, curvature, self.uses_kronecker)

@@ -77,14 +77,14 @@ def predicted_and_corrected(
         offsets = [
             own / duals.multipliers for own, duals in zip(products, iterate.duals, strict=True)
         ]
-        *moves, changes = solve(offsets)
+        move, slopes, changes = solve(offsets)
         steps, falls = [], []
         for (P, s), dP, offset, w in zip(iterate.duals, changes, offsets, weights, strict=True):
             dP, ds = (xp.where(w[:, None] > 0, v, 0) for v in (dP, offset - s * (1 + dP / P)))
             steps.append(Duals(dP, ds))
             falls.append(xp.maximum(-dP / P, -ds / s).max())
         fall = functools.reduce(xp.maximum, falls)
-        return Iterate(*moves, steps), 1 / xp.maximum(fall / _TO_BOUNDARY, 1)
+        return Iterate(move, slopes, steps), 1 / xp.maximum(fall / _TO_BOUNDARY, 1)
 
     def moved(step: Iterate, length: Array) -> Iterate:
         result: Iterate = jax.tree.map(lambda now, by: now + length * by, iterate, step)

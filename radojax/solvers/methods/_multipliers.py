@@ -15,10 +15,9 @@ from radojax._backend import FALSE, TRUE, dot, eps, largest, ops, ratio, xp
 from radojax._problems import (
     LinearSolve,
     Problem,
-    Support,
+    SupportGuess,
     Units,
     clear_of_margin,
-    exact_support,
     factored_covariances,
     hinge_fit,
     hinge_slopes,
@@ -27,7 +26,7 @@ from radojax._problems import (
     own_effect,
     typical_slack,
 )
-from radojax.solvers.core import Method
+from radojax.solvers.core import Method, Optimum, svm_optimum
 from radojax.solvers.stopping import Optimality, dense_model, dual_bound, duality_gap
 
 # The first σ lets a row's whole multiplier move its own entry of σ·v by this much.
@@ -83,14 +82,15 @@ class Multipliers(Method[Problem, _State]):
 
     Attributes:
         linear_solve: that of a step.
-        support_solve: that of the derivative, for whose support the steps go on past the tolerance;
-            or None.
+        support_solve: that of the derivative, or None if there is none.
+        seeks_support: whether to go on past the tolerance, to the support that a derivative needs.
     """
 
     linear_solve: LinearSolve
     support_solve: LinearSolve | None
+    seeks_support: bool
 
-    name, patience, most_steps = "multipliers", 30, 10_000
+    name, patience = "multipliers", 30
 
     def init(self, problem: Problem, theta: Array) -> _State:
         fit = hinge_fit(problem.fit)
@@ -139,7 +139,7 @@ class Multipliers(Method[Problem, _State]):
         # the gradient down.
         is_due, improvable = state.complementarity > tol / 2 * scale, FALSE
         estimate = ratio(state.complementarity + state.gain, scale) + 0 * state.objective
-        if self.support_solve:
+        if self.seeks_support:
             is_active = (multipliers > 0) & (fit.weights > 0)[:, None]
             slacks = xp.where(is_active, violations.max(1, keepdims=True) - violations, 0)
             unsettled = slacks.max() / state.slack
@@ -156,7 +156,8 @@ class Multipliers(Method[Problem, _State]):
             unsolved = _UNSEEN_GAIN * state.gain
         updates = is_due & (unsolved <= state.complementarity / 2)
         check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.75 * scale)
-        return check._replace(improvable=improvable), state._replace(
+        grows = updates & (state.iterate.sigma < _largest_sigma(problem, state))
+        return check._replace(improvable=improvable, progressing=grows), state._replace(
             lower_bound=lower_bound, updates=updates
         )
 
@@ -164,11 +165,8 @@ class Multipliers(Method[Problem, _State]):
         fit = hinge_fit(problem.fit)
 
         def updated(old: _Iterate) -> tuple[_Iterate, Array]:
-            most = Units.of(problem, state.objective, state.slack).largest_barrier()
             growth = xp.where(state.has_updated, _FAST_GROWTH, _SLOW_GROWTH)
-            sigma = xp.minimum(growth * old.sigma, xp.maximum(most, old.sigma))
-            if problem.penalty.rest is not None:  # A prox rounds its step, and σ magnifies that.
-                sigma = xp.minimum(growth * old.sigma, most * eps(most) ** 0.35)
+            sigma = xp.minimum(growth * old.sigma, _largest_sigma(problem, state))
             violations = fit.violations(fit.margins(old.theta))
             new = _with_multipliers(old.theta, violations, old.multipliers, sigma)
             return new, lagrangian_gradient(problem, new.theta, new.multipliers)
@@ -209,18 +207,20 @@ class Multipliers(Method[Problem, _State]):
             objective=objective,
         )
 
-    def support(self, problem: Problem, state: _State) -> tuple[Support, Array]:
-        """The dual solution, and whether its active classes are told from the others."""
+    def optimum(self, problem: Problem, state: _State, valid: Array) -> Optimum:
+        if self.support_solve is None:
+            return super().optimum(problem, state, valid)
         theta, _, _, multipliers, _ = state.iterate
         units = Units.of(problem, state.objective, state.slack)
-        return exact_support(
-            problem,
-            theta,
-            multipliers,
-            multipliers > 0,
-            units,
-            self.support_solve or LinearSolve.ITERATIVE,
-        )
+        guess = SupportGuess(theta, multipliers, multipliers > 0, units)
+        return svm_optimum(problem, state, valid, guess, self.support_solve)
+
+
+def _largest_sigma(problem: Problem, state: _State) -> Array:
+    most = Units.of(problem, state.objective, state.slack).largest_barrier()
+    if problem.penalty.rest is None:
+        return xp.maximum(most, state.iterate.sigma)
+    return most * eps(most) ** 0.35  # A prox rounds its step, and σ magnifies that.
 
 
 def _with_multipliers(theta: Array, violations: Array, last: Array, sigma: Array) -> _Iterate:

@@ -1,19 +1,19 @@
-"""From shapes and kinds to a route: whether to use the rows' span, and which method."""
+"""From shapes and kinds to a route. Nothing else chooses, and the manual's table follows this."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from radojax._backend import ops, xp
+from radojax._backend import xp
 from radojax._data import DenseDesign, Repeated
 from radojax._problems import (
     DataFit,
     ExampleFit,
-    HingeFit,
     LinearSolve,
     MarginFit,
-    Problem,
+    Penalty,
     RowFit,
+    kronecker_rows,
 )
 from radojax._utils import checks
 from radojax.pairs import LOG_EXP, SQUARE_MEAN_VARIANCE, LossPair
@@ -25,218 +25,274 @@ from radojax.solvers.methods._lbfgs import Lbfgs
 from radojax.solvers.methods._multipliers import Multipliers
 from radojax.solvers.methods._newton import Newton
 from radojax.solvers.methods._optimizer import Optimizer
-from radojax.solvers.methods._ridge_newton import RidgeNewton
-from radojax.solvers.methods._stages import WarmStarted, WithFallback
+from radojax.solvers.methods._stages import Fallback
 from radojax.solvers.methods._svm import AtZero, Smoothing
-from radojax.solvers.methods._working_set import WorkingSet
-from radojax.solvers.stopping import SMALL_MATRIX
+from radojax.solvers.methods._working_set import WarmFista
+from radojax.solvers.stopping import RaySearch
 
 if TYPE_CHECKING:
     import optax
 
-# Finding the span costs m²·d. Past these numbers of rows it is faster to iterate on X itself. The
-# first limit is the logistic loss's, and the second that of the losses whose small problem is
-# solved by a few factorisations.
-_MOST_SPANNING_ROWS, _MOST_ROWS_SOLVED_DIRECTLY = 512, 2048
+Solver: TypeAlias = "str | optax.GradientTransformation"
+"""A name, or an optax optimizer."""
+
+# A matrix with a side of the first size is cheap whatever the number of rows. None past the second
+# is formed, unless the user asks for it or a prox leaves no other way.
+_SMALL_MATRIX, _LARGEST_MATRIX = 256, 2048
+# The span costs m²·d to find. Past this many rows, the logistic loss is faster on X itself.
+_MOST_SPANNING_ROWS = 512
 # The span's basis is a dense copy of X, which may have so many entries if X is dense, or sparse.
 _LARGEST_DENSE_COPY, _LARGEST_SPARSE_COPY = 2**27, 2**20
-LARGEST_MATRIX = 2048
+_MOST_WORK_BY_CLASS = 2**31  # Of K factorisations of d×d, and the products that join them.
 _TALL = 1000  # Past this many rows, the method of multipliers is faster than the interior point.
+_KRONECKER_STEPS = 12  # That preconditioner may cost as much as so many gradient steps.
+_ADVICE = "Use fit_examples with solver='auto', and a smooth pair or Ridge."
+_NEWTON_STEPS, _HINGE_STEPS, _GRADIENT_STEPS = 200, 500, 10_000
 
 
-def uses_span(
-    fit: DataFit,
-    regularizer: Regularizer | None,
-    solver: "str | optax.GradientTransformation",
-    is_cautious: bool,
-) -> bool:
-    """Whether to choose a method for the small problem in the `Span` of the rows."""
-    if not isinstance(fit, RowFit) or fit.layout.axes or fit.hessian_is_sampled:
-        return False
-    (m, d), count = fit.design.shape, fit.num_scores
-    if is_cautious or column_ridge(regularizer, count) is None:
-        return False
-    if solver != "auto" and fit.pair.smooth:
-        return False
-    is_svm = fit.pair.facts.smoothed is not None
-    is_direct = is_svm or fit.pair.facts.quadratic
-    most_rows = _MOST_ROWS_SOLVED_DIRECTLY if is_direct else _MOST_SPANNING_ROWS
-    most_entries = _LARGEST_SPARSE_COPY * (is_svm and not isinstance(fit.design, Repeated))
-    if isinstance(fit.design, DenseDesign):
-        most_entries = _LARGEST_DENSE_COPY
-    is_wide = m < (~unpenalized_columns(regularizer, d * count, count)).sum()
-    return is_wide and m <= most_rows and m * d <= most_entries
+class Route(NamedTuple):
+    """A method, which holds its linear solve and its derivative, and what goes around it."""
+
+    method: Method
+    max_steps: int
+    in_span: bool = False
+    fallback: Fallback | None = None
+
+    @property
+    def name(self) -> str:
+        return self.method.name + " in the span" * self.in_span
 
 
-def suits_newton(pair: LossPair, rows: int, d: int) -> bool:
-    """Newton's d³ pays while it is no larger than the cost of forming the Hessian."""
-    return pair.smooth and (d <= SMALL_MATRIX or d <= min(rows, LARGEST_MATRIX))
+class Hints(NamedTuple):
+    """What an entry point knows, beyond shapes and kinds.
+
+    Attributes:
+        has_minimiser: whether the penalty grows in every direction, so that a non-negative loss has
+            a minimiser and no unbounded direction need be sought.
+        standardized: whether the columns are known to be centred and of one size.
+        is_unpenalized: whether ω is known to be 0.
+        is_traced: whether the call is under a transformation, and so may be differentiated.
+    """
+
+    solver: Solver
+    has_minimiser: bool
+    standardized: bool
+    is_unpenalized: bool
+    is_traced: bool
+
+
+class _Case(NamedTuple):
+    """The shapes and kinds of a problem.
+
+    Attributes:
+        m: the rows on all devices.
+        scores: the weights for each of the d columns.
+        has_rows: whether the loss is a sum over rows that are at hand, with an exact Hessian.
+        is_spread: whether they are on several devices.
+        has_ridge: whether the penalty is a diagonal ridge, alike for all classes, on those rows.
+        has_norm: whether it is an ℓ1 or ℓ∞ norm, with or without a ridge.
+    """
+
+    pair: LossPair
+    m: int
+    d: int
+    scores: int
+    num_free: int
+    is_dense: bool
+    has_rows: bool
+    is_spread: bool
+    needs_prox: bool
+    has_ridge: bool
+    has_norm: bool
+
+    @property
+    def width(self) -> int:
+        return self.d * self.scores
+
+    @property
+    def is_small(self) -> bool:
+        return self.width <= _SMALL_MATRIX
+
+
+def choose_route(fit: DataFit, regularizer: Regularizer | None, width: int, hints: Hints) -> Route:
+    """The route that `hints.solver` names, or the one that suits the problem."""
+    penalty, scores = Penalty.of(regularizer, xp.ones(width, fit.mu.dtype)), fit.num_scores
+    has_rows = isinstance(fit, RowFit) and not fit.hessian_is_sampled
+    case = _Case(
+        fit.pair,
+        m=fit.design.shape[0] * fit.layout.size if isinstance(fit, MarginFit) else width,
+        d=width // scores,
+        scores=scores,
+        num_free=int(unpenalized_columns(regularizer, width, scores).sum()),
+        is_dense=isinstance(fit, MarginFit) and isinstance(fit.design, DenseDesign),
+        has_rows=has_rows,
+        is_spread=isinstance(fit, MarginFit) and bool(fit.layout.axes),
+        needs_prox=penalty.rest is not None,
+        has_ridge=has_rows
+        and not hints.is_unpenalized
+        and column_ridge(regularizer, scores) is not None,
+        has_norm=penalty.dual_exponent() is not None,
+    )
+    if fit.pair.facts.smoothed is None:
+        return _for_other_losses(fit, regularizer, case, hints)
+    if getattr(fit, "margin", None) is None:
+        return Route(AtZero(), _GRADIENT_STEPS)
+    if not has_rows:
+        require_room_for_hessian(width, fit.mu.dtype, _ADVICE)
+        return Route(Smoothing(), _HINGE_STEPS)
+    return _for_svm(fit, regularizer, case, hints)
+
+
+def _for_svm(fit: DataFit, regularizer: Regularizer | None, case: _Case, hints: Hints) -> Route:
+    is_auto, span = hints.solver == "auto", _span(fit, case, hints, _LARGEST_MATRIX)
+    case = span if span and _direct(span) else case
+    is_ridge = not (
+        regularizer is None or case.needs_prox or hints.is_unpenalized or case.is_spread
+    )
+    how, program = _direct(case), _as_program(case, _TALL) if is_auto else None
+    is_large = case.m > max(_TALL, case.d) or not (case.is_small or case.is_dense)
+    if is_auto and is_ridge and not is_large:
+        program = how
+
+    is_factored = case.is_small or not is_auto or (case.is_dense and case.scores == 1)
+    steps = (
+        LinearSolve.WHOLE
+        if case.needs_prox
+        else how
+        if how and is_factored
+        else LinearSolve.ITERATIVE
+    )
+    seeks_support = is_ridge and hints.is_traced and (bool(how) or case.m <= _LARGEST_MATRIX)
+    multipliers = Multipliers(
+        steps, (how or LinearSolve.ITERATIVE) if is_ridge else None, seeks_support
+    )
+    if program is None:
+        if case.needs_prox:
+            require_room_for_hessian(case.width, fit.mu.dtype, _ADVICE)
+        return Route(multipliers, _HINGE_STEPS)
+    # An extreme outlier can stall the interior point. A second method would double a head's program.
+    fallback = Fallback(multipliers, _HINGE_STEPS) if how and not hints.is_traced else None
+    recentrings = 4 if program is LinearSolve.WHOLE and not case.is_small else 0
+    return Route(
+        InteriorPoint(program, recentrings, seeks_support), _HINGE_STEPS, case is span, fallback
+    )
+
+
+def _for_other_losses(
+    fit: DataFit, regularizer: Regularizer | None, case: _Case, hints: Hints
+) -> Route:
+    has_minimiser = hints.has_minimiser and (fit.non_negative or not case.needs_prox)
+    rays = RaySearch.NOWHERE if has_minimiser else RaySearch.EVERYWHERE
+    if hints.solver == "newton":
+        require_room_for_hessian(case.width, fit.mu.dtype, _ADVICE)
+        return Route(Newton(rays), _NEWTON_STEPS)
+    gradient = _gradient_method(fit, regularizer, case, hints.solver, rays)
+    if hints.solver != "auto" or not case.pair.smooth:
+        return Route(gradient, _GRADIENT_STEPS)
+
+    span = _span(
+        fit, case, hints, _LARGEST_MATRIX if case.pair.facts.quadratic else _MOST_SPANNING_ROWS
+    )
+    if fit.first_sample_share() == 1 and (how := _under_ridge(span or case)):
+        rays = rays if has_minimiser else RaySearch.IN_FREE_WEIGHTS
+        return Route(Newton(rays, how, hints.is_traced), _NEWTON_STEPS, bool(span))
+    if span and (span.is_small or span.scores == 1):
+        return Route(Newton(rays), _NEWTON_STEPS, True)
+
+    fallback = None
+    is_square = case.pair is SQUARE_MEAN_VARIANCE and getattr(fit, "margin", None) is None
+    if is_square and (how := _as_program(case, 0)):
+        # Only the first method gives a derivative, so it gets longer where one may be asked for.
+        fallback = Fallback(
+            InteriorPoint(how), 5000 if hints.is_traced else 1000, rests_on_gap=True
+        )
+    # Newton's d³ pays while it is no larger than the cost of forming the Hessian. But on standardised
+    # columns, or with K classes, a gradient method usually needs less time than one Hessian.
+    suits_newton = case.width <= min(case.m, _LARGEST_MATRIX)
+    is_easy = hints.standardized or (case.scores > 1 and not case.needs_prox)
+    if case.is_small or (suits_newton and not is_easy):
+        return Route(Newton(rays), _NEWTON_STEPS, fallback=fallback)
+    if suits_newton:
+        fallback = Fallback(Newton(rays), case.width // 2, confirms=not hints.standardized)
+    return Route(gradient, _GRADIENT_STEPS, fallback=fallback)
+
+
+def _gradient_method(
+    fit: DataFit, regularizer: Regularizer | None, case: _Case, solver: Solver, rays: RaySearch
+) -> Method:
+    m, d, scores = case.m, case.d, case.scores
+    how = LinearSolve.WHOLE if case.is_small else LinearSolve.ITERATIVE
+    if not isinstance(solver, str):
+        return Optimizer(optimizer=solver, rays=rays, linear_solve=how)
+    if solver == "lbfgs" and case.needs_prox:
+        raise ValueError(
+            "solver 'lbfgs' needs a smooth regularizer (Ridge, or none), got "
+            f"{type(regularizer).__name__}. Use 'newton' or 'fista'."
+        )
+    if solver != "fista" and case.pair.smooth and not case.needs_prox:
+        # In multiplications: a step has two products with X, and passes over the scores.
+        making = kronecker_rows(m, d) * d * d / 2 + 8 * d**3 + 8 * scores**3
+        pays = (
+            scores > 1 and case.is_dense and making <= _KRONECKER_STEPS * m * scores * (2 * d + 100)
+        )
+        return Lbfgs(rays=rays, linear_solve=how, uses_kronecker=pays)
+    # With under a fifth of the columns, a step is five times cheaper. A lasso solution has at most
+    # about m non-zero weights, and a SLOPE solution a few times that.
+    size = min(4 * d // 25, 8 * m)
+    can_narrow = (
+        solver == "auto" and isinstance(fit, ExampleFit) and case.is_dense and fit.non_negative
+    )
+    if (
+        can_narrow
+        and regularizer
+        and 2 * case.num_free < size
+        and regularizer.on_columns(xp.arange(size))
+    ):
+        return WarmFista(rays=rays, linear_solve=how, working_size=size)
+    return Fista(rays=rays, linear_solve=how)
+
+
+def _span(fit: DataFit, case: _Case, hints: Hints, most_rows: int) -> _Case | None:
+    """The small problem in the `Span` of the rows, if X is wide and there is a ridge."""
+    if not case.has_ridge or case.is_spread or hints.solver != "auto":
+        return None
+    may_copy = not (case.pair.smooth or isinstance(getattr(fit, "design", None), Repeated))
+    most_entries = _LARGEST_DENSE_COPY if case.is_dense else _LARGEST_SPARSE_COPY * may_copy
+    if case.m >= case.d - case.num_free or case.m > most_rows or case.m * case.d > most_entries:
+        return None
+    return case._replace(d=case.m + case.num_free, is_dense=True)
+
+
+def _direct(case: _Case) -> LinearSolve | None:
+    """The cheapest factor of a softmax's or a hinge's Hessian, or None if all cost too much."""
+    has_few_rows = case.scores > 2 and 2 * case.m <= case.width and not case.is_spread
+    is_affordable = case.scores * max(case.m, case.d) ** 3 <= _MOST_WORK_BY_CLASS
+    if has_few_rows and is_affordable and case.has_ridge and case.is_dense:
+        return LinearSolve.BY_CLASS
+    return LinearSolve.WHOLE if case.width <= _LARGEST_MATRIX else None
+
+
+def _under_ridge(case: _Case) -> LinearSolve | None:
+    """Newton's linear solve, if a ridge holds all columns but one and the Hessian is cheap."""
+    if not case.has_ridge or case.num_free > 1:
+        return None
+    if case.pair is SQUARE_MEAN_VARIANCE:
+        is_tall = case.is_dense and case.d <= min(case.m, _LARGEST_MATRIX) + 1
+        return LinearSolve.SHARED if case.d <= _SMALL_MATRIX or is_tall else None
+    how = _direct(case)
+    is_few_shot = how is LinearSolve.BY_CLASS and max(case.m, case.d) <= _SMALL_MATRIX // 2
+    return how if case.pair is LOG_EXP and (case.is_small or is_few_shot) else None
+
+
+def _as_program(case: _Case, most_rows: int) -> LinearSolve | None:
+    """The interior point's linear solve, for a norm on a wide table or one of so few rows."""
+    if not (case.has_rows and case.has_norm) or case.is_spread:
+        return None
+    if case.scores == 1 and case.d > case.m:
+        return LinearSolve.BY_ROWS if case.m * case.d <= _LARGEST_DENSE_COPY else None
+    return _direct(case) if case.m <= max(most_rows, 2 * case.width) else None
 
 
 def require_room_for_hessian(d: int, dtype: DTypeLike, advice: str) -> None:
     """Refuses a d×d matrix past the size limit."""
     checks.require_room(f"Newton's Hessian of {d:,} features", (d, d), dtype, advice)
-
-
-def choose_method(
-    problem: Problem,
-    solver: "str | optax.GradientTransformation",
-    has_minimiser: bool,
-    standardized: bool,
-    is_cautious: bool,
-) -> Method:
-    """The method that `solver` names, or the one that suits the problem. See `Plan`."""
-    fit, d = problem.fit, problem.scaling.width
-    needs_prox = problem.penalty.rest is not None
-    seeks_rays = not (has_minimiser and (fit.non_negative or not needs_prox))
-
-    def newton(dense: bool = True) -> Newton:
-        if dense:
-            advice = "Use fit_examples with solver='auto', and a smooth pair or Ridge."
-            require_room_for_hessian(d, fit.mu.dtype, advice)
-        return Newton(dense, seeks_rays)
-
-    def matrix_free() -> Method:
-        if fit.pair.smooth and not needs_prox:
-            return Lbfgs(seeks_rays=seeks_rays)
-        fista = Fista(seeks_rays=seeks_rays, working_size=_working_size(problem))
-        return WarmStarted(WorkingSet(fista.working_size), fista) if fista.working_size else fista
-
-    if fit.pair.facts.smoothed is not None:
-        if getattr(fit, "margin", None) is None:
-            return AtZero()
-        if not is_cautious and (method := _for_ridge_svm(problem, solver == "newton")):
-            return method
-        if solver == "auto" and (program := _program(problem)):
-            return program
-        if isinstance(fit, HingeFit) and not fit.hessian_is_sampled:
-            return Multipliers(
-                LinearSolve.WHOLE if needs_prox or d <= LARGEST_MATRIX else LinearSolve.ITERATIVE,
-                None,
-            )
-        return Smoothing(newton(solver == "newton" or needs_prox or d <= LARGEST_MATRIX))
-    if not isinstance(solver, str):
-        return Optimizer(optimizer=solver, seeks_rays=seeks_rays)
-    if solver == "lbfgs" and needs_prox:
-        raise ValueError(
-            "solver 'lbfgs' needs a smooth regularizer (Ridge, or none), got "
-            f"{type(problem.penalty.whole).__name__}. Use 'newton' or 'fista'."
-        )
-    if solver != "auto":
-        methods = {"fista": Fista, "lbfgs": Lbfgs}
-        return methods[solver](seeks_rays=seeks_rays) if solver in methods else newton()
-    assert isinstance(fit, MarginFit)
-    if not is_cautious and _suits_ridge_newton(problem):
-        return RidgeNewton(seeks_rays, _direct(problem))
-    is_square = fit.pair is SQUARE_MEAN_VARIANCE and getattr(fit, "margin", None) is None
-    if is_square and (program := _program(problem)):
-        first = newton() if suits_newton(fit.pair, fit.design.shape[0], d) else matrix_free()
-        return WithFallback(first, program, 1000)
-    if not suits_newton(fit.pair, fit.design.shape[0] * fit.layout.size, d):
-        return matrix_free()
-    if d > SMALL_MATRIX and (standardized or (fit.num_scores > 1 and not needs_prox)):
-        # On standardised columns, or with K classes, a matrix-free method usually converges in less
-        # time than one Hessian takes to form. It gets the time of a few Hessians, and then Newton's
-        # method takes over.
-        return WithFallback(matrix_free(), newton(), d // 2, confirms=not standardized)
-    return newton()
-
-
-def _suits_ridge_newton(problem: Problem) -> bool:
-    """Whether there is a ridge on all columns but one at most, and an exact Hessian is cheap."""
-    fit, regularizer, width = problem.fit, problem.penalty.whole, problem.scaling.width
-    if not (isinstance(fit, RowFit) and fit.pair in (LOG_EXP, SQUARE_MEAN_VARIANCE)):
-        return False
-    if column_ridge(regularizer, fit.num_scores) is None or fit.hessian_is_sampled:
-        return False
-    if unpenalized_columns(regularizer, width, fit.num_scores).sum() > 1:
-        return False
-    if fit.pair is LOG_EXP:
-        is_few_shot = splits_by_class(problem) and max(fit.design.shape) <= SMALL_MATRIX // 2
-        return (width <= SMALL_MATRIX or is_few_shot) and fit.first_sample_share() == 1
-    m, d = fit.design.shape
-    is_small = d <= SMALL_MATRIX or (isinstance(fit.design, DenseDesign) and d <= LARGEST_MATRIX)
-    return (
-        is_small
-        and suits_newton(fit.pair, m * fit.layout.size + 1, d)
-        and fit.first_sample_share() == 1
-    )
-
-
-def _for_ridge_svm(problem: Problem, asks_for_newton: bool) -> Method | None:
-    """The method for a support vector machine with a ridge alone, and its rows in one place."""
-    fit, (whole, _, rest, _), width = problem.fit, problem.penalty, problem.scaling.width
-    if not isinstance(fit, HingeFit) or fit.hessian_is_sampled or fit.layout.axes:
-        return None
-    if whole is None or rest is not None:
-        return None
-    m, count, can_factor = (
-        fit.design.shape[0],
-        fit.num_scores,
-        width <= LARGEST_MATRIX or splits_by_class(problem),
-    )
-    how = _direct(problem) if can_factor else LinearSolve.ITERATIVE
-    # The multipliers' bound on the gap needs a diagonal ridge on all columns but an intercept.
-    num_free = unpenalized_columns(whole, width, count).sum()
-    has_bound = problem.penalty.quadratic.ndim == 1 and num_free <= 1
-    has_bound &= count == 1 or column_ridge(whole, count) is not None
-    is_dense = isinstance(fit.design, DenseDesign)
-    is_large = m > max(_TALL, width // count) or (width > SMALL_MATRIX and not is_dense)
-    if can_factor and not (has_bound and (asks_for_newton or is_large)):
-        return (
-            None
-            if asks_for_newton
-            else InteriorPoint(how, 4 * (width > SMALL_MATRIX and how is LinearSolve.WHOLE))
-        )
-    if not has_bound:
-        return None
-    factors = can_factor and (width <= SMALL_MATRIX or (is_dense and count == 1) or asks_for_newton)
-    seeks_support = ops.differentiates and (can_factor or m <= _MOST_ROWS_SOLVED_DIRECTLY)
-    return Multipliers(how if factors else LinearSolve.ITERATIVE, how if seeks_support else None)
-
-
-def splits_by_class(problem: Problem) -> bool:
-    fit, regularizer = problem.margin_fit, problem.penalty.whole
-    count, width = fit.num_scores, problem.scaling.width
-    has_few_rows = count > 2 and 2 * fit.design.shape[0] <= width and not fit.layout.axes
-    is_ridge = column_ridge(regularizer, count) is not None
-    is_affordable = count * max(fit.design.shape) ** 3 <= 2**31
-    return has_few_rows and is_affordable and is_ridge and isinstance(fit.design, DenseDesign)
-
-
-def _direct(problem: Problem) -> LinearSolve:
-    if problem.fit.pair.facts.quadratic:
-        return LinearSolve.SHARED
-    return LinearSolve.BY_CLASS if splits_by_class(problem) else LinearSolve.WHOLE
-
-
-def _program(problem: Problem) -> Method | None:
-    """The interior point, if the problem is wide and nearly a linear program."""
-    fit, width = problem.fit, problem.scaling.width
-    if not isinstance(fit, RowFit) or fit.layout.axes or not problem.penalty.dual_exponent():
-        return None
-    if fit.num_scores == 1 and width > fit.design.shape[0]:
-        return InteriorPoint(LinearSolve.BY_ROWS)
-    is_small = fit.design.shape[0] <= _TALL and not fit.pair.smooth
-    is_wide = 2 * width >= fit.design.shape[0]
-    return (
-        InteriorPoint(LinearSolve.WHOLE)
-        if (is_small or is_wide) and width <= LARGEST_MATRIX
-        else None
-    )
-
-
-def _working_size(problem: Problem) -> int:
-    """The size of the working set for a warm start, or 0 for none. It needs a non-negative loss."""
-    fit, regularizer = problem.fit, problem.penalty.whole
-    if not (
-        isinstance(fit, ExampleFit) and isinstance(fit.design, DenseDesign) and fit.non_negative
-    ):
-        return 0
-    m, d = fit.design.shape
-    # With under a fifth of the columns, a step is five times cheaper. A lasso solution has at most
-    # about m non-zero weights, and a SLOPE solution a few times that.
-    size = min(4 * d // 25, 8 * m)
-    if regularizer is None or len(regularizer.unpenalized_indices(d)) > size // 2:
-        return 0
-    return size if regularizer.on_columns(xp.arange(size)) is not None else 0

@@ -1,83 +1,51 @@
-"""One method that starts where another has stopped."""
+"""A method that takes over where another has no verdict."""
 
 import dataclasses
+from typing import Any
 
 from jax import Array
 
 from radojax._backend import ops, xp
 from radojax._problems import Problem
 from radojax.solvers._solution import Status
-from radojax.solvers.core import Log, Method, Outcome, State
-from radojax.solvers.methods._descent import Descent
-from radojax.solvers.stopping import Optimality, assumes_curvature
+from radojax.solvers.core import Log, Method, Outcome
+from radojax.solvers.stopping import assumes_curvature
 
 
 @dataclasses.dataclass(frozen=True)
-class _Staged(Method[Problem, State]):
-    """Two methods in sequence. The state is that of the second."""
-
-    first: Method
-    second: Method
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.second.name
-
-    def init(self, problem: Problem, theta: Array) -> State:
-        return self.second.init(problem, theta)
-
-    def check(self, problem: Problem, state: State, tol: Array) -> tuple[Optimality, State]:
-        return self.second.check(problem, state, tol)
-
-    def step(self, problem: Problem, state: State) -> State:
-        return self.second.step(problem, state)
-
-    def _run_first(self, problem: Problem, state: State, tol: Array, log: Log) -> Outcome:
-        early = self.first.run(problem, self.first.init(problem, state.theta), tol, log)
-        state = self.second.init(problem, early.state.theta)._replace(
-            objective=early.state.objective
-        )
-        return early._replace(state=state)
-
-
-@dataclasses.dataclass(frozen=True)
-class WarmStarted(_Staged):
-    """The first method only proposes a starting point, and the second gives the verdict."""
-
-    def run(self, problem: Problem, state: State, tol: Array, log: Log) -> Outcome:
-        def both(problem: Problem, state: State, tol: Array, log: Log) -> Outcome:
-            early = self._run_first(problem, state, tol, log)
-            return self.second.run(problem, early.state, tol, early.log)
-
-        # Under vmap, working sets would copy columns for every run. Without them the runs share
-        # the data, and their products become one matrix product.
-        assert isinstance(self.second, Descent)
-        plain = dataclasses.replace(self.second, working_size=0)
-        return ops.unless_batched(both, plain.run, problem, state, tol, log)
-
-
-@dataclasses.dataclass(frozen=True)
-class WithFallback(_Staged):
-    """The second method runs only if the first has no verdict within so many steps.
+class Fallback:
+    """It is set up only if the first method has no verdict within so many steps.
 
     Attributes:
-        confirms: whether the second also judges a success that rests on `assumes_curvature`.
+        confirms: whether it also judges a success that rests on `assumes_curvature`.
+        rests_on_gap: as in `Outcome`.
     """
 
-    first_steps: int
+    method: Method
+    after_steps: int
     confirms: bool = False
+    rests_on_gap: bool = False
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"{self.first.name}, then {self.second.name}"
-
-    def run(self, problem: Problem, state: State, tol: Array, log: Log) -> Outcome:
-        limited = log._replace(max_steps=xp.minimum(log.max_steps // 2, self.first_steps))
-        early = self._run_first(problem, state, tol, limited)
+    def behind(self, first: Method, problem: Problem, state: Any, tol: Array, log: Log) -> Outcome:
+        """Runs both. The state that comes back is the first method's, at the last θ."""
+        limited = log._replace(max_steps=xp.minimum(log.max_steps // 2, self.after_steps))
+        early = first.run(problem, state, tol, limited)
         early = early._replace(log=early.log._replace(max_steps=log.max_steps))
 
         def second(early: Outcome) -> Outcome:
-            return self.second.run(problem, early.state, tol, early.log)
+            start = self.method.init(problem, early.state.theta)
+            late = self.method.run(problem, start, tol, early.log)
+            end: Any = first.init(problem, late.state.theta)
+            late = late._replace(state=end._replace(objective=late.state.objective))
+            late = late._replace(rests_on_gap=xp.asarray(self.rests_on_gap))
+            is_worse = (late.status == early.status) & (
+                late.residual > xp.maximum(early.residual, tol)
+            )
+            return ops.select(
+                is_worse,
+                early._replace(log=late.log.amended(early.state.theta, early.state.objective)),
+                late,
+            )
 
         undecided = early.status == int(Status.MAX_STEPS)
         if self.confirms:

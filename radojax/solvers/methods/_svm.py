@@ -7,9 +7,9 @@ from jax import Array
 
 from radojax._backend import FALSE, TRUE, dot, eps, ratio, xp
 from radojax._problems import HingeFit, Problem
-from radojax.solvers.core import Method
+from radojax.solvers.core import Method, Optimum
 from radojax.solvers.methods._newton import Newton, NewtonState
-from radojax.solvers.stopping import Optimality, check_optimality
+from radojax.solvers.stopping import Optimality, RaySearch, check_optimality
 
 # The temperature is divided by the first number once the Newton gain is below the second number
 # times the smoothing error.
@@ -38,7 +38,7 @@ class _State(NamedTuple):
 class Smoothing(Method[Problem, _State]):
     """Its residual is a relative duality gap, whose dual point is the one that a step predicts."""
 
-    newton: Newton
+    newton: Newton = Newton(RaySearch.NOWHERE)
 
     name, patience = "smoothing", 16
 
@@ -64,15 +64,13 @@ class Smoothing(Method[Problem, _State]):
         # The predicted slopes give a linear lower bound on the hinge. The target minimises that
         # bound plus the penalty, up to the residual gradient, which `slack` pays for.
         model_gradient, step = model.model_gradient, target.theta - point.theta
-        if (
-            smooth.fit.hessian_is_sampled
-        ):  # The slopes move by the true curvature, not the sample's.
+        if smooth.fit.hessian_is_sampled:  # The slopes move by the true curvature instead.
             true_change = smooth.fit.dual_feasible_products(point, target, step[None])[0][0]
             assert newton.derivatives is not None
             model_gradient = model_gradient + true_change - dot(newton.derivatives.hessian, step)
         slack = dot(xp.abs(model_gradient), xp.abs(target.theta))
         lower = bounds.predicted + penalty(target.theta) - slack
-        feasible = check_optimality(smooth, newton_step, xp.sqrt(tol), seeks_rays=False)[
+        feasible = check_optimality(smooth, newton_step, xp.sqrt(tol), self.newton.rays)[
             0
         ].converged
         lower = xp.maximum(state.lower_bound, xp.where(feasible, lower, 0))
@@ -110,6 +108,10 @@ class AtZero(Method[Problem, _Zero]):
     """Returns θ = 0, which is optimal for a non-negative loss that vanishes there."""
 
     name = "zero"
+    note = (
+        "With no margin the hinge has its kink at 0, so θ = 0 minimises it. For a support vector "
+        "machine, leave margin and over at their defaults."
+    )
 
     def init(self, problem: Problem, theta: Array) -> _Zero:
         zero = xp.zeros_like(theta)
@@ -121,6 +123,9 @@ class AtZero(Method[Problem, _Zero]):
 
     def step(self, problem: Problem, state: _Zero) -> _Zero:
         return state
+
+    def optimum(self, problem: Problem, state: _Zero, valid: Array) -> Optimum:
+        return Optimum(*state)
 
 
 def _smoothed(problem: Problem, temperature: Array) -> Problem:

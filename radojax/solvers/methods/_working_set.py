@@ -5,6 +5,7 @@ from it if need be, so no status depends on the choice of columns.
 """
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from jax import Array
 
 from radojax._backend import FALSE, dot, ops, xp
 from radojax._problems import ExampleFit, Penalty, Point, Problem, Scaling
-from radojax.solvers.core import Method
+from radojax.solvers.core import Log, Method, Outcome, drive
 from radojax.solvers.methods._descent import DescentState
 from radojax.solvers.methods._fista import Fista
 from radojax.solvers.stopping import Optimality, positive_curvature, proximal_gradient, residual_of
@@ -108,3 +109,19 @@ def _inner(
 ) -> DescentState:
     memory = Fista().fresh_memory(narrow, point)
     return DescentState(point, objective, curvature, xp.full_like(goal, xp.inf), goal, memory)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WarmFista(Fista):
+    """FISTA, from the point that a working set proposes."""
+
+    def run(self, problem: Problem, state: DescentState, tol: Array, log: Log) -> Outcome:
+        def both(problem: Problem, state: DescentState, tol: Array, log: Log) -> Outcome:
+            first = WorkingSet(self.working_size)
+            early = first.run(problem, first.init(problem, state.theta), tol, log)
+            return drive(self, problem, self.init(problem, early.state.theta), tol, early.log)
+
+        # Under vmap, working sets would copy columns for every run. Without them the runs share
+        # the data, and their products become one matrix product.
+        plain = functools.partial(drive, dataclasses.replace(self, working_size=0))
+        return ops.unless_batched(both, plain, problem, state, tol, log)

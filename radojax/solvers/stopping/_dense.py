@@ -1,11 +1,22 @@
-"""The minimiser of the quadratic model, given a d×d Hessian."""
+"""The minimiser of the quadratic model, given a Hessian or its factor."""
 
 from typing import NamedTuple
 
 from jax import Array
 
-from radojax._backend import HESSIAN_ROUNDING, TRUE, Factor, compiled, dot, eps, ops, ratio, xp
-from radojax._problems import Penalty
+from radojax._backend import (
+    FALSE,
+    HESSIAN_ROUNDING,
+    TRUE,
+    Factor,
+    compiled,
+    dot,
+    eps,
+    ops,
+    ratio,
+    xp,
+)
+from radojax._problems import FactoredHessian, Penalty, Problem
 from radojax.solvers.stopping._model import (
     Model,
     least_curvature,
@@ -49,7 +60,6 @@ def dense_model(
         gain = xp.maximum(dot(step, dot(hessian, step)), sure) + unsolved
     held_back = factor.damping * step
     lost = diagonal < least_curvature(theta)
-    least_pivot = factor.pivots().min()
     model = Model(
         target,
         slope,
@@ -58,11 +68,25 @@ def dense_model(
         gradient,
         model_gradient=error - held_back,
         damped=dot(held_back, step) > gain / 2,
-        ill_conditioned=(least_pivot < 100 * (HESSIAN_ROUNDING * eps(theta) + extra))
-        | (lost & (theta != 0)).any(),
+        ill_conditioned=_is_weak(factor.pivots(), extra) | (lost & (theta != 0)).any(),
         underflowed=(lost & (step != 0)).any(),
     )
     return model, factor
+
+
+def factored_model(
+    problem: Problem, theta: Array, gradient: Array, factor: FactoredHessian
+) -> Model:
+    """The model under a ridge, given the whole objective's gradient and its factored Hessian."""
+    step = -factor.solve_for(problem, gradient)
+    slope, held_back = dot(gradient, step), factor.excess * step
+    doubts = dot(held_back, step) > -slope / 2, _is_weak(factor.pivots, 0), FALSE
+    return Model(theta + step, slope, -slope, factor.diagonal, gradient, -held_back, *doubts)
+
+
+def _is_weak(pivots: Array, damping: Array | float) -> Array:
+    """Whether rounding or damping makes up a hundredth of some pivot."""
+    return pivots.min() < 100 * (HESSIAN_ROUNDING * eps(pivots) + damping)
 
 
 class _Splitting(NamedTuple):

@@ -11,9 +11,6 @@ from jax import Array
 from radojax._backend import compiled, dot, eps, ratio, typical, xp
 from radojax._problems import Penalty
 
-SMALL_MATRIX = 256
-"""Up to this many features, a d×d matrix is cheap whatever the number of rows."""
-
 # Where the curvature vanishes, a floor on it limits a step's predicted gain to this many times the
 # objective.
 _BOLDEST_STEP = 1e3
