@@ -7,7 +7,7 @@ import jax
 from jax import Array
 
 from radojax._backend import assign, largest, logsumexp, ops, softmax, xp
-from radojax.pairs._pair import Facts, LossPair, RadoRay
+from radojax.pairs._pair import BUILT_IN, Facts, LossPair, RadoRay
 
 
 def _log(z: Array, mu: Array) -> Array:
@@ -193,3 +193,4 @@ LINEAR_MEAN = _with_facts(
 
 PAIRS = (LOG_EXP, SQUARE_MEAN_VARIANCE, HINGE_MAX, LINEAR_MEAN)
 """The four pairs."""
+BUILT_IN.extend(PAIRS)

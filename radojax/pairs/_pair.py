@@ -14,6 +14,9 @@ from radojax._utils import Data, Scalar, checks
 
 Loss = Callable[[Array, Array], Array]
 
+BUILT_IN: list["LossPair"] = []
+"""The pairs that a pickle is matched against. `_four.py` enters them."""
+
 
 class RadoRay(NamedTuple):
     """The rados' margins along a direction, in units of μ, and how far rounding may move them."""
@@ -197,10 +200,8 @@ class LossPair:
         return {name: value for name, value in vars(self).items() if name != "facts"}
 
     def __setstate__(self, state: Attributes) -> None:
-        from radojax.pairs._four import PAIRS
-
         # One of the four gets today's facts, whichever version pickled it.
-        same = (pair for pair in PAIRS if pair._example_loss is state["_example_loss"])
+        same = (pair for pair in BUILT_IN if pair._example_loss is state["_example_loss"])
         known = next((pair for pair in same if pair.name == state["name"]), None)
         assign(self, **(state if known is None else vars(known)))
 
