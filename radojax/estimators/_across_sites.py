@@ -7,8 +7,8 @@ import numpy as np
 from radojax._backend import Attributes, Backend
 from radojax._inference import fit_model
 from radojax._utils import Data
+from radojax.estimators._model import RadoModel, in_order
 from radojax.estimators._private import fit_privately, fit_releases
-from radojax.estimators._rado import RadoClassifier, in_order
 from radojax.holders import (
     PRIVATE_ROUNDS,
     HolderError,
@@ -27,7 +27,7 @@ from radojax.solvers import LossPlan
 
 
 def fit(
-    model: RadoClassifier,
+    model: RadoModel,
     holders: Iterable[HolderLike],
     classes: Data | None,
     columns: Iterable[str | int] | None,
@@ -70,7 +70,7 @@ def fit(
         model.n_iter_ = np.array([PRIVATE_ROUNDS])
 
 
-def _require_sums_for(model: RadoClassifier) -> None:
+def _require_sums_for(model: RadoModel) -> None:
     if getattr(model, "_is_multinomial_", False) and model.loss != "logistic":
         raise ValueError(
             "Holders compute only the logistic loss over all classes at once, got "
@@ -79,7 +79,7 @@ def _require_sums_for(model: RadoClassifier) -> None:
 
 
 def _remote_rows(
-    model: RadoClassifier, sites: Sites, summary: Pooled, loss: LossPlan, backend: Backend
+    model: RadoModel, sites: Sites, summary: Pooled, loss: LossPlan, backend: Backend
 ) -> RemoteRows:
     totals, is_sparse = summary.class_totals, any(sites.announced("sparse"))
     factors = model._class_weights(totals, model.classes_)
@@ -90,7 +90,7 @@ def _remote_rows(
     return RemoteRows(sites, summary, scaling, loss, backend)
 
 
-def _require_private(model: RadoClassifier, budget: Budget | None) -> None:
+def _require_private(model: RadoModel, budget: Budget | None) -> None:
     if not model.fit_intercept or model.class_weight is not None:
         raise ValueError("Private fits need fit_intercept=True and class_weight=None.")
     chooses_omega = model.omega == "auto" and model.regularizer is not None
@@ -103,7 +103,7 @@ def _require_private(model: RadoClassifier, budget: Budget | None) -> None:
         raise TypeError(f"privacy must be a radojax.privacy.Budget, got {budget!r}.")
 
 
-def score(model: RadoClassifier, holders: Iterable[HolderLike], pair: LossPair) -> Scores:
+def score(model: RadoModel, holders: Iterable[HolderLike], pair: LossPair) -> Scores:
     """The scores of a fitted model, whose loss is the pair's."""
     _require_sums_for(model)
     names = getattr(model, "_names_", getattr(model, "feature_names_in_", None))

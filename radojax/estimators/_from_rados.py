@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from radojax._data import ColumnSummary
 from radojax._inference import Path, Range, Specification, walk_path
 from radojax._problems import Scaling
 from radojax._utils import Data
+from radojax.estimators._model import RadoModel
 from radojax.objectives import rado_objective
 from radojax.rados import (
     GroupRados,
@@ -30,13 +31,10 @@ from radojax.rados import (
 from radojax.regularizers import for_classes
 from radojax.solvers import Solution, fit_rados
 
-if TYPE_CHECKING:
-    from radojax.estimators._rado import RadoClassifier
-
 RadoSet = Rados | GroupRados
 
 
-def fit(model: "RadoClassifier", given: RadoSet | Sequence[RadoSet], classes: Data | None) -> None:
+def fit(model: RadoModel, given: RadoSet | Sequence[RadoSet], classes: Data | None) -> None:
     """Sets the model's fitted attributes."""
     with JAX.activated():
         sets = _read(given)
@@ -106,7 +104,7 @@ class _Problem:
 
     def __init__(
         self,
-        model: "RadoClassifier",
+        model: RadoModel,
         specification: Specification,
         scaling: Scaling,
         factors: np.ndarray,
