@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import jax
 import numpy as np
 
+from radojax._drawing import Axes, labelled_axes
 from radojax._inference import Summary
 from radojax._utils import Data, Label, checks
 from radojax.boosting import BoostResult
@@ -14,23 +15,9 @@ from radojax.pairs import LossPair
 from radojax.rados import Moments, Rados, all_rados
 from radojax.solvers import Solution
 
-try:
-    import matplotlib.pyplot as plt
-    from matplotlib.axes import Axes
-    from matplotlib.axis import Axis
-    from matplotlib.ticker import LogLocator, NullFormatter
-except ImportError as error:
-    raise ImportError("radojax.plot needs matplotlib: install the 'plot' extra.") from error
-
 __all__ = ["coefficient_paths", "convergence", "effect", "forest", "loss_curve", "margin_histogram"]
 
 Run = BoostResult | Solution
-
-
-def _axes(ax: Axes | None, **labels: str) -> Axes:
-    ax = plt.subplots(layout="constrained")[1] if ax is None else ax
-    ax.set(**labels)
-    return ax
 
 
 def _num_steps(run: "Solution | BoostResult") -> int:
@@ -87,7 +74,7 @@ def convergence(
             curves[label] = run.log_risk if is_log_risk else _boosted_objective(run, num_examples)
         else:
             curves[label] = run.history
-    ax = _axes(ax, xlabel="step", ylabel=name if optimum is None else f"{name} − optimum")
+    ax = labelled_axes(ax, xlabel="step", ylabel=name if optimum is None else f"{name} − optimum")
     for label, values in curves.items():
         excess = np.asarray(values, float)[: steps[label]] - float(optimum or 0)
         marker = "." if steps[label] < 30 else ""
@@ -128,7 +115,7 @@ def coefficient_paths(
     positions = np.arange(1, k + 1) if omegas is None else np.asarray(omegas)
     if len(names) != d or positions.shape != (k,):
         raise ValueError(f"There must be {d} feature_names and {k} omegas, to match the weights.")
-    ax = _axes(ax, xlabel="step" if omegas is None else "ω", ylabel="weight")
+    ax = labelled_axes(ax, xlabel="step" if omegas is None else "ω", ylabel="weight")
     for rank, j in enumerate(np.argsort(-np.abs(weights).max(0, initial=0))):
         if rank < 5 and weights[:, j].any():
             ax.plot(positions, weights[:, j], label=names[j], zorder=3)
@@ -173,7 +160,7 @@ def loss_curve(
     thetas = scales[:, None] * checks.vector("theta", theta)[None]
     on_examples = jax.vmap(lambda t: example_objective(t, X, y, pair, mu=mu))(thetas)
     on_rados = jax.vmap(lambda t: rado_objective(t, rados, pair, mu=mu))(thetas)
-    ax = _axes(ax, xlabel="t", ylabel="loss at t·θ", title=pair.name)
+    ax = labelled_axes(ax, xlabel="t", ylabel="loss at t·θ", title=pair.name)
     label = "moments" if isinstance(rados, Moments) else f"{len(rados.offsets):,} rados"
     ax.plot(scales, on_examples, label=f"{np.shape(X)[0]:,} examples")
     ax.plot(scales, on_rados, "o", markersize=3, label=label)
@@ -191,7 +178,7 @@ def margin_histogram(
         'margin at p = 2'
     """
     margins, positive = np.asarray(example_margins(w, X, y, p)), np.asarray(y) > 0
-    ax = _axes(ax, xlabel=f"margin at p = {p:g}", ylabel="examples")
+    ax = labelled_axes(ax, xlabel=f"margin at p = {p:g}", ylabel="examples")
     span = np.histogram_bin_edges(np.append(margins, 0), bins).tolist()
     ax.hist([margins[positive], margins[~positive]], span, stacked=True, label=["y = +1", "y = −1"])
     ax.axvline(0, color="0.5", linewidth=0.8)
@@ -208,32 +195,7 @@ def forest(summary: Summary, *, ax: Axes | None = None) -> Axes:
         >>> rj.plot.forest(model.summary()).get_xlabel()
         'odds ratio'
     """
-    names = np.broadcast_to(summary.names, summary.coef.shape).ravel()
-    shown, is_odds = names != "intercept", summary.loss == "logistic"
-    values = np.column_stack([summary.coef.ravel(), summary.interval.reshape(-1, 2)])[shown]
-    point, low, high = (np.exp(values.clip(-50, 50)) if is_odds else values).T
-    if ax is None:
-        ax = plt.subplots(layout="constrained", figsize=(6.4, 1.2 + 0.25 * len(point)))[1]
-    interval = f" with {100 * summary.level:g}% interval" * bool(np.isfinite(low).any())
-    ax.set(xlabel=("odds ratio" if is_odds else "coefficient") + interval)
-    places = np.arange(len(point))
-    ax.errorbar(point, places, xerr=[point - low, high - point], fmt="s", markersize=4, capsize=2)
-    ax.axvline(int(is_odds), color="0.5", linewidth=0.8)
-    ax.set_yticks(places, np.array(summary.labels)[shown], parse_math=False)
-    ax.set_ylim(len(point) - 0.5, -0.5)
-    if is_odds:
-        ax.set_xscale("log")
-        _label_odds_ratios(ax.xaxis)
-    return ax
-
-
-def _label_odds_ratios(axis: Axis) -> None:
-    """Papers write 0.5 and 2 on a log axis, where matplotlib writes powers of ten."""
-    low, high = sorted(axis.get_view_interval())
-    if 5 < high / low < 1000:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter("{x:g}" if high / low <= 5 else NullFormatter())
+    return summary.plot(ax=ax)
 
 
 def effect(
@@ -254,21 +216,4 @@ def effect(
         >>> rj.plot.effect(model.summary(), "x0").get_ylabel()
         'odds ratio against 1'
     """
-    if values is None:
-        if not (own := [name for name in (f"log({column})", column) if name in summary.names]):
-            raise ValueError(f"The model has no numeric term {column!r} or its log; give values.")
-        k = summary.names.index(own[0])
-        assert summary.means is not None and summary.spreads is not None
-        values = summary.means[k] + summary.spreads[k] * np.linspace(-2, 2, 101)
-        values = values if own[0] == column else np.exp(values)
-    reference = float(np.median(values)) if reference is None else reference
-    found, is_odds = summary.effect(column, values, reference, at=at), summary.loss == "logistic"
-    middle, low, high = (np.exp(v) if is_odds else v for v in (found.coef, *found.interval.T))
-    label = f"{'odds ratio' if is_odds else 'score'} against {reference:.3g}"
-    ax = _axes(ax, xlabel=column, ylabel=label, yscale="log" if is_odds else "linear")
-    (line,) = ax.plot(values, middle)
-    ax.fill_between(values, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    ax.axhline(int(is_odds), color="0.5", linewidth=0.8)
-    if is_odds:
-        _label_odds_ratios(ax.yaxis)
-    return ax
+    return summary.plot_effect(column, values=values, reference=reference, at=at, ax=ax)

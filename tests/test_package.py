@@ -1,6 +1,7 @@
 """The package as a whole: its layers, its imports, and the built wheel."""
 
 import ast
+import graphlib
 import inspect
 import os
 import pickle
@@ -34,6 +35,7 @@ LAYERS = [
         "datasets",
         "flower",
         "_demo",
+        "_drawing",
         "_stored",
         "_inference",
     ],
@@ -62,6 +64,17 @@ def test_imports_point_down_the_layers(path):
         if package == "radojax" and rest and rest[0] != home:
             assert at_top or LAYER[rest[0]] < LAYER[home]
             assert not any(part.startswith("_") for part in rest[1:]), "a private module"
+
+
+def test_no_module_imports_itself_through_others():
+    paths = {".".join(p.with_suffix("").parts).removesuffix(".__init__"): p for p in SOURCES}
+
+    def needs(path):
+        for parts in imports(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
+            yield ".".join(parts if ".".join(parts) in paths else parts[:-1])
+
+    order = graphlib.TopologicalSorter({name: set(needs(path)) for name, path in paths.items()})
+    assert set(order.static_order()) >= set(paths)  # A circle raises, and names its modules.
 
 
 def test_importing_loads_no_heavy_library_and_changes_no_setting():

@@ -9,7 +9,6 @@ from scipy import special
 
 from radojax._inference._errors import Uncertainty
 from radojax._inference._estimate import Estimate, LikelihoodRatio, WaldTest
-from radojax._inference._printing import cells, columns_of, heading
 from radojax._tables import Levels, Terms, Variable
 from radojax._utils import Data, Label, as_html, as_text, checks
 
@@ -145,11 +144,31 @@ class Summary(Estimate):
         X, names = terms.evaluate(rows, levels, m), terms.names(levels)
         return self._estimate((dict(zip(names, row - X[-1], strict=True)) for row in X[:-1]), (-1,))
 
-    def plot_effect(self, column: str, **options: Any) -> "Axes":
+    def plot_effect(
+        self,
+        column: str,
+        *,
+        values: Data | None = None,
+        reference: float | None = None,
+        at: Mapping[str, Label] | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
         """`radojax.plot.effect` of one column."""
-        from radojax.plot import effect
+        from radojax._drawing import band  # It loads matplotlib.
 
-        return effect(self, column, **options)
+        if values is None:
+            if not (own := [name for name in (f"log({column})", column) if name in self.names]):
+                raise ValueError(
+                    f"The model has no numeric term {column!r} or its log; give values."
+                )
+            k = self.names.index(own[0])
+            assert self.means is not None and self.spreads is not None
+            values = self.means[k] + self.spreads[k] * np.linspace(-2, 2, 101)
+            values = values if own[0] == column else np.exp(values)
+        reference = float(np.median(values)) if reference is None else reference
+        found = self.effect(column, values, reference, at=at)
+        effects = np.column_stack([found.coef, found.interval])
+        return band(ax, column, values, effects, self.loss == "logistic", reference)
 
     def likelihood_ratio_test(self, smaller: "Summary") -> LikelihoodRatio:
         """Tests this model against one that is nested in it, and was fitted to the same rows."""
@@ -190,13 +209,16 @@ class Summary(Estimate):
         index = pd.Index(self.names, name="name")
         if self.coef.ndim > 1:
             index = pd.MultiIndex.from_product([self.outcomes, index], names=["outcome", "name"])
-        return pd.DataFrame(columns_of(self), index)
+        return pd.DataFrame(_columns_of(self), index)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """`radojax.plot.forest` of this table."""
-        from radojax.plot import forest
+        from radojax._drawing import intervals  # It loads matplotlib.
 
-        return forest(self, ax=ax)
+        shown = np.broadcast_to(self.names, self.coef.shape).ravel() != "intercept"
+        values = np.column_stack([self.coef.ravel(), self.interval.reshape(-1, 2)])[shown]
+        names = np.array(self.labels)[shown].tolist()
+        return intervals(ax, names, values, self.loss == "logistic", self.level)
 
     @property
     def labels(self) -> list[str]:
@@ -206,7 +228,59 @@ class Summary(Estimate):
         return [f"{outcome}: {name}" for outcome in self.outcomes for name in self.names]
 
     def __repr__(self) -> str:
-        return as_text(heading(self), cells(self), self.notes)
+        return as_text(_heading(self), _cells(self), self.notes)
 
     def _repr_html_(self) -> str:
-        return as_html(heading(self), cells(self), self.notes)
+        return as_html(_heading(self), _cells(self), self.notes)
+
+
+def _columns_of(summary: Summary) -> dict[str, np.ndarray]:
+    low, high = np.moveaxis(summary.interval, -1, 0)
+    columns = {
+        "coef": summary.coef,
+        "stderr": summary.stderr,
+        "z": summary.z,
+        "p_value": summary.p_value,
+    }
+    columns |= {"low": low, "high": high}
+    columns |= {} if summary.noise is None else {"noise": summary.noise}
+    if summary.loss == "logistic":
+        columns |= {"odds_ratio": summary.odds_ratio}
+        columns |= {"odds_low": summary._odds(low), "odds_high": summary._odds(high)}
+    return {name: values.ravel() for name, values in columns.items()}
+
+
+def _heading(summary: Summary) -> list[str]:
+    model = {
+        "logistic": "Logistic regression",
+        "square": "Least squares on ±1",
+        "hinge": "Support vector machine",
+    }
+    against = "the rest" if summary.reference is None else repr(summary.reference)
+    facts = []
+    if summary.num_rows:
+        facts.append(f"{summary.num_rows:,} rows used, {summary.num_dropped:,} dropped")
+    facts += [f"ε = {summary.epsilon:g}, δ = {summary.delta:g}"] if summary.epsilon else []
+    for name, value in (("log-likelihood", summary.log_likelihood), ("AIC", summary.aic)):
+        facts += [f"{name} {value:,.2f}"] if np.isfinite(value) else []
+    if np.isfinite(summary.stderr).any():
+        facts += [] if summary.cov_type == "nonrobust" else [f"robust errors ({summary.cov_type})"]
+        facts.append(f"{100 * summary.level:g}% intervals")
+    title = f"{model[summary.loss]}: {', '.join(map(repr, summary.outcomes))} against {against}"
+    return [title, "; ".join(facts)]
+
+
+def _cells(summary: Summary) -> list[list[str]]:
+    """The header and the rows, without the columns that hold nothing."""
+    titles = {
+        "stderr": "std err",
+        "z": "z" if summary.residual_df is None else "t",
+        "p_value": "p",
+    }
+    formats = {"z": ".2f", "p_value": ".2g"}
+    columns = [["", *summary.labels]]
+    for name, values in _columns_of(summary).items():
+        if not np.isnan(values).all():
+            texts = ("" if np.isnan(v) else format(v, formats.get(name, ".4g")) for v in values)
+            columns.append([titles.get(name, name.replace("_", " ")), *texts])
+    return list(map(list, zip(*columns, strict=True)))
