@@ -11,6 +11,7 @@ from radojax._backend._jax import JAX
 from radojax._backend._linalg import (
     HESSIAN_ROUNDING,
     Factor,
+    after,
     cholesky,
     conjugate,
     conjugate_gradients,

@@ -95,6 +95,15 @@ def conjugate(p: float) -> float:
     return 1.0 if p == math.inf else p / (p - 1)
 
 
+def after(earlier: Array, matrix: Array) -> Array:
+    """`matrix`, as a value that a compiled program has only once it has the `earlier` one.
+
+    In jaxlib 0.10, a batched LAPACK call waits for the CPU's other threads. On two cores, two such
+    calls that run at once can wait for each other for ever.
+    """
+    return matrix + 0 * earlier[0, 0]
+
+
 def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
     """The lower factor of `matrix + diag(damping)`, and the damping that was used.
 

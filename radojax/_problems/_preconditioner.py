@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from radojax._backend import dot, ops, ratio, xp
+from radojax._backend import after, dot, ops, ratio, xp
 from radojax._data import DenseDesign
 from radojax._problems._problem import Problem
 from radojax._problems.losses import ClassFit, Point
@@ -160,6 +160,6 @@ def _kronecker(
     features = ops.plus_diagonal(features, own * intercept)
     g, features = ops.eigh(features / units[:, None] / units[None])
     # Adding a constant removes the null vector of ones.
-    c, classes = ops.eigh(classes + 1 / len(classes) ** 2)
+    c, classes = ops.eigh(after(features, classes + 1 / len(classes) ** 2))
     eigenvalues = xp.maximum(g, 0)[:, None] * xp.maximum(c, 0)[None] + 1
     return Kronecker(features / units[:, None], classes, eigenvalues)

@@ -14,8 +14,9 @@ from jax import Array
 
 from radojax._backend import (
     STATIC,
-    Factor,
     Node,
+    after,
+    conjugate_gradients,
     dot,
     eps,
     in_one_piece,
@@ -146,9 +147,17 @@ class Span(Node):
         def correction(alpha: Array) -> Array:
             columns = xp.concatenate([dot(table, inverse), last], axis=1)
             errors = dot(inverse.T, weights - dot(table.T, alpha)), -dot(last.T, alpha)
-            gram = dot(columns.T, shares * columns)
-            factor = Factor.of(gram, (ops.diagonal(gram) == 0).astype(gram.dtype))
-            return shares * dot(columns, factor.solve(xp.concatenate(errors)))
+            gram, b = dot(columns.T, shares * columns), xp.concatenate(errors)
+            # Copies change this matrix in a few directions only, so iterating is quick. A factor
+            # could run beside the derivative's own: see `after`.
+            end = conjugate_gradients(
+                lambda v: dot(gram, v.reshape(b.shape)).ravel(),
+                b.ravel(),
+                lambda v: ratio(v.reshape(b.shape), ops.diagonal(gram)[:, None]).ravel(),
+                lambda at: at.energy <= eps(b) ** 1.5 * at.first_energy,
+                4 * len(b),
+            )
+            return shares * dot(columns, end.x.reshape(b.shape))
 
         num_dependent = ((ops.diagonal(inverse) == 0) & (self.row_weights > 0)).sum()
         return ops.only_if(num_dependent > last.shape[1], correction, alpha, xp.zeros_like(alpha))
@@ -208,11 +217,11 @@ def _by_reflections(rows: Array) -> _Factors:
     # A dependent row got an arbitrary vector, which later rows then used. With such rows last,
     # their vectors are outside the span, and the table has an empty column for each.
     dependent_last = xp.argsort(~is_independent, stable=True)
-    turn, upper = xp.linalg.qr(upper[:, dependent_last])
+    turn, upper = xp.linalg.qr(after(vectors, upper[:, dependent_last]))
     back = xp.argsort(dependent_last)
     kept = (is_independent[:, None] & is_independent[None])[dependent_last][:, dependent_last]
     lower = ops.plus_diagonal(xp.where(kept, upper.T, 0), (~ops.diagonal(kept)).astype(rows.dtype))
-    inverse = xp.where(kept, ops.invert_triangular(lower), 0)[back][:, back]
+    inverse = xp.where(kept, ops.invert_triangular(after(turn, lower)), 0)[back][:, back]
     basis = ops.set_at(xp.zeros_like(vectors), order, dot(vectors, turn[:, back])).T
     return _Factors(dot(rows, basis.T), basis, inverse)
 

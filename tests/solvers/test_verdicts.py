@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import radojax as rj
-from tests.helpers import examples, tolerance
+from tests.helpers import examples, run_python, tolerance
 
 FREE = rj.FreeIntercept(rj.Ridge(0.5))
 
@@ -164,3 +164,18 @@ def test_the_hinge_takes_newton_steps_when_asked_to(dtype):
     assert newton.objective == pytest.approx(
         float(auto.objective), rel=tolerance(dtype, 2e-4, 1e-4)
     )
+
+
+def test_a_batch_of_heads_with_repeated_rows_does_not_hang_on_two_cores():
+    script = """
+import faulthandler, os, jax, numpy as np, radojax as rj
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+X, y = np.float32(np.random.default_rng(0).normal(size=(256, 20, 48))), np.arange(20) % 2
+X[:, 2] = X[:, 0]
+fit = lambda X: rj.fit_examples(X, y, rj.SQUARE_MEAN_VARIANCE, regularizer=rj.Ridge(1.0)).converged
+heads = jax.jit(jax.vmap(fit)).lower(X).compile()
+faulthandler.dump_traceback_later(60, exit=True)
+print(all(heads(X).all() for _ in range(100)))
+"""
+    assert run_python("-c", script).split() == ["True"]
