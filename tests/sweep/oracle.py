@@ -41,7 +41,7 @@ def _terms(form, labels, z):
         return (excess + 1 - own).max(1), None, None
     if form.pair == "square":
         centring = (eye - 1 / form.num_classes) * form.num_classes / (form.num_classes - 1)
-        residuals = z - own
+        residuals = z - own - (z - own).mean(1, keepdims=True)
         slopes = 2 * residuals @ centring
         return (residuals * slopes).sum(1) / 2, slopes, np.tile(2 * centring, (len(z), 1, 1))
     p = softmax(z, 1)
@@ -67,6 +67,27 @@ def minimiser(form, task, start):
     if form.entry == "no margin":
         return 0 * start
     return _by_cvxpy(form, task) if form.pair == "hinge" else _by_newton(form, task, start)
+
+
+def polished(form, task, theta):
+    """A ridge SVM's minimiser to rounding: the best of the exact optima on θ's likely supports."""
+    (m, d), count = task.X.shape, theta.shape[1]
+    own = np.eye(form.num_classes)[task.labels]
+    contrasts = np.eye(form.num_classes)[None] - own[:, None]
+    gradients = (task.X[:, None, :, None] * contrasts[:, :, None, -count:]).reshape(
+        m, -1, d * count
+    )
+    violations, found = gradients @ theta.ravel() + 1 - own, [theta]
+    ridge = np.diag(2 * np.repeat(list(_costs(form, task))[1], count))
+    top = violations.argmax(1)
+    for width in 10.0 ** -np.arange(3, 10):
+        rows, classes = np.nonzero(violations > violations.max(1, keepdims=True) - width)
+        ties = gradients[rows, classes] - gradients[rows, top[rows]]
+        matrix = np.block([[ridge, ties.T], [ties, np.zeros((len(ties),) * 2)]])
+        pull = task.weights @ gradients[np.arange(m), top]
+        b = np.append(-pull, own[rows, classes] - own[rows, top[rows]])
+        found.append(np.linalg.lstsq(matrix, b)[0][: d * count].reshape(d, count))
+    return min(found, key=lambda candidate: objective(form, task, candidate))
 
 
 def _by_newton(form, task, theta):

@@ -96,7 +96,7 @@ def _fits(form, tasks):
         yield theta, None if slopes is None else slopes[k], fits.status[k] == 0, fits.method
 
 
-def _judged(form, task, best, slope):
+def _judged(form, task, best, slope, polishes=False):
     """Compares the slope with the oracle's differences, on the scores of the rows and of new ones.
 
     It is "right" within 2% of one, and "unchecked" if the differences disagree among themselves.
@@ -109,7 +109,8 @@ def _judged(form, task, best, slope):
 
     def at(t):
         moved = dataclasses.replace(task, X=task.X + t * task.change, omega=task.omega * np.exp(t))
-        return scores(oracle.minimiser(form, moved, best))
+        found = oracle.minimiser(form, moved, best)
+        return scores(oracle.polished(form, moved, found) if polishes else found)
 
     def is_near(found, expected):
         size = np.linalg.norm(expected) + np.linalg.norm(scores(best)) + 1e-6
@@ -122,6 +123,8 @@ def _judged(form, task, best, slope):
         means.append((up + down) / 2)
         if any(is_near(scores(slope), expected) for expected in (up, down, means[-1])):
             return "right"
+    if form.pair == "hinge" and not polishes:  # CVXPY blurs a kink that is very near.
+        return _judged(form, task, oracle.polished(form, task, best), slope, True)
     is_known = any(is_near(*both) for both in itertools.combinations(means, 2))
     return "wrong" if is_known else "unchecked"
 
