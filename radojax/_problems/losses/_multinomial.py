@@ -1,4 +1,4 @@
-"""The multinomial loss, and Crammer and Singer's hinge, which is its limit at temperature 0."""
+"""The multinomial loss, and Crammer and Singer's hinge."""
 
 import dataclasses
 import functools
@@ -11,7 +11,6 @@ from radojax._backend import compiled, dot, eps, largest, ops, ratio, remembered
 from radojax._data import DenseDesign
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._classes import ClassFit
-from radojax._problems.losses._examples import HingeBounds
 from radojax._problems.losses._margins import Product
 
 # A Newton step is dual feasible if it predicts that no probability falls by more than this share.
@@ -42,15 +41,13 @@ class _Softmax(NamedTuple):
 class MultinomialFit(ClassFit):
     """Σ weights_i·(log Σ_k e^(z_ik) − Σ_k q_ik·z_ik), or with the hinge pair a max for the log Σ.
 
-    A margin, which needs hard labels, is taken off each row's own score. With a `temperature` t,
-    the loss is t times that of the scores over t. Passes over the m×K scores cost as much as the
-    products with X, so they work in place where they can.
+    A margin, which needs hard labels, is taken off each row's own score. Passes over the m×K scores
+    cost as much as the products with X, so they work in place where they can.
 
     Attributes:
         offsets: (K,), added to every row's scores. They are 0 but for a class with no rows.
     """
 
-    temperature: Array | None = dataclasses.field(default=None, kw_only=True)
     offsets: Array | None = dataclasses.field(default=None, kw_only=True)
 
     def without_absent_classes(self, column: int) -> tuple[Self, Array]:
@@ -73,10 +70,6 @@ class MultinomialFit(ClassFit):
     def _offset(self, z: Array) -> Array:
         return z if self.offsets is None else z + self.offsets[None]
 
-    def smoothed(self, temperature: Array) -> Self:
-        """The smooth fit that tends to the hinge's as the temperature falls."""
-        return replace(self, pair=self.pair.facts.smoothed, temperature=temperature)
-
     @remembered
     def _last_softmax(self, arguments: Array) -> _Softmax:
         """A step needs the loss, its slopes and its curvature at the same scores."""
@@ -89,10 +82,7 @@ class MultinomialFit(ClassFit):
         return self._softmax(z).probabilities
 
     def _arguments(self, z: Array) -> Array:
-        return self._cooled(self._offset(z) if self.margin is None else self.violations(z))
-
-    def _cooled(self, values: Array) -> Array:
-        return values if self.temperature is None else values / self.temperature
+        return self._offset(z) if self.margin is None else self.violations(z)
 
     def violations(self, z: Array) -> Array:
         """(m, K): by how much each class breaks the margin; 0 for the example's own."""
@@ -155,15 +145,6 @@ class MultinomialFit(ClassFit):
             weights = xp.where(xp.maximum(first, second) * self.num_scores > 0.03, weights, 0)
         return self.design.gram(weights)
 
-    def hinge_bounds(self, start: Point, end: Point) -> HingeBounds:
-        """For a smoothed fit, along a Newton step."""
-        p = self._softmax(start.margins).probabilities
-        predicted = p * (1 + self._log_changes(p, end.margins - start.margins))
-        sums = (
-            ops.row_dots(q, self.violations(at.margins)) for q, at in ((p, start), (predicted, end))
-        )
-        return self.layout.total(HingeBounds(*(dot(self.weights, own) for own in sums)))
-
     def value(self, z: Array) -> Array:
         if not self.pair.smooth:
             return dot(self.weights, largest(self.violations(z), 1))
@@ -182,8 +163,7 @@ class MultinomialFit(ClassFit):
         )
         if self.others is not None:
             terms -= self._label_scores(self._over_own(z))
-        total = dot(self.weights, terms)
-        return total if self.temperature is None else self.temperature * total
+        return dot(self.weights, terms)
 
     def _residuals(self, z: Array, weights: Array) -> Array:
         p = self.probabilities(z)
@@ -195,7 +175,7 @@ class MultinomialFit(ClassFit):
 
     def _log_changes(self, p: Array, change: Array) -> Array:
         """What a change in the scores adds to the log of each probability, to first order."""
-        change = self._cooled(self._over_own(change))
+        change = self._over_own(change)
         change -= ops.row_dots(p, change)[:, None]
         return change
 
@@ -214,8 +194,7 @@ class MultinomialFit(ClassFit):
         p = self.probabilities(z)
         change = self._log_changes(p, change)
         change *= change
-        total = self.layout.total(dot(self.weights, ops.row_dots(p, change)))
-        return total if self.temperature is None else self.temperature * total
+        return self.layout.total(dot(self.weights, ops.row_dots(p, change)))
 
     def _feasible_rows(self, z: Array, change: Array) -> Array:
         # The model predicts the probabilities p·(1 + δ). While those are positive, their divergence
@@ -229,7 +208,7 @@ class MultinomialFit(ClassFit):
         shared = self.layout.total(dot(p.T * self.weights[None], p))
         shared = ops.plus_diagonal(shared, -ops.diagonal(shared))
         classes = ops.plus_diagonal(-shared, shared.sum(1))
-        weights = self._cooled(self.weights) * ops.row_dots(p, self._complements(p))
+        weights = self.weights * ops.row_dots(p, self._complements(p))
         features = self.layout.total(self.design.sampled_gram(weights, sample_share)[0])
         return features, ratio(classes, shared.sum())
 
@@ -239,13 +218,13 @@ class MultinomialFit(ClassFit):
 
     def hessian(self, z: Array, sample_share: Array | None) -> tuple[Array, Array]:
         p = self.probabilities(z)
-        return self.violation_hessian(p, self._cooled(self.weights)), xp.ones((), z.dtype)
+        return self.violation_hessian(p, self.weights), xp.ones((), z.dtype)
 
     def _own_curvatures(self, z: Array) -> Array:
         p = self.probabilities(z)
         curvatures = self._complements(p)
         curvatures *= p
-        curvatures *= self._cooled(self.weights)[:, None]
+        curvatures *= self.weights[:, None]
         return curvatures
 
     def score_products(self, point: Point, sampling: bool) -> Array:

@@ -59,7 +59,7 @@ def _normal_rados(moments: Reply, n: int, words: np.ndarray) -> Reply:
 
 
 def _smooth(fit: HingeFit, temperature: Array | None) -> HingeFit:
-    return fit if temperature is None else fit.smoothed(temperature)
+    return fit if temperature is None else cast(ExampleFit, fit).smoothed(temperature)
 
 
 def _bounded(sums: Reply) -> Reply:
@@ -99,7 +99,9 @@ def _step(
 ) -> Reply:
     smooth, zero = _smooth(fit, temperature), xp.zeros_like(overestimate)
     rate, separated = fit.ray_rates(end.margins) if fit.may_be_unbounded else (zero, zero)
-    tangent, predicted = (zero, zero) if temperature is None else smooth.hinge_bounds(start, end)
+    tangent, predicted = (
+        (zero, zero) if temperature is None else cast(ExampleFit, smooth).hinge_bounds(start, end)
+    )
     counts = {"gainers": separated, "infeasible": smooth.count_infeasible(start, end, overestimate)}
 
     def losses(length: Array) -> Reply:
