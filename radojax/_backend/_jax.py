@@ -117,6 +117,9 @@ class Jax(Backend[Array]):
         values = jnp.asarray(values)[:, None] if jnp.ndim(values) else values
         return jnp.where(_in_columns(buffer, columns), values, buffer)
 
+    def ratio(self, a: Array, b: Array) -> Array:
+        return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))
+
     def row_dots(self, a: Array, b: Array) -> Array:
         return (a * b).sum(1)
 

@@ -31,7 +31,7 @@ def magnitude(x: Array) -> Array:
 
 def ratio(a: Array, b: Array) -> Array:
     """`a / b`, and 0 where `b` is 0, with finite derivatives there."""
-    return xp.where(b == 0, 0, a / xp.where(b == 0, 1, b))
+    return ops.ratio(a, b)
 
 
 def nan_unless(valid: Array, dtype: DTypeLike) -> Array:
@@ -45,6 +45,8 @@ def nan_unless(valid: Array, dtype: DTypeLike) -> Array:
 
 def largest(x: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """`x.max(axis)`, and NaN if an entry is. On a CPU, XLA's own maximum may drop a NaN."""
+    if not ops.compiles:
+        return x.max(axis, keepdims=keepdims)
     is_clean = ~xp.isnan(x).any(axis, keepdims=keepdims)
     return x.max(axis, keepdims=keepdims) + nan_unless(is_clean, x.dtype)
 

@@ -57,7 +57,12 @@ class NumPy(Backend[np.ndarray]):
         return rows if len(rows) else np.zeros(1, rows.dtype)  # No array is then empty.
 
     def take_rows(self, array: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
-        return array if rows is None else array.T.take(rows, -1).T  # Columns stay contiguous.
+        if rows is None:
+            return array
+        # `take` is faster than an index, but would first copy an array that is not in row order.
+        if array.flags.c_contiguous:
+            return array.take(rows, 0)
+        return array.T.take(rows, -1).T if array.flags.f_contiguous else array[rows]
 
     def put_rows(
         self, buffer: np.ndarray, rows: np.ndarray | None, values: np.ndarray
@@ -88,6 +93,10 @@ class NumPy(Backend[np.ndarray]):
         buffer = np.asfortranarray(buffer)
         buffer.ravel("F")[_flat_indices(columns)] = values
         return buffer
+
+    def ratio(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        quotient, is_zero = np.divide(a, b), np.equal(b, 0)
+        return np.where(is_zero, 0, quotient) if np.count_nonzero(is_zero) else quotient
 
     def row_dots(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->i", a, b)

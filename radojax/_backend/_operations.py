@@ -160,6 +160,9 @@ class Backend(abc.ABC, Generic[ArrayT]):
     def dot(self, a: ArrayT, b: ArrayT) -> ArrayT: ...
 
     @abc.abstractmethod
+    def ratio(self, a: ArrayT, b: ArrayT) -> ArrayT: ...
+
+    @abc.abstractmethod
     def row_dots(self, a: ArrayT, b: ArrayT) -> ArrayT:
         """`(a * b).sum(1)`, in one pass."""
 

@@ -19,6 +19,7 @@ from radojax._backend import (
     allowed_threads,
     host_array,
     in_threads,
+    ops,
 )
 from radojax._data._design import DenseDesign, Design, scattered_order
 from radojax._data._sparse import canonical
@@ -102,7 +103,11 @@ class HostDense(DenseDesign):
         return self._changed(lambda rows, index: np.where(kept[index][:, None], rows, 0))
 
     def only_rows(self, rows: Array | None) -> Design:
-        return self if rows is None else HostDense(self.rows[rows], factors=self.factors)
+        return (
+            self
+            if rows is None
+            else HostDense(ops.take_rows(self.rows, rows), factors=self.factors)
+        )
 
     def less_multiples(self, column: Array, multiples: Array) -> DenseDesign:
         return self._changed(lambda rows, _: rows - rows[:, column][:, None] * multiples[None])
@@ -193,6 +198,9 @@ class HostView(HostDense):
             np.concatenate([function(self.rows[own]) for own in row_blocks(self.rows)])
         )
 
+    def only_rows(self, rows: Array | None) -> Design:
+        return self if rows is None else HostDense(self.rows[rows], factors=self.factors)
+
     def _copied(self) -> HostDense:
         rows = np.empty(self.shape, self.dtype)
         over_blocks(lambda block: np.copyto(rows[block], self.rows[block]), rows)
@@ -260,11 +268,11 @@ class HostSparse(Design):
     def squares(self, weights: Array) -> Array:
         if (late := _late(self.factors)) is None:
             return self._with(np.square(self._scaled_entries())).T @ weights
-        return ((self._squared.T @ weights).T * late * late).T
+        return ((self._squared_transposed @ weights).T * late * late).T
 
     @functools.cached_property
-    def _squared(self) -> SparseMatrix:
-        return self._with(np.square(self.matrix.data))
+    def _squared_transposed(self) -> SparseMatrix:
+        return self._with(np.square(self.matrix.data)).T
 
     def keep_rows(self, kept: Array) -> Self:
         entries = np.where(self._by_entry(kept), self.matrix.data, 0)

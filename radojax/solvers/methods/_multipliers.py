@@ -27,6 +27,7 @@ from radojax._problems import (
     typical_slack,
 )
 from radojax.solvers.core import Method, Optimum, svm_optimum
+from radojax.solvers.methods._line_search import FLAT, flat_point
 from radojax.solvers.stopping import Optimality, dense_model, dual_bound, duality_gap
 
 # The first σ lets a row's whole multiplier move its own entry of σ·v by this much.
@@ -34,8 +35,6 @@ _FIRST_EFFECT = 10
 # An update of P multiplies σ by the first number if one Newton step was enough since the last, and
 # else by the second. A larger σ needs fewer updates, but more steps for each.
 _FAST_GROWTH, _SLOW_GROWTH = 2.0, 1.2
-_FLAT = 0.1  # A line search ends where the slope is this share of the first one.
-_MOST_TRIALS = 20
 _UNSEEN_GAIN = 20  # With no ridge to bound it, what is left counts as so many times a step's gain.
 _LEAST_DAMPING, _MOST_DAMPING = 1e-10, 1.0
 
@@ -132,7 +131,7 @@ class Multipliers(Method[Problem, _State]):
                 dual_bound(problem, theta, loss, slopes, state.gradient, spread, state.objective),
             )
 
-        is_near = state.complementarity <= xp.maximum(tol, 0.01) * scale
+        is_near = state.complementarity <= xp.maximum(2 * tol, 1e-3) * scale
         lower_bound = ops.only_if(is_near, raised, state.lower_bound, state.lower_bound)
         gap = duality_gap(problem, state.objective, lower_bound)
         # Short of the tolerance, a small complementarity leaves P as it is, so that the steps bring
@@ -283,68 +282,41 @@ def _newton_step(problem: Problem, state: _State, how: LinearSolve) -> tuple[Arr
     return model.target - theta, -model.slope
 
 
-class _Bracket(NamedTuple):
-    """Two lengths, and the slopes there, which have opposite signs; and the last trial."""
-
-    low: Array
-    high: Array
-    low_slope: Array
-    high_slope: Array
-    length: Array
-    slope: Array
-    multipliers: Array
-    trials: Array
-
-
 def _searched(
     problem: Problem, start: _Iterate, step: Array, gain: Array
 ) -> tuple[_Iterate, Array]:
     """The iterate near the least value along a step, where the monotone slope is 0; and its length.
 
-    A row whose Q is the same at both ends has that Q all the way, so the search leaves it out. A
-    non-smooth penalty counts by its chord, which lies above it.
+    A non-smooth penalty counts by its chord, which lies above it.
     """
-    fit = hinge_fit(problem.fit)
+    fit, bend = hinge_fit(problem.fit), dot(step, problem.penalty.apply(step))
     change = fit.violation_changes(fit.margins(step))
-    pull = start.sigma * change
-    at_end = _on_simplex(start.unprojected + pull)
-    rows = ops.subset((at_end != start.multipliers).any(1))
-    weights, changes, pulls, unprojected, before, after = (
-        ops.take_rows(whole, rows)
-        for whole in (fit.weights, change, pull, start.unprojected, start.multipliers, at_end)
-    )
-    bend = dot(step, problem.penalty.apply(step))
 
-    def slope_at(length: Array, multipliers: Array) -> Array:
-        turn = fit.layout.total(dot(weights, ops.row_dots(multipliers - before, changes)))
-        return length * bend - gain + turn
+    def moved(length: Array | int) -> _Iterate:
+        own = length * change
+        unprojected = start.unprojected + start.sigma * own
+        theta, violations = start.theta + length * step, start.violations + own
+        return _Iterate(theta, violations, unprojected, _on_simplex(unprojected), start.sigma)
 
-    def narrowed(at: _Bracket) -> _Bracket:
-        """One turn of the false position, which halves the slope at an end that stays."""
-        length = at.low + (at.high - at.low) * at.low_slope / (at.low_slope - at.high_slope)
-        multipliers = _on_simplex(unprojected + length * pulls)
-        slope = slope_at(length, multipliers)
-        kept = xp.where((slope > 0) == (at.slope > 0), 0.5, 1.0)
-        ends = ops.select(
-            slope > 0,
-            (at.low, length, kept * at.low_slope, slope),
-            (length, at.high, slope, kept * at.high_slope),
+    def slope(length: Array | int, weights: Array, turns: Array, changes: Array) -> Array:
+        return length * bend - gain + fit.layout.total(dot(weights, ops.row_dots(turns, changes)))
+
+    def shortened(whole: _Iterate) -> tuple[_Iterate, Array]:
+        """A row whose Q is the same at both ends has that Q all the way, so it is left out."""
+        rows = ops.subset((whole.multipliers != start.multipliers).any(1))
+        weights, changes, unprojected, before = (
+            ops.take_rows(own, rows)
+            for own in (fit.weights, change, start.unprojected, start.multipliers)
         )
-        return _Bracket(*ends, length, slope, multipliers, at.trials + 1)
 
-    def goes_on(at: _Bracket) -> Array:
-        is_open = (at.high_slope > 0) & (at.low_slope < 0) & (at.trials < _MOST_TRIALS)
-        return is_open & (xp.abs(at.slope) > _FLAT * gain)
+        def slope_at(length: Array) -> Array:
+            turns = _on_simplex(unprojected + length * start.sigma * changes) - before
+            return slope(length, weights, turns, changes)
 
-    one = xp.ones_like(gain)
-    slope = slope_at(one, after)
-    whole = _Bracket(0 * one, one, -gain, slope, one, slope, after, xp.int32(0))
-    end = ops.while_loop(goes_on, narrowed, whole)
-    moved = _Iterate(
-        start.theta + end.length * step,
-        start.violations + end.length * change,
-        start.unprojected + end.length * pull,
-        ops.put_rows(at_end, rows, end.multipliers),
-        start.sigma,
-    )
-    return moved, end.length
+        length = flat_point(slope_at, -gain, last_slope)
+        return moved(length), length
+
+    whole = moved(1)
+    last_slope = slope(1, fit.weights, whole.multipliers - start.multipliers, change)
+    overshoots = (gain > 0) & (last_slope > FLAT * gain)
+    return ops.only_if(overshoots, shortened, whole, (whole, xp.ones_like(gain)))
