@@ -80,7 +80,7 @@ class InteriorPoint(Method[Problem, _State]):
         # Steps are cheap, so they go on past the tolerance for what needs more: the support behind a
         # derivative, the lasso's zeros, a smooth loss, whose gap should be tol², and
         # room for rounding on the way back to the user's coordinates.
-        improvable = (state.unsettled > eps(tol) ** 0.5 / 10) & self.seeks_support
+        improvable = (state.unsettled > eps(tol) ** 0.5 / 2) & self.seeks_support
         if problem.penalty.rest is not None:
             improvable = state.unsettled > xp.maximum(tol**2, eps(tol))
         check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.5 * scale)

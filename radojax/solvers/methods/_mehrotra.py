@@ -14,7 +14,7 @@ from jax import Array
 
 from radojax._backend import dot, ops, xp
 
-_TO_BOUNDARY = 0.99  # The share of the way to the nearest zero that a step may go.
+_TO_BOUNDARY = 0.995  # The share of the way to the nearest zero that a step may go.
 _LONGER = 0.3  # What each recentring tries to add to the step's length.
 
 
