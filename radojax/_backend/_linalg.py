@@ -106,8 +106,8 @@ def after(earlier: Array, matrix: Array) -> Array:
     return matrix + 0 * earlier[0, 0]
 
 
-def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
-    """The lower factor of `matrix + diag(damping)`, and the damping that was used.
+def cholesky(matrix: Array, damping: Array, added: Array | float = 0) -> tuple[Array, Array]:
+    """The lower factor of `matrix + diag(added + damping)`, and the damping that was used.
 
     Rounding can leave a semidefinite matrix indefinite; the damping then grows until it factors.
     """
@@ -115,7 +115,7 @@ def cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
     def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         # Under `vmap`, a run that has succeeded repeats its last attempt.
         boost = xp.where(state[0], 10, 1) * state[1]
-        lower = ops.cholesky(ops.plus_diagonal(matrix, boost * damping))
+        lower = ops.cholesky(ops.plus_diagonal(matrix, added + boost * damping))
         return xp.isnan(lower[-1, -1]) & (boost < 1 / eps(matrix) ** 2), boost, lower
 
     start = (TRUE, xp.full((), 0.1, matrix.dtype), xp.zeros_like(matrix))
@@ -138,7 +138,7 @@ class Factor(NamedTuple):
     def of(cls, matrix: Array, added: Array) -> "Factor":
         diagonal = xp.abs(ops.diagonal(matrix)) + added
         rounding = HESSIAN_ROUNDING * eps(diagonal) * diagonal
-        lower, damping = cholesky(ops.plus_diagonal(matrix, added), rounding)
+        lower, damping = cholesky(matrix, rounding, added)
         return cls(lower, diagonal, added + damping)
 
     def solve(self, b: Array) -> Array:

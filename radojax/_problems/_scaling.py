@@ -106,17 +106,20 @@ class Scaling(Node):
         """Sets power-of-two factors that bring each column, or its ridge if larger, to size 1."""
         sizes, mu, regularizer = ops.stop_gradient((sizes, mu, regularizer))
         sizes = xp.where(xp.isfinite(sizes), sizes, 1)  # The loss of such a column is NaN anyway.
-        # An all-zero column takes the typical size of the others. The clip keeps reciprocals from
+        quadratic, rest = (
+            (xp.zeros_like(sizes), None) if regularizer is None else regularizer.split(sizes)
+        )
+        # An all-zero column must not sway a unit that it shares. The clip keeps reciprocals from
         # being flushed to zero.
         limit = float(np.finfo(sizes.dtype).max) ** 0.8
-        sizes = xp.where(sizes == 0, typical(sizes), xp.clip(sizes, 1 / limit, limit))
+        sizes = xp.where(
+            sizes == 0, 1 if rest is None else typical(sizes), xp.clip(sizes, 1 / limit, limit)
+        )
         units = xp.clip(sizes / mu, 1 / limit**1.2, limit**1.2)
-        if regularizer is not None:
-            quadratic, rest = regularizer.split(units)
-            ridge = quadratic if quadratic.ndim == 1 else xp.diagonal(quadratic)
-            units = xp.maximum(units, xp.sqrt(ridge))
-            # A norm such as SLOPE has a prox only if the coordinates that it joins share a unit.
-            units = units if rest is None else rest.metric(units)
+        ridge = quadratic if quadratic.ndim == 1 else xp.diagonal(quadratic)
+        units = xp.maximum(units, xp.sqrt(ridge))
+        # A norm such as SLOPE has a prox only if the coordinates that it joins share a unit.
+        units = units if rest is None else rest.metric(units)
         units = xp.repeat(units.reshape(-1, num_scores).max(1), num_scores)
         return replace(self, factors=1 / _power_of_two(units))
 

@@ -106,14 +106,18 @@ class Newton(Method[Problem, NewtonState]):
     ) -> tuple[Optimality, NewtonState]:
         newton_step, state = self.examine(problem, state, tol)
         check, doubtful = check_optimality(problem, newton_step, tol, self.rays, self.needs_theta)
+        state = state._replace(
+            length=self._first_length(problem, check.estimate, doubtful) * state.length
+        )
+        if self.linear_solve is not None:
+            return check, state
         # Slow progress doubles the Hessian's sample. The exact Hessian is used after two doubtful
         # models in a row, or when only the sampling stands in the way of a verdict.
         sample_share = xp.where(check.estimate > _SLOW * state.estimate, 2, 1) * state.sample_share
         waits = (check.estimate <= tol) & ~xp.asarray(newton_step.conclusive)
         sample_share = xp.where(doubtful & state.doubted | waits, 1, sample_share)
-        length = self._first_length(problem, check.estimate, doubtful) * state.length
         return check, state._replace(
-            estimate=check.estimate, sample_share=sample_share, doubted=doubtful, length=length
+            estimate=check.estimate, sample_share=sample_share, doubted=doubtful
         )
 
     def _first_length(self, problem: Problem, estimate: Array, doubtful: Array = FALSE) -> Array:
@@ -174,10 +178,14 @@ class Newton(Method[Problem, NewtonState]):
         length, point, objective = line_search(
             problem, state.point, state.objective, state.target, state.slope, state.noise, first
         )
+        moved = state._replace(point=point, objective=objective)
+        if self.linear_solve is not None:
+            return moved
         sample_share = xp.minimum(xp.where(length < 1, 2, 1) * state.sample_share, 1)
         sample_share = xp.where(length < _SHORT, 1, sample_share)
-        moved = state._replace(point=point, objective=objective, known=FALSE)
-        return moved._replace(sample_share=sample_share, steps=state.steps + 1, length=length)
+        return moved._replace(
+            known=FALSE, sample_share=sample_share, steps=state.steps + 1, length=length
+        )
 
     def optimum(self, problem: Problem, state: NewtonState, valid: Array) -> Optimum:
         return smooth_optimum(problem, state, valid, LinearSolve.WHOLE, state.factor)
