@@ -9,6 +9,7 @@ import itertools
 import numpy as np
 
 SHAPES = {"tall": (80, 6), "wide": (20, 48), "long": (1100, 5), "broad": (40, 300)}
+MORE_SHAPES = {"square": (130, 150)}
 PAIRS = ("log-exp", "square", "hinge")
 PENALTIES = ("ridge", "lasso", "elastic net")
 _PLAIN = {
@@ -24,6 +25,7 @@ OTHERS = (
     _PLAIN | {"pair": "hinge", "entry": "no margin"},
     _PLAIN | {"pair": "log-exp", "penalty": "ridge", "dtype": "float32", "entry": "optax"},
     _PLAIN | {"pair": "log-exp", "penalty": "ridge", "shape": "broad", "is_sparse": True},
+    _PLAIN | {"pair": "log-exp", "penalty": "ridge", "shape": "square", "num_classes": 3},
     {"pair": "hinge", "penalty": "max norm", "num_tasks": 4},
     {"pair": "hinge", "penalty": "slope", "shape": "long", "num_classes": 2, "num_tasks": 4},
     {"penalty": "ridge", "is_sparse": True, "is_compiled": True, "num_tasks": 1},
@@ -62,7 +64,7 @@ class Task:
 
 
 def forms():
-    """Without end. Every 40 in a row hold each pair with each penalty on each shape."""
+    """Without end. Every 42 in a row hold each pair with each penalty on each shape."""
     kinds = list(itertools.product(PAIRS, PENALTIES, SHAPES))
     for seed in itertools.count():
         rng, (pair, penalty, shape) = np.random.default_rng(seed), kinds[seed * 5 % len(kinds)]
@@ -80,12 +82,12 @@ def forms():
             pair, penalty, shape, count, has_intercept, is_sparse, dtype, is_compiled, size, seed
         )
         yield form
-        if seed % 9 == 0:
-            yield dataclasses.replace(form, **OTHERS[seed // 9 % len(OTHERS)])
+        if seed % 6 == 0:
+            yield dataclasses.replace(form, **OTHERS[seed // 6 % len(OTHERS)])
 
 
 def task(form, number):
-    rng, (m, d) = np.random.default_rng([form.seed, number]), SHAPES[form.shape]
+    rng, (m, d) = np.random.default_rng([form.seed, number]), (SHAPES | MORE_SHAPES)[form.shape]
     X = rng.normal(size=(m, d)) * (rng.random((m, d)) < (0.3 if form.is_sparse else 1))
     signal = 2 * X @ rng.normal(size=(d, form.num_classes)) / np.sqrt(d)
     labels = (signal + rng.gumbel(size=signal.shape)).argmax(1)

@@ -152,7 +152,7 @@ def verdicts(form):
 
 def undrawn(found):
     """The manual's routes that no fit took, and any that it does not list."""
-    return routes() ^ {own.method for own in found}
+    return (routes() | {"optax"}) ^ {own.method for own in found}
 
 
 def main(num_problems=2000, num_processes=2):

@@ -10,7 +10,7 @@ pytestmark = uses_cvxpy
 
 
 def test_one_fit_of_each_kind_on_the_host_is_right_and_every_route_is_drawn():
-    forms = itertools.islice(draws.forms(), 40)
+    forms = itertools.islice(draws.forms(), 42)
     quick = (dataclasses.replace(form, is_compiled=False, num_tasks=1) for form in forms)
     found = [verdict for form in quick for verdict in run.verdicts(form)]
     assert not [own for own in found if own.faults] and not run.undrawn(found)

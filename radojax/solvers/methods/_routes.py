@@ -186,9 +186,8 @@ def _for_other_losses(
     if hints.solver == "newton":
         require_room_for_hessian(case.width, fit.mu.dtype, _ADVICE)
         return Route(Newton(rays), _NEWTON_STEPS)
-    gradient = _gradient_method(fit, regularizer, case, hints.solver, rays)
     if hints.solver != "auto" or not case.pair.smooth:
-        return Route(gradient, _GRADIENT_STEPS)
+        return Route(_gradient_method(fit, regularizer, case, hints.solver, rays), _GRADIENT_STEPS)
 
     span = _span(
         fit, case, hints, _LARGEST_MATRIX if case.pair.facts.quadratic else _MOST_SPANNING_ROWS
@@ -198,6 +197,9 @@ def _for_other_losses(
         return Route(Newton(rays, how, hints.is_traced), _NEWTON_STEPS, bool(span))
     if span and (span.is_small or span.scores == 1):
         return Route(Newton(rays), _NEWTON_STEPS, True)
+    gradient = _gradient_method(fit, regularizer, span or case, hints.solver, rays)
+    if span:
+        return Route(gradient, _GRADIENT_STEPS, True)
 
     fallback = None
     is_square = case.pair is SQUARE_MEAN_VARIANCE and getattr(fit, "margin", None) is None
