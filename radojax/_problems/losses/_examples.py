@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jax import Array
 
-from radojax._backend import compiled, dot, eps, ops, ratio, remembered, replace, xp
+from radojax._backend import compiled, dot, eps, ops, ratio, replace, xp
 from radojax._data import DenseDesign
 from radojax._problems.losses._base import Point
 from radojax._problems.losses._margins import Product
@@ -61,20 +61,17 @@ class ExampleFit(RowFit):
         """(m,): where each example's loss is evaluated."""
         return self._excess(z) if self.temperature is None else self._excess(z) / self.temperature
 
-    # Many places need these at the same margins. The host computes each once; JAX traces it once.
-    @remembered
+    # Many places need these at the same margins. JAX traces each once.
     @compiled()
     def value(self, z: Array) -> Array:
         total = (self.weights * self.pair.terms_at(self.arguments(z), self.mu)).sum()
         return total if self.temperature is None else self.temperature * total
 
-    @remembered
     @compiled()
     def slopes(self, z: Array) -> Array:
         slopes = self.pair.slopes_at(self.arguments(z), self.mu)
         return self._in_mu(self.weights * self.signs * slopes)
 
-    @remembered
     @compiled()
     def curvatures(self, z: Array) -> Array:
         """(m,): the second derivative of each example's term."""

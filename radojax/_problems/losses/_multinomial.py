@@ -72,7 +72,7 @@ class MultinomialFit(ClassFit):
 
     @remembered
     def _last_softmax(self, arguments: Array) -> _Softmax:
-        """A step needs the loss, its slopes and its curvature at the same scores."""
+        """A step needs it three times at the same scores. Keeping it saves a quarter of a fit."""
         return _Softmax.of(arguments)
 
     def _softmax(self, z: Array) -> _Softmax:
