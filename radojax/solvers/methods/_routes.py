@@ -19,14 +19,14 @@ from radojax._utils import checks
 from radojax.pairs import LOG_EXP, SQUARE_MEAN_VARIANCE, LossPair
 from radojax.regularizers import Regularizer, column_ridge, unpenalized_columns
 from radojax.solvers.core import Method
+from radojax.solvers.methods._fallback import Fallback
 from radojax.solvers.methods._fista import Fista
 from radojax.solvers.methods._interior_point import InteriorPoint
 from radojax.solvers.methods._lbfgs import Lbfgs
 from radojax.solvers.methods._multipliers import Multipliers
 from radojax.solvers.methods._newton import Newton
 from radojax.solvers.methods._optimizer import Optimizer
-from radojax.solvers.methods._stages import Fallback
-from radojax.solvers.methods._svm import AtZero, Smoothing
+from radojax.solvers.methods._smoothing import AtZero, Smoothing
 from radojax.solvers.methods._working_set import WarmFista
 from radojax.solvers.stopping import RaySearch
 
