@@ -16,8 +16,9 @@ TASKS, WAYS, OMEGA = 32, 5, 0.5
 PAIRS = {"softmax": rj.LOG_EXP, "ridge": rj.SQUARE_MEAN_VARIANCE, "support vector": rj.HINGE_MAX}
 
 
-def ours(head, X, labels):
-    return rj.fit_multinomial(X, labels, WAYS, pair=PAIRS[head], regularizer=rj.Ridge(OMEGA)).theta
+def ours(head, has_intercept, X, labels):
+    ridge = rj.FreeIntercept(rj.Ridge(OMEGA)) if has_intercept else rj.Ridge(OMEGA)
+    return rj.fit_multinomial(X, labels, WAYS, pair=PAIRS[head], regularizer=ridge).theta
 
 
 def ridge(G, Y):
@@ -50,7 +51,7 @@ def softmax(G, Y):
     return A - solve_linear(p, residual(A))  # One more step, whose derivative is the optimum's.
 
 
-def machine(G, Y):
+def svm(G, Y):
     """Mehrotra's method on the dual, with K + 1 factors of m×m in each step."""
     eye, frozen = jnp.eye(len(G)), jax.lax.stop_gradient(G)
 
@@ -85,13 +86,17 @@ def machine(G, Y):
     return Y - P + solver(P, slack)((G - frozen) @ (P - Y))
 
 
-def by_qpax(G, Y):
+def by_qpax(G, Y, has_intercept=False):
     import qpax
 
     m = len(G)
     Q, sums = jnp.kron(G, jnp.eye(WAYS)), jnp.kron(jnp.eye(m), jnp.ones((1, WAYS)))
     bounds = -jnp.eye(m * WAYS), jnp.zeros(m * WAYS)
-    P = qpax.solve_qp_primal(Q, (Y - G @ Y).ravel(), sums, jnp.ones(m), *bounds)
+    totals = jnp.ones(m)
+    if has_intercept:  # Each class's multipliers then add up to its size.
+        sums = jnp.vstack([sums, jnp.tile(jnp.eye(WAYS)[1:], m)])
+        totals = jnp.append(totals, Y.sum(0)[1:])
+    P = qpax.solve_qp_primal(Q, (Y - G @ Y).ravel(), sums, totals, *bounds)
     return Y - P.reshape(m, WAYS)
 
 
@@ -99,16 +104,31 @@ def by_hand(solve, X, labels):
     return solve(X @ X.T / (2 * OMEGA), jax.nn.one_hot(labels, WAYS)).T @ X / (2 * OMEGA)
 
 
-BY_HAND = {"softmax": softmax, "ridge": ridge, "support vector": machine, "qpax": by_qpax}
+def by_qpax_with_intercept(X, labels):
+    """X ends in ones. The intercepts level the violations of each row's active classes."""
+    X, Y = X[:, :-1], jax.nn.one_hot(labels, WAYS)
+    A = by_qpax(X @ X.T / (2 * OMEGA), Y, has_intercept=True)
+    weights, P = A.T @ X / (2 * OMEGA), jax.lax.stop_gradient(Y - A)
+    covariances = jax.vmap(jnp.diag)(P) - P[:, :, None] * P[:, None]
+    pull = jnp.einsum("ikl,il->k", covariances, X @ weights.T - Y)
+    return jnp.column_stack([weights, -jnp.linalg.solve(covariances.sum(0) + 1, pull)])
 
 
-def meta_gradient(head, is_ours, shots, d):
+BY_HAND = {"softmax": softmax, "ridge": ridge, "support vector": svm, "qpax": by_qpax}
+
+
+def meta_gradient(head, is_ours, shots, d, has_intercept=False):
     labels, rng = np.repeat(np.arange(WAYS), shots), np.random.default_rng(0)
     features = rng.normal(size=(TASKS, 2, WAYS * shots, d)) * 4 / d**0.5
     features += rng.normal(size=(TASKS, 1, WAYS, d))[:, :, labels] * 2 / d**0.5
-    fit = functools.partial(ours, head) if is_ours else functools.partial(by_hand, BY_HAND[head])
+    fit = by_qpax_with_intercept if has_intercept else functools.partial(by_hand, BY_HAND[head])
+    fit = functools.partial(ours, head, has_intercept) if is_ours else fit
 
     def loss(support, query):
+        if has_intercept:
+            support, query = (
+                jnp.pad(X, ((0, 0), (0, 1)), constant_values=1) for X in (support, query)
+            )
         scores = query @ fit(support, labels).T
         return optax.softmax_cross_entropy_with_integer_labels(scores, labels).sum()
 
@@ -128,7 +148,22 @@ def heads(head, shots, d):
     return [*harness.compare(name, work, *rivals, first=()), first]
 
 
-CASES = [(heads, head, *size) for head in PAIRS for size in ((5, 256), (5, 1600), (1, 640))]
+def with_intercept(head):
+    name = f"meta-gradient of {TASKS} tasks, {head} head with an intercept, 5-shot, 256 features"
+    work = meta_gradient(head, True, 5, 256, True)
+    first = harness.first_call(work)
+    rivals = [harness.Rival("the same with none", meta_gradient(head, True, 5, 256))]
+    if head == "support vector":
+        rivals.append(harness.Rival("qpax", theirs := meta_gradient("qpax", False, 5, 256, True)))
+        # qpax's derivative is that of a relaxed problem.
+        assert np.linalg.norm(work()[0] - theirs()[0]) < 0.2 * np.linalg.norm(work()[0])
+    return harness.compare(name, work, *rivals, first=first)
+
+
+CASES = [
+    *((heads, head, *size) for head in PAIRS for size in ((5, 256), (5, 1600), (1, 640))),
+    *((with_intercept, head) for head in PAIRS),
+]
 
 if __name__ == "__main__":
     harness.run(CASES)

@@ -1,5 +1,6 @@
 """The support vector machine against `LinearSVC`, and how its cost grows."""
 
+import tracemalloc
 import warnings
 
 import classes
@@ -85,6 +86,15 @@ def free_intercept():
     return harness.compare(name, lambda: fit(X, y, rj.FreeIntercept(ridge)), rival)
 
 
+def scratch(work):
+    """The most bytes that a call holds at once, beyond its input."""
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
 def growth(axis):
     sizes = {
         "rows": [(100_000, 20, 2), (10_000, 20, 2)],
@@ -92,7 +102,10 @@ def growth(axis):
     }
     (large, small), ridge = (clusters(*own) for own in sizes[axis]), rj.Ridge(0.5)
     rival = harness.Rival(f"ten times a tenth of the {axis}", lambda: fit(*small, ridge), 10)
-    name = "hinge, {:,} × {}, {} classes".format(*sizes[axis][0])
+    memory = scratch(lambda: fit(*large, ridge)) / scratch(rival.work)
+    name = "hinge, {:,} × {}, {} classes, in {:.1f} times the memory".format(
+        *sizes[axis][0], memory
+    )
     return harness.compare(name, lambda: fit(*large, ridge), rival, least=2)
 
 
