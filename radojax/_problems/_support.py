@@ -1,6 +1,6 @@
-"""The linear system of a ridge support vector machine, for its steps and its derivatives.
+"""The linear system of a support vector machine, for its steps and its derivatives.
 
-The machine minimises ½θᵀQθ + Σ_i w_i·max_k v_ik(θ), where v_ik is the amount by which class k
+The SVM minimises ½θᵀQθ + Σ_i w_i·max_k v_ik(θ), where v_ik is the amount by which class k
 violates the margin of example i. Its dual has a row P_i of probabilities for each example. At the
 optimum Qθ + Σ w_i·P_ik·∇v_ik = 0, and P_i is 0 but on the classes that attain the max.
 """
@@ -19,7 +19,7 @@ HingeFit = ExampleFit | MultinomialFit
 
 
 class Support(Node):
-    """A machine's dual solution.
+    """An SVM's dual solution.
 
     Attributes:
         multipliers: (m, K), the probabilities P.

@@ -1,7 +1,7 @@
 """Solvers for objectives on examples and on rados.
 
 Start with `_api.py` for the entry points, and follow a fit through `_examples.py` (padding and
-centring), `_minimise.py` (scaling, the method and the derivative) and `_outward.py` (the way back
+centring), `_minimise.py` (the route, scaling and the run) and `_outward.py` (the way back
 to the user's coordinates). The names outside `__all__` are the core that boosting, holders, margins
 and estimators build on.
 """

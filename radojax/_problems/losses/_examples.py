@@ -171,9 +171,9 @@ class ExampleFit(RowFit):
             rows = ops.largest(-room, min(len(u), 2 * len(root)))  # The leverages sum to d at most.
             moves = dot(dot(self.edges(rows), root), root.T) * lengths[rows][:, None]
             owned = xp.abs(moves * has_kink[None]).argmax(1)
-            reach = ratio(-point.theta[owned], ops.pick(moves, owned))
-            stops = (room[rows] < _OWNS_A_WEIGHT) & (reach > 0) & (reach < 1)
-            return ops.set_at(lengths, rows, xp.where(stops, reach, 1) * lengths[rows])
+            to_kink = ratio(-point.theta[owned], ops.pick(moves, owned))
+            stops = (room[rows] < _OWNS_A_WEIGHT) & (to_kink > 0) & (to_kink < 1)
+            return ops.set_at(lengths, rows, xp.where(stops, to_kink, 1) * lengths[rows])
 
         is_needed = has_kink.any() & (room < _OWNS_A_WEIGHT).any()
         return u + forms * ops.only_if(is_needed, stopped_at_kinks, lengths, lengths)

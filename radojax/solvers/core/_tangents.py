@@ -77,7 +77,7 @@ def without_derivatives(what: str, inputs: T) -> T:
         raise NotImplementedError(
             f"{what} is not smooth, so radojax gives it no derivative. Differentiate a fit of a "
             "smooth pair such as LOG_EXP, or a support vector machine with Ridge; or pass its "
-            "inputs through jax.lax.stop_gradient. The machine needs its rows "
+            "inputs through jax.lax.stop_gradient. The SVM needs its rows "
             "on one device: on a mesh, give each device its own tasks with jax.shard_map."
         )
 
