@@ -94,7 +94,7 @@ class InteriorPoint(Method[Problem, _State]):
         )
         point = fit.at(iterate.theta)
         theta, objective = _candidate(problem, norm, iterate, point)
-        is_best = objective <= state.objective + 16 * eps(theta) * problem.scale(objective)
+        is_best = objective <= state.objective * (1 + 16 * eps(theta))
         theta, objective = ops.select(is_best, (theta, objective), (state.theta, state.objective))
         lower_bound = xp.fmax(state.lower_bound, _lower_bound(problem, iterate, point, objective))
         if norm is None:
@@ -103,7 +103,7 @@ class InteriorPoint(Method[Problem, _State]):
             )
         else:
             products = complementarity(iterate, block_weights(problem, norm))
-            unsettled = ratio(products, problem.scale(objective))
+            unsettled = ratio(products, objective)
         return _State(iterate, point.margins, state.slack, unsettled, theta, objective, lower_bound)
 
     def optimum(self, problem: Problem, state: _State, valid: Array) -> Optimum:

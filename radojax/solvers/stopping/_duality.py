@@ -13,8 +13,9 @@ from radojax.regularizers import unpenalized_columns
 
 
 def duality_gap(problem: Problem, objective: Array, lower_bound: Array) -> Array:
-    """The relative gap."""
-    return ratio(xp.maximum(objective - lower_bound, 0), problem.scale(objective))
+    """The relative gap. The floor in a square loss's scale is for a gain, which is far smaller."""
+    scale = objective if problem.fit.pair.smooth else problem.scale(objective)
+    return ratio(xp.maximum(objective - lower_bound, 0), scale)
 
 
 def dual_bound(
