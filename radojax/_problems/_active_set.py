@@ -15,6 +15,7 @@ from radojax._problems._support import (
     Units,
     hinge_fit,
     lagrangian_gradient,
+    margin_size,
 )
 
 _MOST_GUESSES = 8
@@ -92,6 +93,10 @@ def exact_support(problem: Problem, given: SupportGuess, how: LinearSolve) -> tu
     end = ops.while_loop(lambda at: ~at.is_exact & (at.steps < _MOST_GUESSES), step, start)
     # The steps can cycle if rows on the margin depend on each other. Near ties then count as ties.
     end = ops.select(end.is_exact, end, guess)
+    # Under a very strong ridge the scores are tiny beside the margin, whose rounding blurs them. What
+    # looks like a tie may then be far from one.
+    blur = 4 * eps(theta) * margin_size(problem) / units.slack
+    is_known = end.is_exact & ((blur < eps(theta) ** 0.5) | (end.clearances > blur).all())
     num_ties = (end.clearances <= _TIE * eps(theta)).sum(dtype=np.int32)
     multipliers = on(end.is_active, end.multipliers)
-    return Support(multipliers, xp.where(end.is_active, barrier, 0), num_ties, how), end.is_exact
+    return Support(multipliers, xp.where(end.is_active, barrier, 0), num_ties, how), is_known

@@ -191,7 +191,7 @@ def _keeps_its_digits(problem: Problem, theta: Array, multipliers: Array) -> Arr
     fit, ridge = hinge_fit(problem.fit), problem.penalty.diagonal()
     pulls = hinge_slopes(fit, multipliers)
     rounding = eps(theta) ** 2 * ratio(fit.design.squares(pulls * pulls).ravel(), ridge).sum()
-    return rounding <= 1e-6 * dot(theta, problem.penalty.apply(theta))
+    return rounding <= 1e-7 * dot(theta, problem.penalty.apply(theta))
 
 
 def _holds_free_weights(problem: Problem, system: MarginSystem, is_free: Array) -> Array:
