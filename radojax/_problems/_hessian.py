@@ -248,7 +248,7 @@ class _Iterative(FactoredHessian):
         return self._solved(b, eps(b) ** 0.5, 2000)
 
     def solve_roughly(self, b: Array) -> Array:
-        return self._solved(b, 0.01, 200)
+        return self._solved(b, 0.02, 200)
 
     def _solved(self, b: Array, share: float, most_products: int) -> Array:
         """Until so small a share of b's squared length is left."""
