@@ -91,6 +91,7 @@ FITS = {
     "fista": (4, two_classes(rj.Lasso, solver="fista")),
     "optax": (4, two_classes(rj.Ridge, solver=optax.lbfgs())),
     "svm": (4, two_classes(rj.Ridge, rj.HINGE_MAX, margin=1.0, tol=1e-5)),
+    "lasso svm": (4, two_classes(rj.Lasso, rj.HINGE_MAX, tol=1e-5)),
     "classes": (4, classes),
     "kronecker": (90, classes),
 }

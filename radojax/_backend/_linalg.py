@@ -149,7 +149,7 @@ class Factor(NamedTuple):
         return ops.invert_triangular(self.lower)
 
     def pivots(self) -> Array:
-        """The squared pivots over the diagonal; near 0 for a column that depends on earlier ones."""
+        """The squared pivots over the diagonal; near 0 if a column depends on earlier ones."""
         return xp.square(ops.diagonal(self.lower)) / self.diagonal
 
 

@@ -111,7 +111,7 @@ class Backend(abc.ABC, Generic[ArrayT]):
         return value
 
     def placeholder(self, compute: Callable[..., T], *arguments: Tree) -> T | None:
-        """What a loop carries until it has run `compute`: zeros of that type, where types are fixed."""
+        """What a loop carries until it has run `compute`: zeros, where its type is fixed."""
         return None
 
     def subset(self, is_needed: ArrayT) -> ArrayT | None:

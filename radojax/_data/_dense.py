@@ -49,16 +49,6 @@ class Dense(DenseDesign):
         """The rows that `take` picks along an array's first axis, without the factors."""
         return take(self.rows)
 
-    def transformed_gram(self, weights: Array, matrix: Array) -> Array:
-        def add(total: Array, rows: Array, weights: Array, _: Array) -> Array:
-            rows = dot(rows, self._factored(matrix))
-            return total + dot(rows.T * weights[None], rows)
-
-        zeros = jnp.zeros((matrix.shape[1],) * 2, self.dtype)
-        return self._by_platform(
-            lambda cpu: self._fold(add, zeros, weights, self._block_rows(cpu, _LEAST_GRAM_ROWS))
-        )
-
     def gram(self, weights: Array) -> Array:
         return _gram(self, weights)
 

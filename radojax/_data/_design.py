@@ -178,9 +178,5 @@ class DenseDesign(Design):
         """The rows `function(rows, per_row)`, which treats each row alone. It may copy."""
         return type(self)(function(self.rows, per_row), factors=self.factors)
 
-    def transformed_gram(self, weights: Array, matrix: Array) -> Array:
-        """`gram` of the rows X·matrix. It may copy."""
-        return type(self)(self.times(matrix)).gram(weights)
-
     def sample(self) -> Array:
         return self.rows[:: -(-len(self.rows) // 256)]

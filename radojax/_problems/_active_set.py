@@ -93,8 +93,8 @@ def exact_support(problem: Problem, given: SupportGuess, how: LinearSolve) -> tu
     end = ops.while_loop(lambda at: ~at.is_exact & (at.steps < _MOST_GUESSES), step, start)
     # The steps can cycle if rows on the margin depend on each other. Near ties then count as ties.
     end = ops.select(end.is_exact, end, guess)
-    # Under a very strong ridge the scores are tiny beside the margin, whose rounding blurs them. What
-    # looks like a tie may then be far from one.
+    # Under a very strong ridge the scores are tiny beside the margin, whose rounding blurs them.
+    # What looks like a tie may then be far from one.
     blur = 4 * eps(theta) * margin_size(problem) / units.slack
     is_known = end.is_exact & ((blur < eps(theta) ** 0.5) | (end.clearances > blur).all())
     num_ties = (end.clearances <= _TIE * eps(theta)).sum(dtype=np.int32)

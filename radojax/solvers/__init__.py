@@ -6,12 +6,7 @@ to the user's coordinates). The names outside `__all__` are the core that boosti
 and estimators build on.
 """
 
-from radojax.solvers._api import (
-    ROUNDS_TOLERANCE,
-    fit_examples,
-    fit_path,
-    fit_tilted,
-)
+from radojax.solvers._api import fit_examples, fit_path, fit_tilted
 from radojax.solvers._examples import SMALL_TABLE, Task, solve_examples
 from radojax.solvers._minimise import minimise
 from radojax.solvers._multinomial import by_class, fit_multinomial
@@ -43,7 +38,7 @@ from radojax.solvers.methods import (
     first_iterate,
     require_room_for_hessian,
 )
-from radojax.solvers.stopping import Optimality, RaySearch, dense_model, residual_of
+from radojax.solvers.stopping import Optimality, RaySearch, dense_model
 
 __all__ = [
     "Solution",

@@ -6,21 +6,14 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import ops, replace, xp
-from radojax._problems import (
-    DataFit,
-    MultinomialFit,
-    Problem,
-    RowFit,
-    Scaling,
-    Span,
-)
+from radojax._problems import DataFit, MultinomialFit, Problem, RowFit, Scaling, Span
 from radojax._utils import checks
 from radojax.regularizers import Regularizer, unpenalized_columns
 from radojax.solvers._options import Options, Plan, default_tol
 from radojax.solvers._outward import out_of_span, solution_of
 from radojax.solvers._solution import Solution, Status
 from radojax.solvers.core import Log, LogSize, Optimum, Outcome, State
-from radojax.solvers.methods import Route, choose_route
+from radojax.solvers.methods import choose_route
 
 
 def minimise(
@@ -39,7 +32,8 @@ def minimise(
     fit, lowered = _without_absent_classes(fit, regularizer, len(init))
     span, whole = None, None
     route = choose_route(fit, regularizer, len(init), plan.hints)
-    _require_room_for_log(route, plan, init, omegas)
+    method, size = route.method, LogSize(plan.log_capacity or route.max_steps, plan.keep_path)
+    _require_room_for_log(size, init, omegas)
     if route.in_span:
         assert isinstance(fit, RowFit) and regularizer is not None
         span = Span.of(fit, regularizer)
@@ -49,7 +43,6 @@ def minimise(
         centring, options = Scaling(None), options._replace(entry_rounding=None)
     scaling = centring.equilibrated(fit.sizes(), fit.mu, regularizer, fit.num_scores)
     problem = Problem.of(fit, regularizer, scaling)._replace(entry_rounding=options.entry_rounding)
-    method, size = route.method, LogSize(plan.log_capacity or route.max_steps, plan.keep_path)
     max_steps = xp.int32(route.max_steps) if options.max_steps is None else options.max_steps
     run = functools.partial(route.fallback.behind, method) if route.fallback else method.run
     start = method.init(ops.stop_gradient(problem), problem.without_shifts(scaling.inward(init)))
@@ -90,15 +83,11 @@ def _without_absent_classes(
     return fit, xp.where((np.arange(len(is_free)) == column)[:, None], intercepts[None], 0).ravel()
 
 
-def _require_room_for_log(route: Route, plan: Plan, init: Array, omegas: Array | None) -> None:
+def _require_room_for_log(size: LogSize, init: Array, omegas: Array | None) -> None:
     """Each ω has its own weights and its own record of the steps."""
-    count, d, steps = (
-        1 if omegas is None else len(omegas),
-        len(init),
-        plan.log_capacity or route.max_steps,
-    )
+    count, d, steps = 1 if omegas is None else len(omegas), len(init), size.capacity
     what = f"A path of {count:,} fits with {d:,} features and room for {steps:,} steps"
-    shape = (count, steps * d if plan.keep_path else max(steps, d))
+    shape = (count, steps * d if size.keep_path else max(steps, d))
     checks.require_room(what, shape, init.dtype, "Lower max_steps, or use fewer omegas.")
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 
+import cvxpy as cp
 import jax
 import numpy as np
 import pytest
@@ -85,3 +86,31 @@ def test_a_path_and_soft_labels_take_the_same_method():
     soft = fitted(form, dataclasses.replace(task, labels=np.eye(3)[task.labels]), np.float64)[1]
     assert soft.converged and soft.method == "multipliers"
     assert soft.objective == pytest.approx(oracle.objective(form, task, best), rel=1e-4)
+
+
+GAMMA = np.eye(4) + 0.5
+PENALTIES = {
+    "none": (None, lambda x: 0),
+    "lasso": (rj.FreeIntercept(rj.Lasso(30.0)), lambda x: 30 * cp.norm1(x[:-1])),
+    "max norm": (rj.LInf(30.0), lambda x: 30 * cp.norm_inf(x)),
+    "full ridge": (rj.Ridge(2.0, GAMMA), lambda x: 2 * cp.quad_form(x, GAMMA)),
+    "two free columns": (
+        rj.Unpenalized(rj.Ridge(2.0), [0, 3]),
+        lambda x: 2 * cp.sum_squares(x[1:3]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+def test_a_tall_table_takes_any_regularizer(name, dtype):
+    (regularizer, penalty), task = PENALTIES[name], problem("tall", True)[1]
+    theta = cp.Variable(4)
+    losses = cp.pos(1 - cp.multiply(2 * task.labels - 1, task.X @ theta))
+    objective = task.weights @ losses + penalty(theta)
+    least = cp.Problem(cp.Minimize(objective)).solve(solver="CLARABEL")
+    options = {"regularizer": regularizer, "sample_weight": dtype(task.weights)}
+    for steps in (4, None):
+        fit = rj.fit_examples(dtype(task.X), task.labels, rj.HINGE_MAX, max_steps=steps, **options)
+        theta.value = np.asarray(fit.theta, float)
+        assert fit.method == "multipliers" and 1 - least / objective.value <= fit.residual + 1e-6
+    assert fit.converged

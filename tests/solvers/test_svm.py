@@ -103,4 +103,13 @@ def test_a_wide_table_converges_with_the_lasso_or_linf(loss, norm, uneven, inter
     best = cp.Problem(cp.Minimize(objective)).solve(solver="CLARABEL")
     theta.value = np.asarray(fit.theta, float)
     assert fit.converged and objective.value == pytest.approx(best, rel=3e-4)
-    assert norm != 1 or backend == "jax" or np.count_nonzero(fit.theta) <= 70
+    assert norm != 1 or np.count_nonzero(fit.theta) <= 70
+
+
+def test_a_fallback_takes_no_steps_from_a_method_that_needs_them():
+    free = rj.fit_examples(X, Y, rj.HINGE_MAX, regularizer=rj.Ridge(1.0))
+    tight = rj.fit_examples(
+        X, Y, rj.HINGE_MAX, regularizer=rj.Ridge(1.0), max_steps=int(free.num_steps)
+    )
+    assert tight.converged and tight.method == "interior point"
+    np.testing.assert_array_equal(tight.theta, free.theta)

@@ -19,7 +19,7 @@ _PLAIN = {
     "is_compiled": False,
     "num_tasks": 4,
 }
-# The routes that only other entry points and options reach, and the norms that tie weights together.
+# Routes that need other entry points, options or shapes, and norms that tie weights together.
 OTHERS = (
     _PLAIN | {"pair": "hinge", "penalty": "ridge", "dtype": "float64", "entry": "holders"},
     _PLAIN | {"pair": "hinge", "entry": "no margin"},

@@ -73,7 +73,7 @@ class Method(abc.ABC, Generic[ProblemT, StateT]):
         return drive(self, problem, state, tol, log)
 
     def optimum(self, problem: Any, state: StateT, valid: Array) -> Optimum:
-        """Where a run ended, as a function of the problem. Its derivatives are NaN unless `valid`."""
+        """Where a run ended, as a function of the problem, with NaN derivatives unless `valid`."""
         return refused(problem, state.theta, state.objective)
 
 

@@ -10,7 +10,6 @@ from radojax.solvers.methods._newton import Newton, NewtonState
 from radojax.solvers.methods._norm_block import Norm
 from radojax.solvers.methods._routes import (
     Hints,
-    Route,
     Solver,
     choose_route,
     require_room_for_hessian,

@@ -1,7 +1,7 @@
 """The interior point, for small support vector machines, and wide fits with the lasso or ℓ∞.
 
-The last are nearly linear programs. Their loss is flat in most directions, where Newton's method and
-gradient methods both converge slowly.
+The last are nearly linear programs. Their loss is flat in most directions, where Newton's method
+and gradient methods both converge slowly.
 """
 
 import dataclasses
@@ -53,7 +53,7 @@ class InteriorPoint(Method[Problem, _State]):
     """Its residual is the relative duality gap.
 
     Attributes:
-        recentrings: as in `predicted_and_corrected`. They pay if a factor costs far more than a solve.
+        recentrings: as in `predicted_and_corrected`. They pay if a factor is costly.
         seeks_support: whether to go on to the support that a derivative needs.
     """
 
@@ -77,9 +77,9 @@ class InteriorPoint(Method[Problem, _State]):
             problem.scale(state.objective),
         )
         estimate = xp.fmin(state.unsettled, 1 / eps(tol) ** 2) + 0 * state.objective
-        # Steps are cheap, so they go on past the tolerance for what needs more: the support behind a
-        # derivative, the lasso's zeros, a smooth loss, whose gap should be tol², and
-        # room for rounding on the way back to the user's coordinates.
+        # Steps are cheap, so they go on past the tolerance for what needs more: a derivative's
+        # support, the lasso's zeros, a smooth loss, whose gap should be tol², and the rounding on
+        # the way back to the user's coordinates.
         improvable = (state.unsettled > eps(tol) ** 0.5 / 2) & self.seeks_support
         if problem.penalty.rest is not None:
             improvable = state.unsettled > xp.maximum(tol**2, eps(tol))

@@ -1,4 +1,4 @@
-"""The support vector machine with any regularizer, by the method of multipliers (as in Yan and Li, 2020).
+"""The SVM with any regularizer, by the method of multipliers (as in Yan and Li, 2020).
 
 Each row keeps multipliers P on the simplex, and its term max_k v_k is replaced by the maximum over
 p of ⟨p, v⟩ − ‖p − P‖²/(2σ). That is reached at Q, the projection of P + σ·v on the simplex. It is
@@ -122,14 +122,10 @@ class Multipliers(Method[Problem, _State]):
 
         def raised(known: Array) -> Array:
             loss = fit.layout.total(dot(fit.weights, ops.row_dots(multipliers, violations)))
-            slopes, spread = (
-                hinge_slopes(problem.fit, multipliers),
-                fit.layout.largest(xp.abs(violations).max()) + margin_size(problem),
-            )
-            return xp.fmax(
-                known,
-                dual_bound(problem, theta, loss, slopes, state.gradient, spread, state.objective),
-            )
+            spread = fit.layout.largest(xp.abs(violations).max()) + margin_size(problem)
+            slopes, gradient = hinge_slopes(fit, multipliers), state.gradient
+            bound = dual_bound(problem, theta, loss, slopes, gradient, spread, state.objective)
+            return xp.fmax(known, bound)
 
         is_near = state.complementarity <= xp.maximum(2 * tol, 1e-3) * scale
         lower_bound = ops.only_if(is_near, raised, state.lower_bound, state.lower_bound)
@@ -145,19 +141,21 @@ class Multipliers(Method[Problem, _State]):
             is_open = unsettled > eps(tol) ** 0.5 / 30
             is_due, estimate = is_due | is_open & (gap <= tol), estimate + unsettled
             improvable = is_open | (state.gain > eps(tol) * scale)
-        curvature = problem.penalty.diagonal() + _damping(problem, state.iterate, xp.ones_like(tol))
-        unsolved = ratio(state.gradient**2, 2 * curvature).sum()
-        if (
-            self.linear_solve is not LinearSolve.ITERATIVE
-        ):  # An exact step's gain is the tighter bound under a weak ridge.
-            unsolved = xp.minimum(unsolved, state.gain)
-        if problem.penalty.rest is not None:
-            unsolved = _UNSEEN_GAIN * state.gain
-        updates = is_due & (unsolved <= state.complementarity / 2)
-        check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.75 * scale)
+        updates = is_due & (self._unsolved(problem, state) <= state.complementarity / 2)
         grows = updates & (state.iterate.sigma < _largest_sigma(problem, state))
-        return check._replace(improvable=improvable, progressing=grows), state._replace(
-            lower_bound=lower_bound, updates=updates
+        check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.75 * scale)
+        check = check._replace(improvable=improvable, progressing=grows)
+        return check, state._replace(lower_bound=lower_bound, updates=updates)
+
+    def _unsolved(self, problem: Problem, state: _State) -> Array:
+        """About how much more the steps can gain before P is updated."""
+        if problem.penalty.rest is not None:
+            return _UNSEEN_GAIN * state.gain
+        curvature = problem.penalty.diagonal() + _damping(problem, state.iterate, 1)
+        bound = ratio(state.gradient**2, 2 * curvature).sum()
+        # Under a weak ridge, an exact step's gain is the tighter one.
+        return (
+            bound if self.linear_solve is LinearSolve.ITERATIVE else xp.minimum(bound, state.gain)
         )
 
     def step(self, problem: Problem, state: _State) -> _State:
@@ -172,9 +170,8 @@ class Multipliers(Method[Problem, _State]):
 
         known = state.iterate, state.gradient
         iterate, gradient = ops.only_if(state.updates, updated, state.iterate, known)
-        step, gain = _newton_step(
-            problem, state._replace(iterate=iterate, gradient=gradient), self.linear_solve
-        )
+        state = state._replace(iterate=iterate, gradient=gradient)
+        step, gain = _newton_step(problem, state, self.linear_solve)
         iterate, length = _searched(problem, iterate, step, gain)
         change = xp.where(length == 1, 0.1, xp.where(length < 0.25, 10.0, 1.0))
         damping = xp.clip(change * state.damping, _LEAST_DAMPING, _MOST_DAMPING)
@@ -193,7 +190,7 @@ class Multipliers(Method[Problem, _State]):
 
         is_rounding = complementarity <= 16 * eps(theta) * margin_size(problem) * total
         found = ops.only_if(is_rounding, cleared, theta, found)
-        is_best = found[1] <= state.objective + 16 * eps(theta) * problem.scale(found[1])
+        is_best = found[1] <= state.objective * (1 + 16 * eps(theta))
         theta, objective = ops.select(is_best, found, (state.theta, state.objective))
         return state._replace(
             iterate=iterate,
@@ -250,7 +247,7 @@ def _on_simplex(values: Array) -> Array:
     return ops.put_rows(near, rows, xp.maximum(values - level[:, None], 0))
 
 
-def _damping(problem: Problem, iterate: _Iterate, rows: Array) -> Array:
+def _damping(problem: Problem, iterate: _Iterate, rows: Array | int) -> Array:
     """For each weight with no ridge, about the curvature that so many rows on the margin give."""
     fit = hinge_fit(problem.fit)
     one_row = iterate.sigma * fit.layout.total(fit.weights.mean()) / (4 * fit.layout.size)
@@ -271,9 +268,8 @@ def _newton_step(problem: Problem, state: _State, how: LinearSolve) -> tuple[Arr
     if penalty.rest is None:
         damped = problem._replace(penalty=penalty.plus_ridge(damping))
         hessian = factored_covariances(damped, shares, weights, None, rows, how)
-        step = -problem.without_shifts(
-            hessian.solve_roughly(problem.without_shifts(state.gradient))
-        )
+        gradient = problem.without_shifts(state.gradient)
+        step = -problem.without_shifts(hessian.solve_roughly(gradient))
         return step, -dot(state.gradient, step)
     matrix = problem.pinned(fit.only_rows(rows).violation_hessian(shares, weights))
     theta, scale = iterate.theta, problem.scale(state.objective)

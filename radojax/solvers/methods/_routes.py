@@ -26,8 +26,9 @@ from radojax.solvers.methods._lbfgs import Lbfgs
 from radojax.solvers.methods._multipliers import Multipliers
 from radojax.solvers.methods._newton import Newton
 from radojax.solvers.methods._optimizer import Optimizer
-from radojax.solvers.methods._smoothing import AtZero, Smoothing
+from radojax.solvers.methods._smoothing import Smoothing
 from radojax.solvers.methods._working_set import WarmFista
+from radojax.solvers.methods._zero import AtZero
 from radojax.solvers.stopping import RaySearch
 
 if TYPE_CHECKING:
@@ -170,8 +171,8 @@ def _for_svm(fit: DataFit, regularizer: Regularizer | None, case: _Case, hints: 
         if case.needs_prox:
             require_room_for_hessian(case.width, fit.mu.dtype, _ADVICE)
         return Route(multipliers, _HINGE_STEPS)
-    # An extreme outlier can stall the interior point. A second method would double a head's program.
-    fallback = Fallback(multipliers, _HINGE_STEPS) if how and not hints.is_traced else None
+    # An extreme outlier can stall the interior point. A fallback would double a head's program.
+    fallback = Fallback(multipliers, (100, 100)) if how and not hints.is_traced else None
     recentrings = 4 if program is LinearSolve.WHOLE and not case.is_small else 0
     return Route(
         InteriorPoint(program, recentrings, seeks_support), _HINGE_STEPS, case is span, fallback
@@ -205,17 +206,16 @@ def _for_other_losses(
     is_square = case.pair is SQUARE_MEAN_VARIANCE and getattr(fit, "margin", None) is None
     if is_square and (how := _as_program(case, 0)):
         # Only the first method gives a derivative, so it gets longer where one may be asked for.
-        fallback = Fallback(
-            InteriorPoint(how), 5000 if hints.is_traced else 1000, rests_on_gap=True
-        )
-    # Newton's d³ pays while it is no larger than the cost of forming the Hessian. But on standardised
-    # columns, or with K classes, a gradient method usually needs less time than one Hessian.
+        most = 5000 if hints.is_traced else 1000
+        fallback = Fallback(InteriorPoint(how), (100, most), rests_on_gap=True)
+    # Newton's d³ pays while it costs no more than forming the Hessian. But with K classes
+    # or standardised columns, a gradient method usually needs less time than one Hessian.
     suits_newton = case.width <= min(case.m, _LARGEST_MATRIX)
     is_easy = hints.standardized or (case.scores > 1 and not case.needs_prox)
     if case.is_small or (suits_newton and not is_easy):
         return Route(Newton(rays), _NEWTON_STEPS, fallback=fallback)
     if suits_newton:
-        fallback = Fallback(Newton(rays), case.width // 2, confirms=not hints.standardized)
+        fallback = Fallback(Newton(rays), (0, case.width // 2), confirms=not hints.standardized)
     return Route(gradient, _GRADIENT_STEPS, fallback=fallback)
 
 

@@ -1,13 +1,13 @@
-"""The support vector machine, by Newton steps on a smoothed hinge whose temperature falls."""
+"""An SVM from sums alone, by Newton steps on a smoothed hinge whose temperature falls."""
 
 import dataclasses
 from typing import NamedTuple, cast
 
 from jax import Array
 
-from radojax._backend import FALSE, TRUE, dot, eps, ratio, xp
-from radojax._problems import HingeFit, Problem
-from radojax.solvers.core import Method, Optimum
+from radojax._backend import FALSE, dot, eps, ratio, xp
+from radojax._problems import ExampleFit, Problem
+from radojax.solvers.core import Method
 from radojax.solvers.methods._newton import Newton, NewtonState
 from radojax.solvers.stopping import Optimality, RaySearch, check_optimality
 
@@ -19,6 +19,8 @@ _COOLING, _CENTRED = 4, 0.1
 # Levenberg and Marquardt's method, a short step raises the damping tenfold and a full step lowers
 # it, within this range.
 _LEAST_DAMPING, _SOME_DAMPING, _MOST_DAMPING = 1e-11, 1e-4, 1.0
+
+_NEWTON = Newton(RaySearch.NOWHERE)
 
 
 class _State(NamedTuple):
@@ -38,14 +40,12 @@ class _State(NamedTuple):
 class Smoothing(Method[Problem, _State]):
     """Its residual is a relative duality gap, whose dual point is the one that a step predicts."""
 
-    newton: Newton = Newton(RaySearch.NOWHERE)
-
     name, patience = "smoothing", 16
 
     def init(self, problem: Problem, theta: Array) -> _State:
         start = xp.abs(_kinked(problem).margin) / problem.fit.mu
         temperature = xp.where(start == 0, 1, start)
-        newton = self.newton.init(_smoothed(problem, temperature), theta)
+        newton = _NEWTON.init(_smoothed(problem, temperature), theta)
         newton = newton._replace(sample_share=xp.ones_like(newton.sample_share))
         objective = problem.objective(newton.point)
         zero = xp.zeros_like(objective)
@@ -54,7 +54,7 @@ class Smoothing(Method[Problem, _State]):
     def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
         smooth = _smoothed(problem, state.temperature)
         # The dual point is feasible only as far as the model is solved, so it is solved tightly.
-        newton_step, newton = self.newton.examine(smooth, state.newton, tol / 100, state.damping)
+        newton_step, newton = _NEWTON.examine(smooth, state.newton, tol / 100, state.damping)
         point = newton.point
         target = newton.target
         model = newton_step.model
@@ -70,7 +70,7 @@ class Smoothing(Method[Problem, _State]):
             model_gradient = model_gradient + true_change - dot(newton.derivatives.hessian, step)
         slack = dot(xp.abs(model_gradient), xp.abs(target.theta))
         lower = bounds.predicted + penalty(target.theta) - slack
-        feasible = check_optimality(smooth, newton_step, xp.sqrt(tol), self.newton.rays)[
+        feasible = check_optimality(smooth, newton_step, xp.sqrt(tol), RaySearch.NOWHERE)[
             0
         ].converged
         lower = xp.maximum(state.lower_bound, xp.where(feasible, lower, 0))
@@ -87,7 +87,7 @@ class Smoothing(Method[Problem, _State]):
         return check, state._replace(newton=newton, lower_bound=lower, cools=cools)
 
     def step(self, problem: Problem, state: _State) -> _State:
-        newton = self.newton.step(_smoothed(problem, state.temperature), state.newton)
+        newton = _NEWTON.step(_smoothed(problem, state.temperature), state.newton)
         temperature = xp.where(state.cools, state.temperature / _COOLING, state.temperature)
         objective = problem.objective(newton.point)
         raised = xp.clip(10 * state.damping, _SOME_DAMPING, _MOST_DAMPING)
@@ -98,40 +98,10 @@ class Smoothing(Method[Problem, _State]):
         )
 
 
-class _Zero(NamedTuple):
-    theta: Array
-    objective: Array
-
-
-@dataclasses.dataclass(frozen=True)
-class AtZero(Method[Problem, _Zero]):
-    """Returns θ = 0, which is optimal for a non-negative loss that vanishes there."""
-
-    name = "zero"
-    note = (
-        "With no margin the hinge has its kink at 0, so θ = 0 minimises it. For a support vector "
-        "machine, leave margin and over at their defaults."
-    )
-
-    def init(self, problem: Problem, theta: Array) -> _Zero:
-        zero = xp.zeros_like(theta)
-        return _Zero(zero, problem.objective(problem.fit.at(zero)))
-
-    def check(self, problem: Problem, state: _Zero, tol: Array) -> tuple[Optimality, _Zero]:
-        gap = state.objective
-        return Optimality(gap, gap <= tol, FALSE, gap, gap, stalled=TRUE), state
-
-    def step(self, problem: Problem, state: _Zero) -> _Zero:
-        return state
-
-    def optimum(self, problem: Problem, state: _Zero, valid: Array) -> Optimum:
-        return Optimum(*state)
-
-
 def _smoothed(problem: Problem, temperature: Array) -> Problem:
     return problem._replace(fit=_kinked(problem).smoothed(temperature))
 
 
-def _kinked(problem: Problem) -> HingeFit:
+def _kinked(problem: Problem) -> ExampleFit:
     """The fit, which may also be a remote one with the same methods."""
-    return cast(HingeFit, problem.fit)
+    return cast(ExampleFit, problem.fit)
