@@ -150,9 +150,6 @@ class Jax(Backend[Array]):
     def eigh(self, matrix: Array) -> tuple[Array, Array]:
         return jnp.linalg.eigh(matrix, symmetrize_input=False)
 
-    def solve(self, matrix: Array, b: Array) -> Array:
-        return jnp.linalg.solve(matrix, b)
-
     def sigmoid(self, x: Array) -> Array:
         return jax.nn.sigmoid(x)
 

@@ -136,12 +136,6 @@ class NumPy(Backend[np.ndarray]):
         except np.linalg.LinAlgError:
             return np.full_like(matrix[0], np.nan), np.full_like(matrix, np.nan)
 
-    def solve(self, matrix: np.ndarray, b: np.ndarray) -> np.ndarray:
-        try:
-            return np.linalg.solve(matrix, b)
-        except np.linalg.LinAlgError:
-            return np.full_like(b, np.nan)
-
     # NumPy's exp and log1p are vectorised, where SciPy's expit and `np.logaddexp` are not.
     # They work in place, since a long vector's new memory costs as much as its arithmetic.
     def sigmoid(self, x: np.ndarray) -> np.ndarray:

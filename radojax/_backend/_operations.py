@@ -188,10 +188,6 @@ class Backend(abc.ABC, Generic[ArrayT]):
         """A symmetric matrix's eigenvalues and eigenvectors; NaN if it is not finite."""
 
     @abc.abstractmethod
-    def solve(self, matrix: ArrayT, b: ArrayT) -> ArrayT:
-        """For any small square matrix; NaN or inf if it is singular."""
-
-    @abc.abstractmethod
     def sigmoid(self, x: ArrayT) -> ArrayT: ...
 
     @abc.abstractmethod
