@@ -57,6 +57,7 @@ SMOOTH = {
     "lq": fit(rj.LOG_EXP, rj.Lq(0.5, 1.5)),
     "lbfgs": fit(rj.LOG_EXP, RIDGE, solver="lbfgs"),
     "machine": fit(rj.HINGE_MAX, RIDGE),
+    "svm by multipliers": fit(rj.HINGE_MAX, rj.FreeIntercept(RIDGE), solver="newton"),
     "fit_path": lambda X, y: rj.fit_path(X, y, rj.LOG_EXP, RIDGE, [2.0, 1.0]).theta,
     "softmax head": head(rj.LOG_EXP),
     "ridge head": head(rj.SQUARE_MEAN_VARIANCE),
@@ -128,8 +129,9 @@ def test_it_traces_with_its_gradient_in_strict_modes(name, setting):
     with jax.numpy_dtype_promotion("strict"):
         # A machine's derivative needs its rows on one device, and automatic axes hide where they
         # are.
-        is_spread = setting == "rows on explicit axes" or (name == "machine" and "auto" in setting)
-        if name in ("machine", "support vector head") and is_spread:
+        is_tall_svm = name in ("machine", "svm by multipliers")
+        is_spread = setting == "rows on explicit axes" or (is_tall_svm and "auto" in setting)
+        if (is_tall_svm or name == "support vector head") and is_spread:
             with pytest.raises(NotImplementedError, match="shard_map"):
                 jax.eval_shape(function, *arguments)
         elif setting == "shard_map":  # Some of its types are checked only as they are lowered.

@@ -207,7 +207,7 @@ def _holds_free_weights(problem: Problem, system: MarginSystem, is_free: Array) 
     active = ((shares > 0) & is_linking[:, None]).astype(shares.dtype)
     links = (dot(active.T, active) > 0).astype(shares.dtype)
     has_rows = is_free.reshape(len(columns), -1)[columns.argmax()] | jnp.zeros(len(links), bool)
-    pin = has_rows[:, None] & has_rows[None]
+    pin = (has_rows[:, None] & has_rows[None]).astype(links.dtype)
     laplacian = Factor.of(pin + jnp.diag(links.sum(1)) - links, (~has_rows).astype(links.dtype))
     is_held |= np.repeat(columns, fit.num_scores)
     return (is_held | ~is_free).all() & (laplacian.pivots().min() > eps(links) ** 0.5)

@@ -257,8 +257,8 @@ def _damping(problem: Problem, iterate: _Iterate, rows: Array | int) -> Array:
 def _newton_step(problem: Problem, state: _State, how: LinearSolve) -> tuple[Array, Array]:
     """The step, and the first-order decrease along it."""
     fit, penalty, iterate = hinge_fit(problem.fit), problem.penalty, state.iterate
-    is_active = iterate.multipliers > 0
-    counts = is_active.sum(1, dtype=fit.weights.dtype)
+    is_active = (iterate.multipliers > 0).astype(fit.weights.dtype)
+    counts = is_active.sum(1)
     rows = ops.subset((counts > 1) & (fit.weights > 0))
     is_active, counts, weights = (
         ops.take_rows(own, rows) for own in (is_active, counts, fit.weights)
