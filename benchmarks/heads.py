@@ -154,9 +154,11 @@ def with_intercept(head):
     first = harness.first_call(work)
     rivals = [harness.Rival("the same with none", meta_gradient(head, True, 5, 256))]
     if head == "support vector":
-        rivals.append(harness.Rival("qpax", theirs := meta_gradient("qpax", False, 5, 256, True)))
-        # qpax's derivative is that of a relaxed problem.
-        assert np.linalg.norm(work()[0] - theirs()[0]) < 0.2 * np.linalg.norm(work()[0])
+        rivals.append(harness.Rival("qpax", meta_gradient("qpax", False, 5, 256, True)))
+        # qpax differentiates a relaxed problem, so the heads themselves are compared.
+        X, labels = np.c_[work.args[0][0], np.ones(5 * WAYS, np.float32)], np.arange(WAYS).repeat(5)
+        theta = ours(head, True, X, labels)
+        assert np.abs(theta - by_qpax_with_intercept(X, labels)).max() < 0.02 * np.abs(theta).max()
     return harness.compare(name, work, *rivals, first=first)
 
 
