@@ -13,7 +13,16 @@ from jax import Array
 
 from radojax._backend import TRUE, conjugate, dot, eps, norm, ops, ratio, xp
 from radojax._data import DenseDesign
-from radojax._problems import ExampleFit, LinearSolve, Point, Problem, Scaling, Units, hinge_fit
+from radojax._problems import (
+    ExampleFit,
+    LinearSolve,
+    Penalty,
+    Point,
+    Problem,
+    Scaling,
+    Units,
+    hinge_fit,
+)
 from radojax.pairs import HINGE_MAX
 from radojax.solvers import Iterate, Method, Norm, Optimality, Status, advanced, first_iterate
 
@@ -54,7 +63,8 @@ class MarginProgram(Method[Problem, _State]):
         if self.is_hard:
             costs = costs * (_EXTRA / _least_margin(one))
         fit = ExampleFit(HINGE_MAX, one, edges, costs, xp.ones_like(costs), one)
-        return Problem.of(fit, None, Scaling(xp.ones(edges.shape[1], edges.dtype)))
+        ones = xp.ones(edges.shape[1], edges.dtype)  # Unit rows need no factors on their columns.
+        return Problem(fit, Penalty.of(None, ones), Scaling(ones), fit.loss_at_zero())
 
     def init(self, problem: Problem, theta: Array) -> _State:
         point, costs = problem.fit.at(theta), hinge_fit(problem.fit).weights
