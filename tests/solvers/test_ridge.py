@@ -104,6 +104,14 @@ def test_hostile_tables_give_no_false_status_or_derivative(pair, shape, free, dt
             assert np.abs(rows @ (found - slope)).max() <= room, (kind, omega)
 
 
+@pytest.mark.optimised
+def test_a_huge_slope_between_repeated_columns_does_not_hide_wrong_ones():
+    X, y = hostile((80, 6), "repeated columns")
+    change = np.float32(examples(80, 6, seed=1)[0] * X.std(0))
+    slopes, fit = fit_and_slope(rj.LOG_EXP, True, np.float32(1e-8), np.float32(X), y, change)
+    assert fit.converged and np.isnan(slopes[:, 1]).all()
+
+
 @each_smooth_pair
 @pytest.mark.parametrize("kind", ["plain", "repeated columns", "offset"])
 def test_a_traced_omega_of_zero_converges_where_there_is_a_minimiser(pair, kind, dtype):

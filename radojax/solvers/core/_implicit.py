@@ -126,7 +126,7 @@ def _change(
         )
     b = -derivative_along(lambda moved: _smooth_gradient(moved, theta), problem, tangent)
     project, solve = problem.without_shifts, jax.lax.stop_gradient(known).solve
-    return _solve(curved, b, lambda v: project(solve(project(v))))
+    return _solve(curved, b, lambda v: project(solve(project(v))), project)
 
 
 def _smooth_gradient(problem: Problem, theta: Array) -> Array:
@@ -217,8 +217,8 @@ def _through_prox(
     )
 
 
-def _solve(product: Linear, b: Array, precondition: Linear) -> Array:
-    """Solves a symmetric system, differentiably. It gives NaN if the residual stays too large."""
+def _solve(product: Linear, b: Array, precondition: Linear, project: Linear = lambda v: v) -> Array:
+    """Solves a symmetric system on the range of `project`, differentiably; or gives NaN."""
 
     def solve(b: Array) -> Array:
         size = jnp.abs(b).max()
@@ -237,6 +237,8 @@ def _solve(product: Linear, b: Array, precondition: Linear) -> Array:
         solved = (end.energy <= eps(b) / 10 * end.first_energy) & (
             dot(remainder, precondition(remainder)) <= eps(b) ** 0.6 * end.first_energy
         )
+        # A nearly flat direction can dominate that norm, and its rounding then swamps the others.
+        solved &= jnp.abs(project(remainder)).max() <= 0.02
         return size * end.x + nan_unless(solved, b.dtype)
 
     return symmetric_solve(product, b, solve)
