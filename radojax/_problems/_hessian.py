@@ -90,7 +90,7 @@ def factored_covariances(
     assert isinstance(fit, ExampleFit | MultinomialFit)
     fit = fit.only_rows(rows)
     if how is LinearSolve.ITERATIVE:
-        return _Iterative.of(problem._replace(fit=fit), shares, weights, least)
+        return _Iterative.of(problem._replace(fit=fit), shares, weights)
     if how is LinearSolve.BY_ROWS:
         return _ByRows.of(fit.design, weights * shares[:, 0] * shares[:, 1], penalty.quadratic)
     if how is LinearSolve.BY_CLASS:
@@ -234,13 +234,11 @@ class _Iterative(FactoredHessian):
     weights: Array
 
     @classmethod
-    def of(
-        cls, problem: Problem, shares: Array, weights: Array, least: Array | None
-    ) -> "_Iterative":
+    def of(cls, problem: Problem, shares: Array, weights: Array) -> "_Iterative":
         fit, ridge = problem.fit, problem.penalty.diagonal()
         assert isinstance(fit, ExampleFit | MultinomialFit)
         own = fit.violation_diagonal(shares, weights)
-        added = _added(own, ridge, least)
+        added = _added(own, ridge, None)
         pivots = xp.zeros_like(own)  # Nothing here shows that a weight with no ridge is held.
         return cls(own + added, added - ridge, pivots, problem, shares, weights)
 
