@@ -53,6 +53,10 @@ class Problem(NamedTuple):
     def objective(self, point: Point) -> Array:
         return self.fit.loss(point) + self.penalty(point.theta)
 
+    def gradient(self, theta: Array, slopes: Array) -> Array:
+        """That of the ridge at θ, plus a loss with these slopes in the margins."""
+        return self.penalty.apply(theta) + self.margin_fit.transpose_times(slopes)
+
     def scale(self, objective: Array) -> Array:
         """The size that decreases are relative to: the objective's own, however small.
 

@@ -91,8 +91,7 @@ def hinge_slopes(fit: DataFit, multipliers: Array) -> Array:
 
 def lagrangian_gradient(problem: Problem, theta: Array, multipliers: Array) -> Array:
     """Qθ + Σ w_i·P_ik·∇v_ik."""
-    slopes = hinge_slopes(problem.fit, multipliers)
-    return problem.penalty.apply(theta) + problem.margin_fit.transpose_times(slopes)
+    return problem.gradient(theta, hinge_slopes(problem.fit, multipliers))
 
 
 def clear_of_margin(problem: Problem, point: Point) -> tuple[Array, Array]:

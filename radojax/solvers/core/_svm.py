@@ -138,7 +138,7 @@ def _product(
     fit = hinge_fit(problem.fit)
     slopes = fit.violation_slopes(weights * system.ties.centred(multipliers))
     ties = weights * system.ties.centred(fit.violation_changes(fit.margins(x)))
-    return problem.penalty.apply(x) + fit.transpose_times(slopes), ties
+    return problem.gradient(x, slopes), ties
 
 
 class _Refinement(NamedTuple):

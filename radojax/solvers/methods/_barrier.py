@@ -65,7 +65,7 @@ def advanced(
 ) -> Iterate:
     """The next iterate. `scores` are the margins of this one."""
     fit, penalty, (theta, slopes, duals) = problem.margin_fit, problem.penalty, iterate
-    gradient = penalty.apply(theta) + fit.transpose_times(dual_slopes(problem, iterate))
+    gradient = problem.gradient(theta, dual_slopes(problem, iterate))
     if norm is not None:
         model = NormModel.of(norm, duals[-1])
         diagonal, rank_one = model.hessian()

@@ -143,7 +143,7 @@ def _lower_bound(problem: Problem, iterate: Iterate, point: Point, objective: Ar
     else:
         scores = hinge_fit(fit).violations(scores)
         loss = dot(fit.weights, ops.row_dots(iterate.duals[0].multipliers, scores))
-    gradient = problem.penalty.apply(theta) + fit.transpose_times(slopes)
+    gradient = problem.gradient(theta, slopes)
     spread = xp.abs(scores).max() + margin_size(problem)
     return dual_bound(problem, theta, loss, slopes, gradient, spread, objective)
 
