@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 from jax import Array
 
-from radojax._backend import Node, ops, replace, xp
+from radojax._backend import Node, dot, ops, replace, xp
+from radojax._utils import checks
 
 # Multiples of the golden ratio, modulo 1, spread evenly however few of them are taken.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -104,6 +105,12 @@ class Design(Node, abc.ABC):
     @abc.abstractmethod
     def gram(self, weights: Array) -> Array:
         """(d, d): Xᵀ·diag(weights)·X, for weights ≥ 0."""
+
+    def row_gram(self, weights: Array) -> Array:
+        """(m, m): X·diag(weights)·Xᵀ, for weights ≥ 0. It may make a dense copy of X."""
+        checks.require_room("A dense copy of X", self.shape, self.dtype, "Use fewer columns.")
+        rows = self.scaled(xp.sqrt(weights)).dense()
+        return dot(rows, rows.T)
 
     def sampled_gram(self, weights: Array, share: Array | None) -> tuple[Array, Array]:
         """An estimate of `gram` from at least this share of the rows.

@@ -265,6 +265,9 @@ class HostSparse(Design):
         dense = (rows[block] @ np.eye(d, dtype=self.dtype) for block in row_blocks(rows, 4096))
         return host_array(sum(block.T @ block for block in dense))
 
+    def row_gram(self, weights: Array) -> Array:
+        return type(self)(self._with(self._scaled_entries()).T.tocsr()).gram(weights)
+
     def squares(self, weights: Array) -> Array:
         if (late := _late(self.factors)) is None:
             return self._with(np.square(self._scaled_entries())).T @ weights

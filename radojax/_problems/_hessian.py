@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from radojax._backend import Factor, Node, compiled, conjugate_gradients, dot, eps, ops, ratio, xp
-from radojax._data import Design, design_of
+from radojax._data import Design
 from radojax._problems._penalty import Penalty
 from radojax._problems._preconditioner import jacobi
 from radojax._problems._problem import Problem
@@ -205,7 +205,7 @@ class _ByRows(FactoredHessian):
 
     @classmethod
     def of(cls, design: Design, curvatures: Array, ridge: Array) -> "_ByRows":
-        roots, gram = xp.sqrt(curvatures), design_of(design.dense().T).gram(1 / ridge)
+        roots, gram = xp.sqrt(curvatures), design.row_gram(1 / ridge)
         factor = Factor.of(roots[:, None] * gram * roots[None], xp.ones_like(roots))
         return cls(ridge, 0 * ridge, 0 * ridge, design, roots, factor)
 

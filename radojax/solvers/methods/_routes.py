@@ -171,6 +171,8 @@ def _for_svm(fit: DataFit, regularizer: Regularizer | None, case: _Case, hints: 
         if case.needs_prox:
             require_room_for_hessian(case.width, fit.mu.dtype, _ADVICE)
         return Route(multipliers, _HINGE_STEPS)
+    if program is LinearSolve.BY_ROWS:
+        checks.require_room(f"A factor of {case.m:,} rows", (case.m,) * 2, fit.mu.dtype, _ADVICE)
     # An extreme outlier can stall the interior point. A fallback would double a head's program.
     fallback = Fallback(multipliers, (100, 100)) if how and not hints.is_traced else None
     recentrings = 4 if program is LinearSolve.WHOLE and not case.is_small else 0
@@ -204,7 +206,7 @@ def _for_other_losses(
 
     fallback = None
     is_square = case.pair is SQUARE_MEAN_VARIANCE and getattr(fit, "margin", None) is None
-    if is_square and (how := _as_program(case, 0)):
+    if is_square and case.m * case.d <= _LARGEST_DENSE_COPY and (how := _as_program(case, 0)):
         # Only the first method gives a derivative, so it gets longer where one may be asked for.
         most = 5000 if hints.is_traced else 1000
         fallback = Fallback(InteriorPoint(how), (100, most), rests_on_gap=True)
@@ -291,7 +293,7 @@ def _as_program(case: _Case, most_rows: int) -> LinearSolve | None:
     if not (case.has_rows and case.has_norm) or case.is_spread:
         return None
     if case.scores == 1 and case.d > case.m:
-        return LinearSolve.BY_ROWS if case.m * case.d <= _LARGEST_DENSE_COPY else None
+        return LinearSolve.BY_ROWS
     return _direct(case) if case.m <= max(most_rows, 2 * case.width) else None
 
 
