@@ -52,7 +52,11 @@ class NumPy(Backend[np.ndarray]):
     def select(self, condition: Flag, a: T, b: T) -> T:
         return a if condition else b
 
-    def subset(self, is_needed: np.ndarray) -> np.ndarray:
+    def subset(self, is_needed: np.ndarray) -> np.ndarray | None:
+        if 2 * np.count_nonzero(is_needed) > len(
+            is_needed
+        ):  # A copy would cost more than it saves.
+            return None
         rows = np.flatnonzero(is_needed)
         return rows if len(rows) else np.zeros(1, rows.dtype)  # No array is then empty.
 
@@ -95,6 +99,8 @@ class NumPy(Backend[np.ndarray]):
         return buffer
 
     def ratio(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if isinstance(b, np.floating) and b:  # Most are scalars, where a ufunc is mostly overhead.
+            return a / b
         quotient, is_zero = np.divide(a, b), np.equal(b, 0)
         return np.where(is_zero, 0, quotient) if np.count_nonzero(is_zero) else quotient
 

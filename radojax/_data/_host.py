@@ -1,5 +1,6 @@
 """Design matrices on the host, whose products are BLAS's and SciPy's."""
 
+import copy
 import functools
 import itertools
 import math
@@ -29,6 +30,7 @@ T = TypeVar("T")
 _MOST_THREADS = 4  # These passes are bound by memory.
 
 _BLOCK = 2**16  # The numbers in a block of rows that stays in the cache.
+_NARROW = 32  # With fewer columns, NumPy's loop along a row is mostly overhead.
 
 # Under this many rows, a block's product with itself spends its time writing the d×d result.
 _LEAST_GRAM_ROWS = 1024
@@ -158,7 +160,7 @@ class HostDense(DenseDesign):
         for block in blocks:
             source, own = self.rows[block], weights[block]
             if 2 * np.count_nonzero(own) < len(own):
-                source, own = source[own != 0], own[own != 0]
+                source, own = (ops.take_rows(part, np.flatnonzero(own)) for part in (source, own))
             rows = np.multiply(source, np.sqrt(own)[:, None], out=buffer[: len(own)])
             yield rows if early is None else np.multiply(rows, early, out=rows)
 
@@ -184,7 +186,7 @@ class HostDense(DenseDesign):
             np.maximum(
                 largest[part], np.abs(self.rows[block], out=scratch[part]), out=largest[part]
             )
-        return largest.max(0)
+        return (np.asfortranarray(largest) if self.shape[1] < _NARROW else largest).max(0)
 
     def _sizes(self) -> Array:
         return host_array(self._largest)
@@ -237,6 +239,13 @@ class _Band(NamedTuple):
     transposed: SparseMatrix
 
 
+def _with_entries(matrix: SparseMatrix, entries: np.ndarray) -> SparseMatrix:
+    """Other values in the same places. SciPy's constructor would check those places again."""
+    other = copy.copy(matrix)
+    other.data = entries
+    return other
+
+
 class HostSparse(Design):
     """A SciPy matrix by rows."""
 
@@ -275,7 +284,11 @@ class HostSparse(Design):
 
     @functools.cached_property
     def _squared_transposed(self) -> SparseMatrix:
-        return self._with(np.square(self.matrix.data)).T
+        return _with_entries(self._transposed, np.square(self.matrix.data))
+
+    @functools.cached_property
+    def _transposed(self) -> SparseMatrix:
+        return self.matrix.T
 
     def keep_rows(self, kept: Array) -> Self:
         entries = np.where(self._by_entry(kept), self.matrix.data, 0)
@@ -291,8 +304,7 @@ class HostSparse(Design):
         return None
 
     def _with(self, entries: np.ndarray) -> SparseMatrix:
-        """A matrix with other values in the same places."""
-        return type(self.matrix)((entries, self.matrix.indices, self.matrix.indptr), self.shape)
+        return _with_entries(self.matrix, entries)
 
     def _by_entry(self, per_row: AnyArray) -> np.ndarray:
         return np.repeat(per_row, np.diff(self.matrix.indptr))
@@ -316,7 +328,7 @@ class HostSparse(Design):
         matrix, (m, d) = self.matrix, self.shape
         count = _threads_for(matrix.nnz // _LEAST_BAND)
         if count == 1:
-            return [_Band(np.s_[:], matrix, matrix.T)]
+            return [_Band(np.s_[:], matrix, self._transposed)]
         bands = []
         for start, stop in itertools.pairwise(np.linspace(0, m, count + 1, dtype=int)):
             band, starts = type(matrix)((stop - start, d)), matrix.indptr[start : stop + 1]

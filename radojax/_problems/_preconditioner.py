@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from radojax._backend import after, dot, ops, ratio, xp
+from radojax._backend import after, dot, ops, ratio, typical, xp
 from radojax._data import DenseDesign
 from radojax._problems._problem import Problem
 from radojax._problems.losses import ClassFit, Point
@@ -133,11 +133,9 @@ def jacobi(curvature: Array, ridge: Array) -> Diagonal:
     # Directions in which the loss is nearly flat all have the ridge as their eigenvalue, and a
     # Krylov method resolves such a cluster in one step. Jacobi scaling would spread the cluster, so
     # the diagonal is pulled towards a multiple of the ridge.
-    has_ridge = ridge > 0
-    logs = xp.where(has_ridge, xp.log(curvature) - xp.log(xp.where(has_ridge, ridge, 1)), 0)
-    typical = logs.sum() / xp.maximum(has_ridge.sum(dtype=logs.dtype), 1)
-    moves = xp.clip(xp.exp(typical - logs), 1 / _LEEWAY, _LEEWAY)
-    return Diagonal(curvature * xp.where(has_ridge, moves, 1))
+    shares = ridge / curvature
+    moves = xp.clip(shares / typical(shares), 1 / _LEEWAY, _LEEWAY)
+    return Diagonal(curvature * xp.where(shares > 0, moves, 1))
 
 
 def kronecker_rows(m: int, d: int) -> int:
