@@ -7,6 +7,7 @@ the rows on the margin. Once the steps gain little, P becomes Q and σ grows.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 from jax import Array
@@ -34,7 +35,7 @@ from radojax.solvers.stopping import Optimality, dense_model, dual_bound, dualit
 _FIRST_EFFECT = 10
 # An update of P multiplies σ by the first number if one Newton step was enough since the last, and
 # else by the second. A larger σ needs fewer updates, but more steps for each.
-_FAST_GROWTH, _SLOW_GROWTH = 2.0, 1.2
+_FAST_GROWTH, _SLOW_GROWTH = 2.6, 1.2
 _UNSEEN_GAIN = 20  # With no ridge to bound it, what is left counts as so many times a step's gain.
 _LEAST_DAMPING, _MOST_DAMPING = 1e-10, 1.0
 
@@ -55,9 +56,11 @@ class _State(NamedTuple):
     Attributes:
         gradient: the Lagrangian's, at θ and Q.
         gain: twice the decrease that the last Newton step promised.
+        unsolved: about how much more the steps can gain before P is updated.
         damping: Levenberg and Marquardt's, in units of the curvature of one row on the margin.
         complementarity: Σ w·(max v − ⟨Q, v⟩), the part of the duality gap that updating P removes.
         slack: the typical size of a slack.
+        one_row: for each weight with no ridge, about the curvature of a row on the margin, over σ.
         updates: whether the next step starts with an update of P.
         has_updated: whether the last one did.
     """
@@ -65,9 +68,11 @@ class _State(NamedTuple):
     iterate: _Iterate
     gradient: Array
     gain: Array
+    unsolved: Array
     damping: Array
     complementarity: Array
     slack: Array
+    one_row: Array
     updates: Array
     has_updated: Array
     theta: Array
@@ -101,14 +106,16 @@ class Multipliers(Method[Problem, _State]):
         iterate = _with_multipliers(theta, violations, fit.no_multipliers(), sigma)
         zero, objective = xp.zeros_like(sigma), problem.objective(point)
         gradient = lagrangian_gradient(problem, theta, iterate.multipliers)
-        slack = typical_slack(margin, effect)
+        one_row = fit.layout.total(fit.weights.mean()) / (4 * fit.layout.size)
         return _State(
             iterate,
             gradient,
             gain=objective,
+            unsolved=objective,
             damping=zero + _MOST_DAMPING,
             complementarity=objective,
-            slack=slack,
+            slack=typical_slack(margin, effect),
+            one_row=xp.where(problem.penalty.diagonal() == 0, one_row, 0),
             updates=FALSE,
             has_updated=TRUE,
             theta=theta,
@@ -141,22 +148,11 @@ class Multipliers(Method[Problem, _State]):
             is_open = unsettled > eps(tol) ** 0.5 / 30
             is_due, estimate = is_due | is_open & (gap <= tol), estimate + unsettled
             improvable = is_open | (state.gain > eps(tol) * scale)
-        updates = is_due & (self._unsolved(problem, state) <= state.complementarity / 2)
+        updates = is_due & (state.unsolved <= state.complementarity / 2)
         grows = updates & (state.iterate.sigma < _largest_sigma(problem, state))
         check = Optimality(gap, gap <= tol, FALSE, estimate, eps(tol) ** 0.75 * scale)
         check = check._replace(improvable=improvable, progressing=grows)
         return check, state._replace(lower_bound=lower_bound, updates=updates)
-
-    def _unsolved(self, problem: Problem, state: _State) -> Array:
-        """About how much more the steps can gain before P is updated."""
-        if problem.penalty.rest is not None:
-            return _UNSEEN_GAIN * state.gain
-        curvature = problem.penalty.diagonal() + _damping(problem, state.iterate, 1)
-        bound = ratio(state.gradient**2, 2 * curvature).sum()
-        # Under a weak ridge, an exact step's gain is the tighter one.
-        return (
-            bound if self.linear_solve is LinearSolve.ITERATIVE else xp.minimum(bound, state.gain)
-        )
 
     def step(self, problem: Problem, state: _State) -> _State:
         fit = hinge_fit(problem.fit)
@@ -171,7 +167,7 @@ class Multipliers(Method[Problem, _State]):
         known = state.iterate, state.gradient
         iterate, gradient = ops.only_if(state.updates, updated, state.iterate, known)
         state = state._replace(iterate=iterate, gradient=gradient)
-        step, gain = _newton_step(problem, state, self.linear_solve)
+        step, gain, unsolved = _newton_step(problem, state, self.linear_solve)
         iterate, length = _searched(problem, iterate, step, gain)
         change = xp.where(length == 1, 0.1, xp.where(length < 0.25, 10.0, 1.0))
         damping = xp.clip(change * state.damping, _LEAST_DAMPING, _MOST_DAMPING)
@@ -192,10 +188,12 @@ class Multipliers(Method[Problem, _State]):
         found = ops.only_if(is_rounding, cleared, theta, found)
         is_best = found[1] <= state.objective * (1 + 16 * eps(theta))
         theta, objective = ops.select(is_best, found, (state.theta, state.objective))
+        gradient = lagrangian_gradient(problem, iterate.theta, multipliers)
         return state._replace(
             iterate=iterate,
-            gradient=lagrangian_gradient(problem, iterate.theta, multipliers),
+            gradient=gradient,
             gain=gain,
+            unsolved=unsolved(gradient),
             damping=damping,
             has_updated=state.updates,
             complementarity=complementarity,
@@ -247,15 +245,10 @@ def _on_simplex(values: Array) -> Array:
     return ops.put_rows(near, rows, xp.maximum(values - level[:, None], 0))
 
 
-def _damping(problem: Problem, iterate: _Iterate, rows: Array | int) -> Array:
-    """For each weight with no ridge, about the curvature that so many rows on the margin give."""
-    fit = hinge_fit(problem.fit)
-    one_row = iterate.sigma * fit.layout.total(fit.weights.mean()) / (4 * fit.layout.size)
-    return xp.where(problem.penalty.diagonal() == 0, rows * one_row, 0)
-
-
-def _newton_step(problem: Problem, state: _State, how: LinearSolve) -> tuple[Array, Array]:
-    """The step, and the first-order decrease along it."""
+def _newton_step(
+    problem: Problem, state: _State, how: LinearSolve
+) -> tuple[Array, Array, Callable[[Array], Array]]:
+    """The step, the first-order decrease along it, and `unsolved` from the gradient after it."""
     fit, penalty, iterate = hinge_fit(problem.fit), problem.penalty, state.iterate
     is_active = (iterate.multipliers > 0).astype(fit.weights.dtype)
     counts = is_active.sum(1)
@@ -264,18 +257,26 @@ def _newton_step(problem: Problem, state: _State, how: LinearSolve) -> tuple[Arr
         ops.take_rows(own, rows) for own in (is_active, counts, fit.weights)
     )
     shares, weights = is_active / counts[:, None], iterate.sigma * counts * weights
-    damping = _damping(problem, iterate, state.damping)
+    damping = state.damping * iterate.sigma * state.one_row
     if penalty.rest is None:
         damped = problem._replace(penalty=penalty.plus_ridge(damping))
         hessian = factored_covariances(damped, shares, weights, None, rows, how)
         gradient = problem.without_shifts(state.gradient)
         step = -problem.without_shifts(hessian.solve_roughly(gradient))
-        return step, -dot(state.gradient, step)
+
+        def unsolved(after: Array) -> Array:
+            bound = ratio(after**2, 2 * (penalty.diagonal() + iterate.sigma * state.one_row)).sum()
+            if how is LinearSolve.ITERATIVE:
+                return bound
+            # Under a weak ridge, what this factor promises for the next step is far tighter.
+            return xp.minimum(bound, 2 * dot(after, hessian.solve_for(problem, after)))
+
+        return step, -dot(state.gradient, step), unsolved
     matrix = problem.pinned(fit.only_rows(rows).violation_hessian(shares, weights))
     theta, scale = iterate.theta, problem.scale(state.objective)
     gradient, tol = state.gradient - penalty.apply(theta), xp.full_like(scale, eps(theta) ** 0.75)
     model, _ = dense_model(theta, gradient, ops.plus_diagonal(matrix, damping), penalty, scale, tol)
-    return model.target - theta, -model.slope
+    return model.target - theta, -model.slope, lambda _: -_UNSEEN_GAIN * model.slope
 
 
 def _searched(
@@ -288,10 +289,10 @@ def _searched(
     fit, bend = hinge_fit(problem.fit), dot(step, problem.penalty.apply(step))
     change = fit.violation_changes(fit.margins(step))
 
-    def moved(length: Array | int) -> _Iterate:
-        own = length * change
-        unprojected = start.unprojected + start.sigma * own
-        theta, violations = start.theta + length * step, start.violations + own
+    def moved(step: Array, change: Array) -> _Iterate:
+        unprojected = start.sigma * change
+        unprojected += start.unprojected
+        theta, violations = start.theta + step, start.violations + change
         return _Iterate(theta, violations, unprojected, _on_simplex(unprojected), start.sigma)
 
     def slope(length: Array | int, weights: Array, turns: Array, changes: Array) -> Array:
@@ -310,9 +311,9 @@ def _searched(
             return slope(length, weights, turns, changes)
 
         length = flat_point(slope_at, -gain, last_slope)
-        return moved(length), length
+        return moved(length * step, length * change), length
 
-    whole = moved(1)
+    whole = moved(step, change)
     last_slope = slope(1, fit.weights, whole.multipliers - start.multipliers, change)
     overshoots = (gain > 0) & (last_slope > FLAT * gain)
     return ops.only_if(overshoots, shortened, whole, (whole, xp.ones_like(gain)))
