@@ -29,7 +29,11 @@ class Penalty(NamedTuple):
 
     @compiled()
     def __call__(self, theta: Array) -> Array:
-        return (theta * self.apply(theta)).sum() / 2 + self.rest_value(theta)
+        return self.ridge(theta) + self.rest_value(theta)
+
+    def ridge(self, theta: Array) -> Array:
+        """½θᵀQθ."""
+        return (theta * self.apply(theta)).sum() / 2
 
     def rest_value(self, theta: Array) -> Array:
         if self.rest is None:

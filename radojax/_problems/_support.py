@@ -101,13 +101,17 @@ def clear_of_margin(problem: Problem, point: Point) -> tuple[Array, Array]:
     just outside only its multiplier times the error. The size of that error depends on the data, so
     two factors are tried.
     """
+    fit, penalty = hinge_fit(problem.fit), problem.penalty
     factors = 1 + eps(point.theta) * xp.asarray([4, 128], point.theta.dtype)
-    objectives = ops.vectorized_map(
-        lambda factor: problem.objective(Point(factor * point.theta, factor * point.margins)),
-        factors,
+
+    def without_ridge(factor: Array) -> Array:
+        moved = Point(factor * point.theta, factor * point.margins)
+        return fit.loss(moved) + penalty.rest_value(moved.theta)
+
+    objectives = ops.vectorized_map(without_ridge, factors) + factors**2 * penalty.ridge(
+        point.theta
     )
     # After the smaller factor, one row may still be inside by less than the scores can show.
-    fit = hinge_fit(problem.fit)
     unseen = eps(point.theta) * margin_size(problem) * fit.layout.largest(fit.weights.max())
     is_larger_better = objectives[1] < objectives[0] + unseen
     return ops.select(is_larger_better, (factors[1], objectives[1]), (factors[0], objectives[0]))

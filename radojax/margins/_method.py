@@ -24,7 +24,16 @@ from radojax._problems import (
     hinge_fit,
 )
 from radojax.pairs import HINGE_MAX
-from radojax.solvers import Iterate, Method, Norm, Optimality, Status, advanced, first_iterate
+from radojax.solvers import (
+    Iterate,
+    Method,
+    Norm,
+    Optimality,
+    Status,
+    advanced,
+    dual_gradient,
+    first_iterate,
+)
 
 # A hard margin counts as 0 below this many rounding units, or below the second number, which is
 # what the steps can resolve.
@@ -100,7 +109,8 @@ class MarginProgram(Method[Problem, _State]):
         units = Units.of(problem, state.soft_objective, fit.mu)
         how = LinearSolve.WHOLE if d <= m else LinearSolve.BY_ROWS
         block = self._norm(problem, 1 - room)
-        iterate = advanced(problem, block, state.iterate, state.margins, units, how)
+        gradient = dual_gradient(problem, state.iterate)
+        iterate = advanced(problem, block, state.iterate, state.margins, gradient, units, how)
         point = fit.at(iterate.theta)
         soft, objective, theta = self._primal(problem, point)
         dual = self._dual(problem, _alpha(problem, iterate))

@@ -35,6 +35,7 @@ from radojax.solvers.methods import (
     NewtonState,
     Norm,
     advanced,
+    dual_gradient,
     first_iterate,
     require_room_for_hessian,
 )

@@ -47,6 +47,11 @@ def dual_slopes(problem: Problem, iterate: Iterate) -> Array:
     return hinge_slopes(problem.fit, iterate.duals[0].multipliers)
 
 
+def dual_gradient(problem: Problem, iterate: Iterate) -> Array:
+    """The gradient of the ridge, and of a loss with the `dual_slopes`."""
+    return problem.gradient(iterate.theta, dual_slopes(problem, iterate))
+
+
 def block_weights(problem: Problem, norm: Norm | None) -> list[Array]:
     """The weight of each term, block by block."""
     assert isinstance(problem.fit, RowFit)
@@ -59,19 +64,19 @@ def advanced(
     norm: Norm | None,
     iterate: Iterate,
     scores: Array,
+    gradient: Array,
     units: Units,
     how: LinearSolve,
     recentrings: int = 0,
 ) -> Iterate:
-    """The next iterate. `scores` are the margins of this one."""
+    """The next iterate, given this one's margins and its `dual_gradient`."""
     fit, penalty, (theta, slopes, duals) = problem.margin_fit, problem.penalty, iterate
-    gradient = problem.gradient(theta, dual_slopes(problem, iterate))
     if norm is not None:
         model = NormModel.of(norm, duals[-1])
         diagonal, rank_one = model.hessian()
         if how is LinearSolve.BY_ROWS:
             diagonal += _proximal_term(problem, norm, duals[-1])
-        gradient += norm.gradient(duals[-1].multipliers)
+        gradient = gradient + norm.gradient(duals[-1].multipliers)
         problem = problem._replace(penalty=penalty.plus_ridge(diagonal))
 
     if slopes is None:

@@ -25,14 +25,20 @@ from radojax._problems import (
     typical_slack,
 )
 from radojax.solvers.core import Method, Optimum, svm_optimum
-from radojax.solvers.methods._barrier import advanced, block_weights, dual_slopes, first_iterate
+from radojax.solvers.methods._barrier import (
+    advanced,
+    block_weights,
+    dual_gradient,
+    dual_slopes,
+    first_iterate,
+)
 from radojax.solvers.methods._mehrotra import Iterate, complementarity
 from radojax.solvers.methods._norm_block import Norm
 from radojax.solvers.stopping import Optimality, dual_bound, duality_gap
 
 
 class _State(NamedTuple):
-    """The iterate with its margins, and the best primal and dual values so far.
+    """The iterate with its margins and gradient, and the best primal and dual values so far.
 
     Attributes:
         slack: the typical size of a row's slack.
@@ -41,6 +47,7 @@ class _State(NamedTuple):
 
     iterate: Iterate
     scores: Array
+    gradient: Array
     slack: Array
     unsettled: Array
     theta: Array
@@ -67,8 +74,9 @@ class InteriorPoint(Method[Problem, _State]):
         point, zero = problem.fit.at(theta), xp.zeros((), theta.dtype)
         iterate = first_iterate(problem, _norm(problem), point, self.linear_solve)
         slack = typical_slack(margin_size(problem), own_effect(problem))
+        gradient, objective = dual_gradient(problem, iterate), problem.objective(point)
         return _State(
-            iterate, point.margins, slack, zero + xp.inf, theta, problem.objective(point), zero
+            iterate, point.margins, gradient, slack, zero + xp.inf, theta, objective, zero
         )
 
     def check(self, problem: Problem, state: _State, tol: Array) -> tuple[Optimality, _State]:
@@ -89,14 +97,14 @@ class InteriorPoint(Method[Problem, _State]):
     def step(self, problem: Problem, state: _State) -> _State:
         fit, norm = problem.margin_fit, _norm(problem)
         units = Units.of(problem, state.objective, state.slack)
-        iterate = advanced(
-            problem, norm, state.iterate, state.scores, units, self.linear_solve, self.recentrings
-        )
-        point = fit.at(iterate.theta)
+        iterate = advanced(problem, norm, *state[:3], units, self.linear_solve, self.recentrings)
+        point, gradient = fit.at(iterate.theta), dual_gradient(problem, iterate)
         theta, objective = _candidate(problem, norm, iterate, point)
         is_best = objective <= state.objective * (1 + 16 * eps(theta))
         theta, objective = ops.select(is_best, (theta, objective), (state.theta, state.objective))
-        lower_bound = xp.fmax(state.lower_bound, _lower_bound(problem, iterate, point, objective))
+        bound = xp.fmax(
+            state.lower_bound, _lower_bound(problem, iterate, point, gradient, objective)
+        )
         if norm is None:
             unsettled = _unsettled(
                 problem, iterate, point, Units.of(problem, objective, state.slack)
@@ -104,7 +112,9 @@ class InteriorPoint(Method[Problem, _State]):
         else:
             products = complementarity(iterate, block_weights(problem, norm))
             unsettled = ratio(products, objective)
-        return _State(iterate, point.margins, state.slack, unsettled, theta, objective, lower_bound)
+        return _State(
+            iterate, point.margins, gradient, state.slack, unsettled, theta, objective, bound
+        )
 
     def optimum(self, problem: Problem, state: _State, valid: Array) -> Optimum:
         if problem.penalty.rest is not None:
@@ -134,7 +144,9 @@ def _candidate(
     return factor * point.theta, objective
 
 
-def _lower_bound(problem: Problem, iterate: Iterate, point: Point, objective: Array) -> Array:
+def _lower_bound(
+    problem: Problem, iterate: Iterate, point: Point, gradient: Array, objective: Array
+) -> Array:
     fit, slopes, (theta, scores) = problem.fit, dual_slopes(problem, iterate), point
     assert isinstance(fit, RowFit)
     if fit.pair.smooth:  # The tangent with these slopes, for a loss whose curvature is at least 2.
@@ -143,7 +155,6 @@ def _lower_bound(problem: Problem, iterate: Iterate, point: Point, objective: Ar
     else:
         scores = hinge_fit(fit).violations(scores)
         loss = dot(fit.weights, ops.row_dots(iterate.duals[0].multipliers, scores))
-    gradient = problem.gradient(theta, slopes)
     spread = xp.abs(scores).max() + margin_size(problem)
     return dual_bound(problem, theta, loss, slopes, gradient, spread, objective)
 

@@ -37,7 +37,7 @@ def dual_bound(
         objective: any value of the objective.
     """
     penalty, size = problem.penalty, xp.abs(theta)
-    value = loss + dot(theta, penalty.apply(theta)) / 2
+    value = loss + penalty.ridge(theta)
     if penalty.rest is not None:
         # The rest lies above its tangent at the end of a proximal step. A long step gives the
         # tangent that cancels most of the gradient.
