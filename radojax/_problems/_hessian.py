@@ -144,12 +144,12 @@ class _ByClass(FactoredHessian):
     Attributes:
         whitenings: (K, d, d), the `Factor.whitening` of each class's Q + Xᵀ·D_k·X.
         couplings: (K·d, m), those times Xᵀ·D_k.
-        levels: (m, m), the whitening of the system in t.
+        levels: the factor of the system in t.
     """
 
     whitenings: Array
     couplings: Array
-    levels: Array
+    levels: Factor
 
     @classmethod
     def of(
@@ -182,13 +182,13 @@ class _ByClass(FactoredHessian):
         levels = Factor.of(schur, xp.where(totals > 0, totals, 1))
         diagonal, excess, pivots = (part.T.ravel() for part in parts)
         pivots = xp.minimum(pivots, levels.pivots().min())
-        return cls(diagonal, 2 * excess, pivots, whitenings, couplings, levels.whitening())
+        return cls(diagonal, 2 * excess, pivots, whitenings, couplings, levels)
 
     @compiled()
     def solve(self, b: Array) -> Array:
         count, d, _ = self.whitenings.shape
         whitened = dot(self.whitenings, b.reshape(d, count).T[:, :, None]).ravel()
-        levels = dot(dot(self.levels, dot(whitened, self.couplings)), self.levels)
+        levels = self.levels.solve(dot(whitened, self.couplings))
         whitened = (whitened + dot(self.couplings, levels)).reshape(count, 1, d)
         return dot(whitened, self.whitenings)[:, 0].T.ravel()
 
