@@ -7,11 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from radojax._backend import Shaped, compiled, dot, norm, ratio, replace
+from radojax._backend import Shaped, compiled, dot, norm, ops, ratio, replace, xp
 from radojax._data import Examples, read_examples
 from radojax._problems import AggregateLoss, EstimateFit, as_table, stand_in_rows
 from radojax._utils import Data, Scalar, checks, frames
-from radojax.pairs import LossPair, check_pair, class_forms, moment_loss, read_margin, split_loss
+from radojax.pairs import (
+    LossPair,
+    check_pair,
+    class_forms,
+    is_own_class,
+    moment_loss,
+    read_margin,
+    split_loss,
+)
 from radojax.rados import (
     ClassNotes,
     GroupRados,
@@ -149,7 +157,7 @@ def _virtual_objective(
     mu: Array,
 ) -> Array:
     scores = dot(table.X.astype(theta.dtype), theta.reshape(table.X.shape[1], -1)) / mu
-    terms = class_forms(pair).hard(scores, table.labels, margin / mu)
+    terms = class_forms(pair).soft(scores, is_own_class(scores, table.labels), margin / mu)
     loss = dot(table.weights.astype(theta.dtype), terms) + 0 * scores.sum()
     return loss + penalty(regularizer, theta)
 
@@ -203,7 +211,7 @@ def _arguments(
 def penalty(regularizer: Regularizer | None, theta: Array) -> Array:
     """ω·Ω(θ) for a bound regularizer, and 0 for none."""
     if regularizer is None:
-        return jnp.zeros((), theta.dtype)
+        return xp.zeros((), theta.dtype)
     return regularizer.omega * regularizer.penalty(theta)
 
 
@@ -211,7 +219,7 @@ def masked_loss(pair: LossPair, z: Array, mu: Array, mask: Array | None) -> Arra
     """The example loss of the margins, each counted `mask` times: booleans, or any weights."""
     if mask is None:
         return pair.example_loss(z, mu)
-    z = jnp.where((mask == 0) & ~jnp.isfinite(z), 0, z)
+    z = xp.where((mask == 0) & ~xp.isfinite(z), 0, z)
     return (mask.astype(z.dtype) * pair.terms_at(z / mu, mu)).sum()
 
 
@@ -227,7 +235,7 @@ def _example_objective(
     z = examples.signs() * examples.rows().times(theta) - margin
     unweighted = examples.mask is None and examples.sample_weight is None
     loss = masked_loss(pair, z, mu, None if unweighted else examples.weights())
-    return jnp.where(jnp.isfinite(z).all(), loss, jnp.nan) + penalty(regularizer, theta)
+    return xp.where(xp.isfinite(z).all(), loss, xp.nan) + penalty(regularizer, theta)
 
 
 @compiled()
@@ -253,7 +261,7 @@ def _estimated_objective(
     mu: Array,
 ) -> Array:
     fit = EstimateFit.of(rados, pair, mu.astype(rados.center.dtype), margin)
-    loss = fit.loss_only((theta / jax.lax.stop_gradient(mu)).astype(rados.center.dtype))
+    loss = fit.loss_only((theta / ops.stop_gradient(mu)).astype(rados.center.dtype))
     return loss + penalty(regularizer, theta)
 
 

@@ -97,6 +97,20 @@ def test_estimators_compile_nothing(model, form, no_compilation):
     assert model.fit_holders(holders).score_holders(holders).auc > 0.7
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_choosing_omega_from_rados_of_groups_compiles_nothing(count):
+    labels, key = LABELS % count, jax.random.key(0)
+    sets = [
+        rj.sample_group_rados(key, X[k:202:2], labels[k:202:2], 96, num_classes=count)
+        for k in range(2)
+    ]
+    with compilations() as seen:
+        tuned = RadoClassifier(omega="auto").fit_rados(sets)
+    assert not seen
+    given = RadoClassifier(omega=tuned.omega_).fit_rados(sets)
+    np.testing.assert_allclose(tuned.coef_, given.coef_, atol=2e-3)
+
+
 def test_the_margin_classifier_compiles_nothing(no_compilation):
     assert LqMarginClassifier().fit(X, Y).score(X, Y) > 0.6
 

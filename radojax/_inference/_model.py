@@ -13,7 +13,7 @@ from radojax._inference._errors import (
     MOST_PARAMETERS,
     Inference,
 )
-from radojax._inference._omega import Path, Range, choose_omega
+from radojax._inference._omega import PATH_TOLERANCE, Path, Range, choose_omega
 from radojax._inference._report import facts_of, inference_of, summary_of
 from radojax._inference._rows import Source
 from radojax._inference._specification import Specification
@@ -21,8 +21,6 @@ from radojax._inference._summary import Summary
 from radojax._problems import Scaling
 from radojax.regularizers import for_classes, unpenalized_columns
 from radojax.solvers import FitOptions, Solution
-
-_PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
 
 _ROUNDED = 1 + 1e-6  # The rounding of an objective in float32.
 _PROBE = 1e-2  # The spread of the scores with which the cost of breaking a tie is measured.
@@ -154,7 +152,7 @@ def _fit_loss(
                 source.class_totals.sum(),
                 source.num_rows,
             )
-        tol, first = max(model.tol, _PATH_TOLERANCE), dict(zip(positives, starts, strict=True))
+        tol, first = max(model.tol, PATH_TOLERANCE), dict(zip(positives, starts, strict=True))
         is_exact = not (model.is_sampled or model.loss == "hinge" or model.is_multinomial)
         # Approximate leave-one-out holds the active set fixed, so it is too optimistic when that
         # set was chosen from many columns.

@@ -19,6 +19,7 @@ P = TypeVar("P")
 Solve = Callable[[int | None, Fold | None, float, Array | None], Solution]
 """Fits a class, on a fold's training rows or on all, at an ω, from a start."""
 
+PATH_TOLERANCE = 3e-3  # It leaves an objective within 5e-6, far finer than the choice of ω needs.
 _MOST_VALUES = 24
 
 # A loss must be lower by this share to count as better, and higher by this to stop early.

@@ -10,7 +10,7 @@ from jax import Array
 
 from radojax._backend import JAX, replace
 from radojax._data import ColumnSummary
-from radojax._inference import Path, Range, Specification, walk_path
+from radojax._inference import PATH_TOLERANCE, Path, Range, Specification, walk_path
 from radojax._problems import Scaling
 from radojax._utils import Data
 from radojax.estimators._model import RadoModel
@@ -23,6 +23,7 @@ from radojax.rados import (
     check_groups,
     check_rados,
     class_summaries,
+    merge_groups,
     merge_rados,
     reordered,
     rescaled,
@@ -41,7 +42,9 @@ def fit(model: RadoModel, given: RadoSet | Sequence[RadoSet], classes: Data | No
         whole = _merged(sets)
     summaries, count = class_summaries(whole), getattr(whole, "num_classes", 2)
     present = np.array(list(summaries))
-    known = np.arange(count) if count > 2 or whole.least_label == 0 else np.array([-1, 1])
+    known = (
+        np.arange(count) if count > 2 or np.asarray(whole.least_label) == 0 else np.array([-1, 1])
+    )
     known = known if classes is None else np.asarray(classes)
     if known.shape != (count,) or len(np.unique(known)) < count:
         raise ValueError(f"classes must be {count} different labels, in order; got {classes!r}.")
@@ -53,11 +56,16 @@ def fit(model: RadoModel, given: RadoSet | Sequence[RadoSet], classes: Data | No
     scaling = model._scaling(ColumnSummary.merged(weighted), sparse=False)
     problem = _Problem(model, model._model(model.classes_, None), scaling, factors)
     omega, pooled = problem.specification.omega, problem.scaled(whole)
+    starts: Sequence[Array | None] = [None] * len(problem.positives)
     if isinstance(omega, str) and problem.specification.is_penalised:
         path = problem.path([problem.scaled(own) for own in sets], pooled, _size(whole))
         omega, model.omegas_, model.omega_losses_ = path.best, path.omegas, path.losses
+        starts = path.start
     model.omega_ = omega if problem.specification.is_penalised else 0.0
-    runs = [problem.solve(pooled, positive, model.omega_, None) for positive in problem.positives]
+    runs = [
+        problem.solve(pooled, positive, model.omega_, start, problem.specification.tol)
+        for positive, start in zip(problem.positives, starts, strict=True)
+    ]
     thetas = model._weights_of(runs).reshape(-1, scaling.width)
     model._adopt_rados(*scaling.to_user(thetas), known)
 
@@ -84,19 +92,19 @@ def _read(given: RadoSet | Sequence[RadoSet]) -> list[RadoSet]:
 
 def _merged(sets: Sequence[Any]) -> RadoSet:
     """Uniform rados add row by row, so as many are kept as the smallest set has."""
-    if isinstance(sets[0], Rados):
-        n = min(len(own.offsets) for own in sets)
-        cut = {"is_complete": None}
-        sets = [
-            replace(own, offsets=own.offsets[:n], class_offsets=own.class_offsets[:n], **cut)
-            for own in sets
-        ]
+    if isinstance(sets[0], GroupRados):
+        return functools.reduce(merge_groups, sets)
+    n, cut = min(len(own.offsets) for own in sets), {"is_complete": None}
+    sets = [
+        replace(own, offsets=own.offsets[:n], class_offsets=own.class_offsets[:n], **cut)
+        for own in sets
+    ]
     with JAX.activated():
         return functools.reduce(lambda a, b: merge_rados(jax.random.key(0), a, b), sets)
 
 
 def _size(rados: RadoSet) -> int:
-    return int(rados.num_examples if isinstance(rados, Rados) else np.sum(rados.sizes))
+    return int(rados.num_examples if isinstance(rados, Rados) else np.asarray(rados.sizes).sum())
 
 
 class _Problem:
@@ -110,7 +118,7 @@ class _Problem:
         factors: np.ndarray,
     ) -> None:
         self.specification, self._scaling, self._factors = specification, scaling, factors
-        self._pair, self._backend = model._loss().pair, model._backend_for(None).name
+        self._pair, self._backend = model._loss().pair, model._backend_for(None)
         self._count = count = len(specification.classes)
         self.positives: Sequence[int | None] = (
             (None,) if specification.is_multinomial or count == 2 else range(count)
@@ -128,7 +136,7 @@ class _Problem:
         return replace(rados, labels=numbers[rados.labels], num_classes=self._count)
 
     def solve(
-        self, rados: RadoSet, positive: int | None, omega: Any, init: Array | None
+        self, rados: RadoSet, positive: int | None, omega: Any, init: Array | None, tol: float
     ) -> Solution:
         own = self.specification
         run = fit_rados(
@@ -136,9 +144,9 @@ class _Problem:
             self._pair,
             regularizer=own.regularizer(omega),
             init=init,
-            tol=own.tol,
+            tol=tol,
             max_steps=own.max_steps,
-            backend=self._backend,
+            backend=self._backend.name,
         )
         return jax.tree.map(np.asarray, run)
 
@@ -156,16 +164,18 @@ class _Problem:
             )
 
         def held_out_loss(part: tuple, omega: float, theta: Array) -> Array:
-            with JAX.activated():
+            with self._backend.activated():
                 held = _against_the_rest(part[1][1], part[0])
                 return rado_objective(theta, held, self._pair, over="all")
 
         def solve(part: tuple, omega: float, init: Array | None) -> Solution:
-            return self.solve(part[1][0], part[0], omega, init)
+            tol = max(self.specification.tol, PATH_TOLERANCE)
+            return self.solve(part[1][0], part[0], omega, init, tol)
 
         parts = [(positive, fold) for positive in self.positives for fold in folds]
         total = sum(own.total_weight for _, held in folds for own in class_summaries(held).values())
-        return walk_path(parts, solve, held_out_loss, self._range(whole, num_rows), total)
+        path = walk_path(parts, solve, held_out_loss, self._range(whole, num_rows), total)
+        return path._replace(start=path.start[:: len(folds)])
 
     def _range(self, whole: RadoSet, num_rows: int) -> Range:
         classes = list(class_summaries(whole).values())

@@ -18,7 +18,7 @@ from radojax.rados._errors import spectrum, standard_errors
 from radojax.rados._exact import all_rados, edges, rados_from_signs
 from radojax.rados._files import load_rados, save_rados
 from radojax.rados._group_sample import sample_group_rados
-from radojax.rados._groups import GroupRados, check_groups
+from radojax.rados._groups import GroupRados, check_groups, merge_groups
 from radojax.rados._moments import (
     Moments,
     check_moments,
