@@ -38,6 +38,7 @@ from radojax._backend._tracing import is_concrete, is_traced, is_tracing
 from radojax._backend._transforms import (
     a_few_at_a_time,
     by_platform,
+    differentiated_by,
     fused_nan_unless,
     in_one_piece,
     nan_derivative_unless,

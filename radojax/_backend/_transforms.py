@@ -1,7 +1,8 @@
 """Branches and batching rules for code that runs on JAX alone."""
 
+import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jax import Array
 from numpy.typing import DTypeLike
 
 from radojax._backend._meshes import varying
+from radojax._backend._operations import ops
 from radojax._backend._types import Tree
 
 T = TypeVar("T")
@@ -40,6 +42,30 @@ def a_few_at_a_time(compute: Callable[..., T], most: int, *arguments: Tree) -> T
         return result, jax.tree.map(lambda _: True, result)
 
     return call(*leaves)
+
+
+def differentiated_by(
+    rule: Callable[..., Tree], symbolic_zeros: bool = False
+) -> Callable[..., Any]:
+    """Makes `f(value, *inputs)`, which returns a value that was computed without derivatives.
+
+    Its derivative is `rule(value, inputs, their tangents)`. The rule gets the value from `f` again,
+    so it can itself be differentiated. `symbolic_zeros` is as in `jax.custom_jvp`.
+    """
+    identity = jax.custom_jvp(lambda value, *inputs: value)
+
+    def attached(value: T, *inputs: Tree) -> T:
+        def attach(value: T) -> T:
+            return in_one_piece(lambda: identity(value, *inputs), value, value)
+
+        return ops.with_derivative_rule(attach, value)
+
+    @functools.partial(identity.defjvp, symbolic_zeros=symbolic_zeros)
+    def _(primals: tuple, tangents: tuple) -> tuple[Tree, Tree]:
+        value = attached(*primals)
+        return value, rule(value, primals[1:], tangents[1:])
+
+    return attached
 
 
 def in_one_piece(compute: Callable[[], T], like: T, *inputs: object) -> T:

@@ -160,7 +160,8 @@ class HostDense(DenseDesign):
         for block in blocks:
             source, own = self.rows[block], weights[block]
             if 2 * np.count_nonzero(own) < len(own):
-                source, own = (ops.take_rows(part, np.flatnonzero(own)) for part in (source, own))
+                kept = host_array(np.flatnonzero(own))
+                source, own = ops.take_rows(source, kept), own[kept]
             rows = np.multiply(source, np.sqrt(own)[:, None], out=buffer[: len(own)])
             yield rows if early is None else np.multiply(rows, early, out=rows)
 

@@ -17,9 +17,9 @@ from radojax._backend import (
     Node,
     after,
     conjugate_gradients,
+    differentiated_by,
     dot,
     eps,
-    in_one_piece,
     largest,
     nan_unless,
     ops,
@@ -99,9 +99,7 @@ class Span(Node):
 
     def fit(self, fit: RowFit) -> RowFit:
         """The same loss on the small table."""
-        table = ops.with_derivative_rule(
-            lambda _: _moving_table(self.rows, self.factors), self.factors.table
-        )
+        table = _moving_table(self.factors.table, self.rows, self.factors)
         return replace(fit, design=design_of(xp.concatenate([table, self.free_columns], axis=1)))
 
     def regularizer(self, omega: Array, num_scores: int) -> Regularizer:
@@ -230,60 +228,30 @@ def _by_reflections(rows: Array) -> _Factors:
 # part of Z⁻¹·dX that is orthogonal to the span. The first derivative of θ needs only dBᵀ·c, which
 # costs one matrix-vector product for each class. So B and Z⁻¹ get their derivatives only inside the
 # other rules, where a second derivative finds them and a first one pays nothing.
-def _moving_table(rows: Array, factors: _Factors) -> Array:
-    return in_one_piece(lambda: _table_of(rows, factors), factors.table, factors)
+@differentiated_by
+def _moving_table(table: Array, inputs: tuple, tangents: tuple) -> Array:
+    rows, factors = inputs
+    return _following(factors, rows).along(tangents[0])
 
 
-@jax.custom_jvp
-def _table_of(rows: Array, factors: _Factors) -> Array:
-    return factors.table
-
-
-@_table_of.defjvp
-def _table_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    factors = _following(*primals)
-    return factors.table, factors.along(tangents[0])
-
-
-def _following(rows: Array, factors: _Factors) -> _Factors:
-    return in_one_piece(lambda: _factors_of(rows, factors), factors, factors)
-
-
-@jax.custom_jvp
-def _factors_of(rows: Array, factors: _Factors) -> _Factors:
-    return factors
-
-
-@_factors_of.defjvp
-def _factors_jvp(primals: tuple, tangents: tuple) -> tuple[_Factors, _Factors]:
-    _, basis, inverse = factors = _following(*primals)
-    change = factors.along(tangents[0])
+@differentiated_by
+def _following(factors: _Factors, inputs: tuple, tangents: tuple) -> _Factors:
+    (_, basis, inverse), change = factors, factors.along(tangents[0])
     outside = tangents[0] - dot(change, basis)
-    return factors, _Factors(change, dot(inverse, outside), -dot(dot(inverse, change), inverse))
+    return _Factors(change, dot(inverse, outside), -dot(dot(inverse, change), inverse))
 
 
-def _combined(known: Array, weights: Array, alpha: Array, rows: Array, factors: _Factors) -> Array:
-    return in_one_piece(lambda: _combination(known, weights, alpha, rows, factors), known, known)
-
-
-@jax.custom_jvp
-def _combination(
-    known: Array, weights: Array, alpha: Array, rows: Array, factors: _Factors
-) -> Array:
-    return known
-
-
-@_combination.defjvp
-def _combination_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    _, weights, alpha, rows, factors = primals
-    table, basis, inverse = factors = _following(rows, factors)
+@differentiated_by
+def _combined(known: Array, inputs: tuple, tangents: tuple) -> Array:
+    weights, alpha, rows, factors = inputs
+    table, basis, inverse = factors = _following(factors, rows)
     # Under a weak ridge, α = −slopes/(2ω) is dominated by rounding. So α is corrected to satisfy
     # Zᵀα = c, and the slopes only decide how dependent rows share it.
     alpha = alpha + dot(inverse.T, weights - dot(table.T, alpha))
     is_dependent = (ops.diagonal(inverse) == 0) & (table != 0).any(1)
-    turn = dot(_once_differentiable(alpha, is_dependent.any()).T, tangents[3])
-    inside = tangents[1].T - factors.along(turn)
-    return _combined(*primals), (dot(inside, basis) + turn).T
+    turn = dot(_once_differentiable(alpha, is_dependent.any()).T, tangents[2])
+    inside = tangents[0].T - factors.along(turn)
+    return (dot(inside, basis) + turn).T
 
 
 @jax.custom_jvp

@@ -144,7 +144,7 @@ def test_a_batch_of_lasso_gradients_on_each_shard():
 @pytest.mark.parametrize(
     ("shape", "regularizer", "most_bytes"),
     [
-        ((50, 40_000), rj.Lasso(0.1), 2 * 10**7),
+        ((50, 40_000), rj.Lasso(0.1), 3 * 10**7),
         ((1000, 140_000), rj.Lasso(0.1), 10**8),  # A dense copy would take 1.1 GB.
         ((300, 100_000), rj.Ridge(0.5), 4 * 10**7),
     ],

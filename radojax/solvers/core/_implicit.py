@@ -18,11 +18,10 @@ from jax import Array
 from radojax._backend import (
     Factor,
     conjugate_gradients,
+    differentiated_by,
     dot,
     eps,
-    in_one_piece,
     nan_unless,
-    ops,
     ratio,
     symmetric_solve,
     varying,
@@ -65,31 +64,19 @@ def smooth_optimum(
     """
     if not problem.fit.pair.smooth:
         return refused(problem, state.theta, state.objective)
-    return Optimum(*_attached(how, problem, (state.theta, state.objective), valid, known))
+    attached = differentiated_by(functools.partial(_derivative, how), symbolic_zeros=True)
+    return Optimum(*attached((state.theta, state.objective), problem, valid, known))
 
 
-def _attached(how: LinearSolve, problem: Problem, end: End, valid: Array, known: Known) -> End:
-    def attach(end: End) -> End:
-        return in_one_piece(lambda: _optimum(how, problem, end, valid, known), end, valid)
-
-    return ops.with_derivative_rule(attach, end)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _optimum(how: LinearSolve, problem: Problem, end: End, valid: Array, known: Known) -> End:
-    return end
-
-
-@functools.partial(_optimum.defjvp, symbolic_zeros=True)
-def _optimum_jvp(how: LinearSolve, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    (problem, _, valid, known), end = primals, _attached(how, *primals)
+def _derivative(how: LinearSolve, end: End, inputs: tuple, tangents: tuple) -> tuple[Array, ...]:
+    problem, valid, known = inputs
 
     def changes_along(tangent: Problem) -> tuple[Array, Array]:
         return _change(problem, tangent, *end, how, known), derivative_along(
             lambda moved: moved.objective(moved.fit.at(end[0])), problem, tangent
         )
 
-    return end, if_valid(valid, changes_along, tangents[0])
+    return if_valid(valid, changes_along, tangents[0])
 
 
 def _change(

@@ -6,7 +6,6 @@ margin may repeat or depend on each other, which leaves the multipliers open but
 of multipliers solves such a system, and shares a change among copies by their weights.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -18,9 +17,9 @@ from jax.flatten_util import ravel_pytree
 from radojax._backend import (
     Factor,
     compiled,
+    differentiated_by,
     dot,
     eps,
-    in_one_piece,
     nan_unless,
     ops,
     ratio,
@@ -30,7 +29,6 @@ from radojax._problems import (
     LinearSolve,
     MarginSystem,
     Problem,
-    Support,
     SupportGuess,
     exact_support,
     hinge_fit,
@@ -62,24 +60,13 @@ def svm_optimum(
     """A ridge SVM's minimiser and minimum, as functions of it. Their derivatives need `valid`."""
     support, is_settled = exact_support(*jax.lax.stop_gradient((problem, guess)), how)
     known = _Optimum(state.theta, state.objective, support.multipliers)
-    return Optimum(*_attached(problem, known, valid & is_settled, support)[:2], support)
+    attached = differentiated_by(_derivative, symbolic_zeros=True)
+    theta, objective, _ = attached(known, problem, valid & is_settled, support)
+    return Optimum(theta, objective, support)
 
 
-def _attached(problem: Problem, known: _Optimum, valid: Array, support: Support) -> _Optimum:
-    def attach(known: _Optimum) -> _Optimum:
-        return in_one_piece(lambda: _optimum(problem, known, valid, support), known, valid)
-
-    return ops.with_derivative_rule(attach, known)
-
-
-@jax.custom_jvp
-def _optimum(problem: Problem, known: _Optimum, valid: Array, support: Support) -> _Optimum:
-    return known
-
-
-@functools.partial(_optimum.defjvp, symbolic_zeros=True)
-def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
-    (problem, _, valid, support), known = primals, _attached(*primals)
+def _derivative(known: _Optimum, inputs: tuple, tangents: tuple) -> _Optimum:
+    problem, valid, support = inputs
     frozen, is_active = jax.lax.stop_gradient(problem), support.barrier > 0
     system = MarginSystem.of(frozen, jax.lax.stop_gradient(support.barrier), support.linear_solve)
     weights = jnp.where(is_active, system.fit.weights[:, None], 0)
@@ -127,7 +114,7 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
         valid &= (support.num_ties <= 1) & _depend_only_as_copies(frozen, system, weights)
     theta, objective, multipliers = if_valid(valid, changes_along, tangents[0])
     theta += nan_derivative_unless(is_unique | ~is_free, theta)
-    return known, _Optimum(theta, objective, multipliers)
+    return _Optimum(theta, objective, multipliers)
 
 
 @compiled()
