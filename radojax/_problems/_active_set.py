@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from radojax._backend import eps, ops, ratio, xp
+from radojax._backend import FALSE, eps, ops, ratio, xp
 from radojax._problems._hessian import LinearSolve
 from radojax._problems._problem import Problem
 from radojax._problems._support import (
@@ -86,10 +86,14 @@ def exact_support(problem: Problem, given: SupportGuess, how: LinearSolve) -> tu
     rivals = xp.where(
         is_used, xp.where(is_active, errors / units.slack, multipliers / units.multiplier), 0
     )
-    is_settled, is_clear = (rivals <= eps(theta) ** 0.5).all(), found > _CLEAR * rivals
-    found = xp.where(is_clear, found, 0)
+    is_settled, found = (
+        (rivals <= eps(theta) ** 0.5).all(),
+        xp.where(found > _CLEAR * rivals, found, 0),
+    )
     guess = _Guess(theta, multipliers, violations, is_active, found, is_settled, xp.int32(0))
-    start = guess._replace(is_exact=is_settled & is_clear.all())
+    # Even a settled guess takes a step: where only the ridge holds θ, a gain below the objective's
+    # rounding can still move a row across the margin.
+    start = guess._replace(is_exact=FALSE)
     end = ops.while_loop(lambda at: ~at.is_exact & (at.steps < _MOST_GUESSES), step, start)
     # The steps can cycle if rows on the margin depend on each other. Near ties then count as ties.
     end = ops.select(end.is_exact, end, guess)
