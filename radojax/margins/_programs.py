@@ -137,7 +137,8 @@ def _run(
         checks.cast(1 if cost is None else cost, dtype),
         checks.cast(checks.non_negative("tol", tol), dtype),
     )
-    room = LogSize.for_steps(max_steps, keep_path, examples.X, not checks.is_tracing())
+    room = LogSize.for_steps(max_steps, keep_path)
+    room.require_room(examples.X)
     method = MarginProgram(checks.exponent("p", p), cost is None, bool(free_intercept))
     solution = _solve(examples, *values, np.int32(max_steps), method, room)
     examples.explain(solution.objective, data[0])

@@ -7,7 +7,6 @@ from jax import Array
 
 from radojax._backend import ops, replace, xp
 from radojax._problems import DataFit, MultinomialFit, Problem, RowFit, Scaling, Span
-from radojax._utils import checks
 from radojax.regularizers import Regularizer, unpenalized_columns
 from radojax.solvers._options import Options, Plan, default_tol
 from radojax.solvers._outward import out_of_span, solution_of
@@ -33,7 +32,7 @@ def minimise(
     span, whole = None, None
     route = choose_route(fit, regularizer, len(init), plan.hints)
     method, size = route.method, LogSize(plan.log_capacity or route.max_steps, plan.keep_path)
-    _require_room_for_log(size, init, omegas)
+    size.require_room(init, 1 if omegas is None else len(omegas))
     if route.in_span:
         assert isinstance(fit, RowFit) and regularizer is not None
         span = Span.of(fit, regularizer)
@@ -81,14 +80,6 @@ def _without_absent_classes(
     column = int(np.flatnonzero(is_free)[-1])
     fit, intercepts = fit.without_absent_classes(column)
     return fit, xp.where((np.arange(len(is_free)) == column)[:, None], intercepts[None], 0).ravel()
-
-
-def _require_room_for_log(size: LogSize, init: Array, omegas: Array | None) -> None:
-    """Each ω has its own weights and its own record of the steps."""
-    count, d, steps = 1 if omegas is None else len(omegas), len(init), size.capacity
-    what = f"A path of {count:,} fits with {d:,} features and room for {steps:,} steps"
-    shape = (count, steps * d if size.keep_path else max(steps, d))
-    checks.require_room(what, shape, init.dtype, "Lower max_steps, or use fewer omegas.")
 
 
 def _is_optimum(outcome: Outcome) -> Array:

@@ -118,7 +118,7 @@ def read_options(
     capacity = None
     if max_steps is not None:
         max_steps = checks.count("max_steps", max_steps, most=checks.MAX_STEPS)
-        capacity = LogSize.for_steps(max_steps, keep_path, data, not checks.is_tracing()).capacity
+        capacity = LogSize.for_steps(max_steps, keep_path).capacity
     init = frames.by_name("init", init, names)
     start: AnyArray = np.zeros(d) if init is None else checks.floats_in_place("init", init)
     checks.check_vector("init", start, size=d)

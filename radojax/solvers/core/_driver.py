@@ -84,15 +84,18 @@ class LogSize(NamedTuple):
     keep_path: bool
 
     @classmethod
-    def for_steps(cls, max_steps: int, keep_path: bool, like: Shaped, shared: bool) -> "LogSize":
-        """`like` has θ's width and dtype. `shared` rounds up, so that calls share a compilation."""
-        shape = (max_steps, like.shape[-1] if keep_path else 1)
-        checks.require_room(
-            f"A record of {max_steps:,} steps", shape, like.dtype, "Lower max_steps."
-        )
-        unit = 256 if keep_path else 2**14
-        capacity = ops.padded_size(max_steps, unit=unit, steps=1) if shared else max_steps
-        return cls(capacity, bool(keep_path))
+    def for_steps(cls, max_steps: int, keep_path: bool) -> "LogSize":
+        """Outside a trace the capacity is rounded up, so that calls share a compilation."""
+        padded = ops.padded_size(max_steps, unit=256 if keep_path else 2**14, steps=1)
+        return cls(max_steps if checks.is_tracing() else padded, bool(keep_path))
+
+    def require_room(self, like: Shaped, num_fits: int = 1) -> None:
+        """Refuses records past the size limit. `like` has θ's width and dtype."""
+        steps, d = self.capacity, like.shape[-1]
+        what = f"The weights and the record of {num_fits * steps:,} steps"
+        advice = "Lower max_steps" + (", or use fewer omegas." if num_fits > 1 else ".")
+        shape = num_fits, steps * d if self.keep_path else max(steps, d)
+        checks.require_room(what, shape, like.dtype, advice)
 
 
 class Log(NamedTuple):
