@@ -84,6 +84,13 @@ class Penalty(NamedTuple):
             return self.rest.scaled_prox(theta, metric * self.units)
         return self.units * self.rest.scaled_prox(theta / self.units, metric * self.units**2)
 
+    def proximal_step(self, theta: Array, gradient: Array, curvature: Array) -> tuple[Array, Array]:
+        """The end of a proximal gradient step, and the rest's subgradient there."""
+        metric = self.metric(curvature)
+        shifted = theta - gradient / metric
+        end = self.prox(shifted, metric)
+        return end, metric * (shifted - end)
+
     @compiled()
     def growth(self, direction: Array) -> Array:
         """The slope of ω·Ω far along a direction, or an upper bound on it."""

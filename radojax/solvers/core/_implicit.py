@@ -159,8 +159,7 @@ def _on_face(
 def _corner(problem: Problem, theta: Array, curvature: Array) -> Array:
     """θ with its exact zeros and ties, which a step that was cut short may have just missed."""
     penalty, gradient = problem.penalty, _smooth_gradient(problem, theta)
-    metric = penalty.metric(jnp.full_like(curvature, curvature.max()))
-    proxed = penalty.prox(theta - gradient / metric, metric)
+    proxed, _ = penalty.proximal_step(theta, gradient, jnp.full_like(curvature, curvature.max()))
 
     def gain(point: Array) -> Array:
         slope = face(penalty.rest, point)(gradient + jax.grad(penalty.rest_value)(point))  # type: ignore[misc]

@@ -16,7 +16,7 @@ from radojax._problems import ExampleFit, Penalty, Point, Problem, Scaling
 from radojax.solvers.core import Log, Method, Outcome, drive
 from radojax.solvers.methods._descent import DescentState
 from radojax.solvers.methods._fista import Fista
-from radojax.solvers.stopping import Optimality, positive_curvature, proximal_gradient, residual_of
+from radojax.solvers.stopping import Optimality, positive_curvature, residual_of
 
 # A round ends once its gain has fallen this far, since by then other columns matter more.
 _ROUND_GAIN, _STEPS_PER_ROUND, _ROUNDS = 1e-4, 300, 12
@@ -57,7 +57,8 @@ class WorkingSet(Method[Problem, _State]):
         gradient = problem.margin_fit.gradient(Point(theta, margins)) + problem.penalty.apply(theta)
         scale = problem.scale(objective)
         curvature = positive_curvature(state.curvature, gradient, scale)
-        target, error = proximal_gradient(theta, gradient, curvature, problem.penalty)
+        target, subgradient = problem.penalty.proximal_step(theta, gradient, curvature)
+        error = gradient + subgradient
         gain = dot(error, error / curvature)
         estimate = residual_of(gain, scale)
         # The final check measures this gain with the inverse Hessian, which makes it larger, so aim

@@ -1,7 +1,6 @@
 """The hinge with no margin, which needs no steps."""
 
 import dataclasses
-from typing import NamedTuple
 
 from jax import Array
 
@@ -11,13 +10,8 @@ from radojax.solvers.core import Method, Optimum
 from radojax.solvers.stopping import Optimality
 
 
-class _Zero(NamedTuple):
-    theta: Array
-    objective: Array
-
-
 @dataclasses.dataclass(frozen=True)
-class AtZero(Method[Problem, _Zero]):
+class AtZero(Method[Problem, Optimum]):
     """Returns θ = 0, which is optimal for a non-negative loss that vanishes there."""
 
     name = "zero"
@@ -26,16 +20,16 @@ class AtZero(Method[Problem, _Zero]):
         "machine, leave margin and over at their defaults."
     )
 
-    def init(self, problem: Problem, theta: Array) -> _Zero:
+    def init(self, problem: Problem, theta: Array) -> Optimum:
         zero = xp.zeros_like(theta)
-        return _Zero(zero, problem.objective(problem.fit.at(zero)))
+        return Optimum(zero, problem.objective(problem.fit.at(zero)))
 
-    def check(self, problem: Problem, state: _Zero, tol: Array) -> tuple[Optimality, _Zero]:
+    def check(self, problem: Problem, state: Optimum, tol: Array) -> tuple[Optimality, Optimum]:
         gap = state.objective
         return Optimality(gap, gap <= tol, FALSE, gap, gap, stalled=TRUE), state
 
-    def step(self, problem: Problem, state: _Zero) -> _Zero:
+    def step(self, problem: Problem, state: Optimum) -> Optimum:
         return state
 
-    def optimum(self, problem: Problem, state: _Zero, valid: Array) -> Optimum:
-        return Optimum(*state)
+    def optimum(self, problem: Problem, state: Optimum, valid: Array) -> Optimum:
+        return state

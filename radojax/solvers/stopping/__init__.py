@@ -11,7 +11,6 @@ from radojax.solvers.stopping._duality import dual_bound, duality_gap
 from radojax.solvers.stopping._matrix_free import (
     assumes_curvature,
     matrix_free_model,
-    proximal_gradient,
 )
 from radojax.solvers.stopping._model import (
     boldest_curvature,

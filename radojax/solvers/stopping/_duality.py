@@ -42,10 +42,8 @@ def dual_bound(
         # The rest lies above its tangent at the end of a proximal step. A long step gives the
         # tangent that cancels most of the gradient.
         least = eps(theta) ** 0.5 * problem.scale(objective) / (dot(theta, theta) + 1)
-        metric = penalty.metric(xp.maximum(penalty.diagonal(), least))
-        shifted = theta - gradient / metric
-        end = penalty.prox(shifted, metric)
-        subgradient = metric * (shifted - end)
+        curvature = xp.maximum(penalty.diagonal(), least)
+        end, subgradient = penalty.proximal_step(theta, gradient, curvature)
         value += penalty.rest_value(end) + dot(subgradient, theta - end)
         gradient = gradient + subgradient
 

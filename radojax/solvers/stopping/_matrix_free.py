@@ -8,7 +8,6 @@ from radojax._backend import conjugate_gradients, dot, eps, ops, xp
 from radojax._problems import (
     Diagonal,
     MarginFit,
-    Penalty,
     Point,
     Preconditioner,
     Problem,
@@ -50,7 +49,8 @@ def matrix_free_model(
     gradient = fit.gradient(point) + penalty.apply(theta)
     diagonal = fit.diagonal(point.margins) + penalty.diagonal()
     curvature = positive_curvature(diagonal, gradient, scale)
-    proxed, error = proximal_gradient(theta, gradient, curvature, penalty)
+    proxed, subgradient = penalty.proximal_step(theta, gradient, curvature)
+    error = gradient + subgradient
     if penalty.rest is None:
         used = known or preconditioner(problem, point, curvature)
         step = used.solve(gradient)
@@ -146,15 +146,3 @@ def assumes_curvature(problem: Problem, point: Point) -> Array:
 def _ridge_suffices(fit: MarginFit, weak: Array) -> Array:
     """Whether at most one column lacks a strong ridge, so that no two can be collinear."""
     return weak.sum() <= fit.num_scores
-
-
-def proximal_gradient(
-    theta: Array, gradient: Array, curvature: Array, penalty: Penalty
-) -> tuple[Array, Array]:
-    """A proximal gradient step's end, and the gradient plus the subgradient there."""
-    if penalty.rest is None:
-        return theta - gradient / curvature, gradient
-    metric = penalty.metric(curvature)
-    shifted = theta - gradient / metric
-    target = penalty.prox(shifted, metric)
-    return target, gradient + metric * (shifted - target)
