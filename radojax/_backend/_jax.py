@@ -111,7 +111,7 @@ class Jax(Backend[Array]):
 
     # A comparison fuses with its neighbours, where a gather or a scatter would not.
     def pick(self, matrix: Array, columns: Array) -> Array:
-        return jnp.where(_in_columns(matrix, columns), matrix, 0).sum(1)
+        return _row_sums(jnp.where(_in_columns(matrix, columns), matrix, 0))
 
     def put(self, buffer: Array, columns: Array, values: Array | float) -> Array:
         values = jnp.asarray(values)[:, None] if jnp.ndim(values) else values
@@ -121,7 +121,7 @@ class Jax(Backend[Array]):
         return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))
 
     def row_dots(self, a: Array, b: Array) -> Array:
-        return (a * b).sum(1)
+        return _row_sums(a * b)
 
     def dot(self, a: Array, b: Array) -> Array:
         # A GPU's default for float32 is TF32, whose ten mantissa bits swamp the offsets of a rado.
@@ -172,6 +172,11 @@ def _in_any_run(flag: Flag) -> Flag:
 
 
 _in_any_run.def_vmap(lambda size, mapped, flags: (_in_any_run(flags.any(0)), False))
+
+
+def _row_sums(matrix: Array) -> Array:
+    """XLA's CPU reduction is slow on two columns, and does not fuse with its neighbours."""
+    return matrix[:, 0] + matrix[:, 1] if matrix.shape[1] == 2 else matrix.sum(1)
 
 
 def _in_columns(matrix: Array, columns: Array) -> Array:
