@@ -114,8 +114,9 @@ class Dense(DenseDesign):
         def compute(on_cpu: bool) -> Array:
             return (self.rows * u[:, None]).sum(0) if on_cpu else dot(u, self.rows)
 
-        # On many narrow rows, XLA's CPU reduction is faster than its vector-matrix product.
-        if u.ndim == 1 and self.shape[1] <= 512 and self.rows.size > _CPU_BLOCK:
+        # On many narrow rows, XLA's CPU reduction is faster than its vector-matrix product. It uses
+        # threads, which a few blocks do not repay.
+        if u.ndim == 1 and self.shape[1] <= 512 and self.rows.size > 8 * _CPU_BLOCK:
             return by_platform(compute)
         return dot(u.T, self.rows).T
 
