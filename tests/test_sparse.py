@@ -88,13 +88,14 @@ def test_an_intercept_beside_uncentred_columns_costs_few_more_steps():
 
 FITS_AFTER_A_FORK = """
 import os, signal
-import numpy as np, scipy.sparse, radojax as rj
+import numpy as np
+from radojax.estimators import RadoClassifier
 
-X = scipy.sparse.random_array((20_000, 500), density=0.22, format="csr", rng=0)
+X = np.random.default_rng(0).normal(size=(20_000, 60))  # Large enough to be read on two threads.
 y = np.arange(20_000) % 2
 
 def fit():
-    return rj.fit_examples(X, y, rj.LOG_EXP, regularizer=rj.Ridge(1.0)).theta
+    return RadoClassifier().fit(X, y).coef_
 
 theta = fit()
 if os.fork() == 0:

@@ -1,4 +1,4 @@
-"""Threads on the host, for work that NumPy and SciPy would do on one core."""
+"""Threads on the host, for work that NumPy would do on one core."""
 
 import contextvars
 import functools

@@ -2,11 +2,10 @@
 
 import copy
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self, TypeVar, cast
+from typing import Self, TypeVar, cast
 
 import numpy as np
 from jax import Array
@@ -41,8 +40,6 @@ _MODERATE = 2.0**20
 # A sparse Gram product costs this many times a dense one, for each multiplication.
 _SPARSE_COST = 100
 
-_LEAST_BAND = 2**20  # The entries of a sparse matrix that repay starting a thread.
-
 
 def row_blocks(X: Shaped, least: int = 64) -> list[slice]:
     """Slices that cut the rows of X into blocks for the cache."""
@@ -54,16 +51,12 @@ def row_blocks(X: Shaped, least: int = 64) -> list[slice]:
 def over_blocks(function: Callable[[slice], T], X: Shaped) -> list[T]:
     """Maps a function over blocks of rows on a few threads, since NumPy's own loops use one."""
     blocks = row_blocks(X)
-    cores = _threads_for(len(blocks) // 8)
+    shares = len(blocks) // 8  # So many blocks repay starting a thread.
+    cores = min(shares, _MOST_THREADS, allowed_threads()) if shares > 1 else 1
     size = -(-len(blocks) // cores)
     runs = [blocks[start : start + size] for start in range(0, len(blocks), size)]
     parts = in_threads(lambda run: list(map(function, run)), runs, cores)
     return [result for part in parts for result in part.result()]
-
-
-def _threads_for(shares: int) -> int:
-    """How many threads to use for work that would repay so many."""
-    return min(shares, _MOST_THREADS, allowed_threads()) if shares > 1 else 1
 
 
 def _late(factors: Array | None) -> Array | None:
@@ -232,14 +225,6 @@ class HostView(HostDense):
         return functools.reduce(operator.add, parts)
 
 
-class _Band(NamedTuple):
-    """Views of some rows of a sparse matrix. SciPy takes longer to transpose than to multiply."""
-
-    rows: slice
-    matrix: SparseMatrix
-    transposed: SparseMatrix
-
-
 def _with_entries(matrix: SparseMatrix, entries: np.ndarray) -> SparseMatrix:
     """Other values in the same places. SciPy's constructor would check those places again."""
     other = copy.copy(matrix)
@@ -289,7 +274,7 @@ class HostSparse(Design):
 
     @functools.cached_property
     def _transposed(self) -> SparseMatrix:
-        return self.matrix.T
+        return self.matrix.T  # SciPy takes longer to transpose a small matrix than to multiply.
 
     def keep_rows(self, kept: Array) -> Self:
         entries = np.where(self._by_entry(kept), self.matrix.data, 0)
@@ -315,35 +300,10 @@ class HostSparse(Design):
         return entries if self.factors is None else entries * self.factors[self.matrix.indices]
 
     def _times(self, v: Array) -> Array:
-        v = v.astype(self.dtype, copy=False)
-        return host_array(np.concatenate(self._over_bands(lambda band: band.matrix @ v)))
+        return self.matrix @ v.astype(self.dtype, copy=False)
 
     def _transpose_times(self, u: Array) -> Array:
-        u = u.astype(self.dtype, copy=False)
-        parts = self._over_bands(lambda band: band.transposed @ u[band.rows])
-        return host_array(functools.reduce(operator.add, parts))
-
-    @functools.cached_property
-    def _bands(self) -> list[_Band]:
-        """One band of rows for each core, since SciPy's products use one core."""
-        matrix, (m, d) = self.matrix, self.shape
-        count = _threads_for(matrix.nnz // _LEAST_BAND)
-        if count == 1:
-            return [_Band(np.s_[:], matrix, self._transposed)]
-        bands = []
-        for start, stop in itertools.pairwise(np.linspace(0, m, count + 1, dtype=int)):
-            band, starts = type(matrix)((stop - start, d)), matrix.indptr[start : stop + 1]
-            entries, transposed = np.s_[starts[0] : starts[-1]], band.T
-            for view in (band, transposed):  # The constructor would copy the entries.
-                view.data, view.indices = matrix.data[entries], matrix.indices[entries]
-                view.indptr = starts - starts[0]
-            bands.append(_Band(np.s_[start:stop], band, transposed))
-        return bands
-
-    def _over_bands(self, function: Callable[[_Band], T]) -> list[T]:
-        if len(self._bands) == 1:
-            return [function(self._bands[0])]
-        return [part.result() for part in in_threads(function, self._bands, len(self._bands))]
+        return self._transposed @ u.astype(self.dtype, copy=False)
 
     def _magnitudes_times(self, v: Array) -> Array:
         return self._with(np.abs(self.matrix.data)) @ v
