@@ -7,7 +7,7 @@ import scipy.sparse
 
 import radojax as rj
 from tests import oracles
-from tests.helpers import KEY, examples, run_python
+from tests.helpers import KEY, examples
 
 DENSE, Y = examples(150, 20)
 DENSE *= np.random.default_rng(0).random(DENSE.shape) < 0.3
@@ -84,26 +84,3 @@ def test_an_intercept_beside_uncentred_columns_costs_few_more_steps():
         for ridge in (rj.FreeIntercept(rj.Ridge(0.5)), rj.Ridge(0.5))
     )
     assert free.converged and free.num_steps <= penalised.num_steps
-
-
-FITS_AFTER_A_FORK = """
-import os, signal
-import numpy as np
-from radojax.estimators import RadoClassifier
-
-X = np.random.default_rng(0).normal(size=(20_000, 60))  # Large enough to be read on two threads.
-y = np.arange(20_000) % 2
-
-def fit():
-    return RadoClassifier().fit(X, y).coef_
-
-theta = fit()
-if os.fork() == 0:
-    signal.alarm(60)
-    os._exit(int(not np.allclose(fit(), theta)))
-print(os.wait()[1])
-"""
-
-
-def test_a_forked_process_does_not_wait_on_the_threads_of_its_parent():
-    assert run_python("-c", FITS_AFTER_A_FORK) == "0\n"

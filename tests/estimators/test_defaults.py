@@ -268,3 +268,26 @@ threading.Thread(target=late).start()
 
 def test_a_large_fit_keeps_to_the_limit_on_threads_and_may_outlive_the_main_one():
     assert run_python("-c", THREADS).split() == ["0", "2"]
+
+
+FITS_AFTER_A_FORK = """
+import os, signal
+import numpy as np
+from radojax.estimators import RadoClassifier
+
+X = np.random.default_rng(0).normal(size=(20_000, 60))  # Large enough to be read on two threads.
+y = np.arange(20_000) % 2
+
+def fit():
+    return RadoClassifier().fit(X, y).coef_
+
+theta = fit()
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(int(not np.allclose(fit(), theta)))
+print(os.wait()[1])
+"""
+
+
+def test_a_forked_process_does_not_wait_on_the_threads_of_its_parent():
+    assert run_python("-c", FITS_AFTER_A_FORK) == "0\n"
