@@ -12,7 +12,7 @@ from sklearn.base import clone
 import radojax as rj
 from radojax.estimators import RadoClassifier
 
-TABLE = "200,000 × 100"
+TABLE = "tall correlated 200,000 × 100"
 SHARES = (0.1, 0.3, 0.6)
 
 
