@@ -46,19 +46,32 @@ PROGRAMS = {
     ),
     "1,000 rounds of boosting": lambda X, y, omega: rj.boost(X, regularizer=rj.Ridge(omega)).theta,
 }
+RIVALS = {
+    "the same, with its gradient in ω": "the same, by optimistix",
+    "with an intercept and its gradient": "with those, by optimistix",
+}
 
 
-def measure(name):
-    """The first call's seconds, a later one's, and the operations."""
+def work_of(name):
     X, y = harness.gaussian(2000, 50, dtype=np.float32)
     X[:, -1] = 1
     arguments = jax.block_until_ready(jax.device_put((X, y, 0.5)))
     rj.fit_examples, rj.boost  # noqa: B018 (these load their modules)
-    program = jax.jit(PROGRAMS[name])
-    work = functools.partial(program, *arguments)
+    return functools.partial(jax.jit(PROGRAMS[name]), *arguments)
+
+
+def measure(name):
+    """The first call's seconds, a later one's, and the operations."""
+    work = work_of(name)
     first = harness.once(work)[0]
     later = np.median(harness.interleaved(work, budget=0.1))
-    return first, later, program.lower(*arguments).as_text().count("stablehlo.")
+    return first, later, work.func.lower(*work.args).as_text().count("stablehlo.")
+
+
+def later_calls(name):
+    """The two sides take turns in one process."""
+    rival = harness.Rival("optimistix", work_of(RIVALS[name]))
+    return harness.compare(f"later calls: {name}", work_of(name), rival)
 
 
 if __name__ == "__main__":
@@ -68,3 +81,4 @@ if __name__ == "__main__":
         first, later, count = np.median([harness.isolated(measure, name) for _ in range(3)], 0)
         rows.append([name, f"{count:,.0f}", harness.duration(first), harness.duration(later)])
     harness.print_table(["program, 2,000 × 50", "operations", "first call", "later calls"], rows)
+    harness.run([(later_calls, name) for name in RIVALS])
