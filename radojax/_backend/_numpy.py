@@ -53,10 +53,8 @@ class NumPy(Backend[np.ndarray]):
         return a if condition else b
 
     def subset(self, is_needed: np.ndarray) -> np.ndarray | None:
-        if 2 * np.count_nonzero(is_needed) > len(
-            is_needed
-        ):  # A copy would cost more than it saves.
-            return None
+        if 2 * np.count_nonzero(is_needed) > len(is_needed):
+            return None  # A copy would cost more than it saves.
         rows = np.flatnonzero(is_needed)
         return rows if len(rows) else np.zeros(1, rows.dtype)  # No array is then empty.
 

@@ -86,10 +86,8 @@ def exact_support(problem: Problem, given: SupportGuess, how: LinearSolve) -> tu
     rivals = xp.where(
         is_used, xp.where(is_active, errors / units.slack, multipliers / units.multiplier), 0
     )
-    is_settled, found = (
-        (rivals <= eps(theta) ** 0.5).all(),
-        xp.where(found > _CLEAR * rivals, found, 0),
-    )
+    is_settled = (rivals <= eps(theta) ** 0.5).all()
+    found = xp.where(found > _CLEAR * rivals, found, 0)
     guess = _Guess(theta, multipliers, violations, is_active, found, is_settled, xp.int32(0))
     # Even a settled guess takes a step: where only the ridge holds θ, a gain below the objective's
     # rounding can still move a row across the margin.

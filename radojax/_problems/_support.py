@@ -108,9 +108,8 @@ def clear_of_margin(problem: Problem, point: Point) -> tuple[Array, Array]:
         moved = Point(factor * point.theta, factor * point.margins)
         return fit.loss(moved) + penalty.rest_value(moved.theta)
 
-    objectives = ops.vectorized_map(without_ridge, factors) + factors**2 * penalty.ridge(
-        point.theta
-    )
+    ridges = factors**2 * penalty.ridge(point.theta)
+    objectives = ops.vectorized_map(without_ridge, factors) + ridges
     # After the smaller factor, one row may still be inside by less than the scores can show.
     unseen = eps(point.theta) * margin_size(problem) * fit.layout.largest(fit.weights.max())
     is_larger_better = objectives[1] < objectives[0] + unseen

@@ -97,7 +97,10 @@ class InteriorPoint(Method[Problem, _State]):
     def step(self, problem: Problem, state: _State) -> _State:
         fit, norm = problem.margin_fit, _norm(problem)
         units = Units.of(problem, state.objective, state.slack)
-        iterate = advanced(problem, norm, *state[:3], units, self.linear_solve, self.recentrings)
+        how, recentrings = self.linear_solve, self.recentrings
+        iterate = advanced(
+            problem, norm, state.iterate, state.scores, state.gradient, units, how, recentrings
+        )
         point, gradient = fit.at(iterate.theta), dual_gradient(problem, iterate)
         theta, objective = _candidate(problem, norm, iterate, point)
         is_best = objective <= state.objective * (1 + 16 * eps(theta))
